@@ -1,0 +1,1 @@
+"""The enforcing proxy: its own process, with neither Django nor a database."""

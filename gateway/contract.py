@@ -1,0 +1,210 @@
+"""Everything that passes between the portal and a gateway.
+
+Nothing here is secret: keys travel as digests, and salts as Vault paths. Readers ignore fields they do not know and
+new fields have defaults, so a portal and its gateways can be upgraded in either order. Times are Unix seconds.
+"""
+
+import hashlib
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct, field
+
+KEY_PREFIX = "sk-saltern-"
+
+#: The Redis channel on which the portal announces a new `Version`. It is only a hint to fetch.
+CONFIG_CHANNEL = "saltern:config"
+
+#: Names the replica on every call to the portal, so that it is counted before it holds any config.
+REPLICA_HEADER = "X-Saltern-Replica"
+
+#: With a probe key only: the index of the server URL that must serve the request, with no failover.
+UPSTREAM_HEADER = "X-Saltern-Upstream"
+
+#: The fields of the Vault secrets that `Salt.path` and `Server.api_key_path` name.
+SALT_FIELD = "salt"
+API_KEY_FIELD = "api_key"
+
+#: The inference routes by name. Each takes POST alone.
+ROUTES = {
+    "chat": "/v1/chat/completions",
+    "completions": "/v1/completions",
+    "responses": "/v1/responses",
+    "messages": "/v1/messages",
+    "embeddings": "/v1/embeddings",
+    "rerank": "/v1/rerank",
+}
+
+Scope = Literal["tenant", "group", "key", "user"]
+TenantState = Literal["verifying", "serving", "suspended"]
+
+
+def digest_of(secret: str) -> str:
+    """What is stored in place of a key or token. They hold 256 random bits, so a fast unkeyed hash is enough."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+class Version(Struct, frozen=True):
+    """The number and digest of the change record that caused a config. Number 0 is the empty config."""
+
+    number: int
+    digest: str
+
+    @property
+    def etag(self) -> str:
+        return f'"{self.number}-{self.digest}"'
+
+
+class Limits(Struct, frozen=True):
+    """None means unlimited. The budget is per calendar month in UTC."""
+
+    rpm: int | None = None
+    tpm: int | None = None
+    concurrency: int | None = None
+    budget: Decimal | None = None
+
+
+class Price(Struct, frozen=True):
+    """Per million tokens. Prompt tokens served from the cache cost `cached` in place of `prompt`."""
+
+    prompt: Decimal = Decimal(0)
+    cached: Decimal = Decimal(0)
+    completion: Decimal = Decimal(0)
+
+    def of(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> Decimal:
+        fresh_tokens = prompt_tokens - cached_tokens
+        total = fresh_tokens * self.prompt + cached_tokens * self.cached + completion_tokens * self.completion
+        return total / 1_000_000
+
+
+class Key(Struct, frozen=True):
+    id: str
+    digest: str
+    #: Shared by a key and its replacements. Per-key limits, spend and the `key` cache scope follow it.
+    account: str
+    expires_at: float | None = None
+    #: Narrows the tenant's allowlist. None leaves it whole.
+    models: list[str] | None = None
+    limits: Limits = field(default_factory=Limits)
+    #: A probe key belongs to an isolation check. It is served while the tenant is verifying and on closed routes,
+    #: is held to its own limits and not the tenant's, and is left out of usage and of the tenant's metrics.
+    probe: bool = False
+
+
+class Salt(Struct, frozen=True):
+    #: None until the worker has stored one. The gateway then uses a random stand-in for this tenant alone.
+    path: str | None = None
+    #: Set during a routine rotation: the salt that a gateway may keep using while it cannot read `path`.
+    fallback_path: str | None = None
+
+
+class Tenant(Struct, frozen=True):
+    slug: str
+    state: TenantState
+    scope: Scope
+    salt: Salt
+    #: The allowlist, from public model name to server name. Empty allows nothing.
+    models: dict[str, str]
+    limits: Limits
+    keys: list[Key]
+
+
+class Model(Struct, frozen=True):
+    name: str
+    upstream_name: str
+    #: The names of the open routes, from `ROUTES`.
+    routes: list[str]
+    price: Price = field(default_factory=Price)
+    #: The context length that the server reported.
+    max_tokens: int | None = None
+
+
+class Server(Struct, frozen=True):
+    name: str
+    urls: list[str]
+    models: list[Model]
+    api_key_path: str | None = None
+    #: Set while an API key is being replaced: tried when the server refuses the one at `api_key_path`.
+    previous_api_key_path: str | None = None
+    #: Body fields that the gateway does not know and passes on all the same. Never one that it refuses.
+    extra_fields: list[str] = []
+    #: Hosts from which the server may fetch media. Empty allows `data:` URLs alone.
+    media_hosts: list[str] = []
+    simulated: bool = False
+
+
+class Config(Struct, frozen=True):
+    """The reply to `GET gateway/config/`.
+
+    A gateway sends the ETag of what it holds as If-None-Match, and adds `?changes=1` to get only what differs. The
+    portal answers 304 when nothing does, and 409 when its history lacks that version or is being reconciled.
+    """
+
+    version: Version
+    tenants: list[Tenant] = []
+    servers: list[Server] = []
+    #: When set, this holds only the changes since that version. Otherwise it is whole.
+    since: Version | None = None
+    removed_tenants: list[str] = []
+    removed_servers: list[str] = []
+    #: A version from a lost history that a security owner has reconciled. Only with this may the number go down.
+    replaces: Version | None = None
+    #: How many seconds after its last 200 or 304 a gateway must stop serving.
+    lifetime: int = 86_400
+
+
+class Status(Struct, frozen=True):
+    """The body of `POST gateway/status/`, sent after every change of state and every few seconds."""
+
+    replica: str
+    applied: Version | None = None
+    #: Why the newest config was not applied.
+    error: str = ""
+    #: The salt paths in the applied config that this replica has not read from Vault.
+    unread_salts: list[str] = []
+    #: What is not working, in words for an operator.
+    degraded: list[str] = []
+    #: Where tenants reach this replica, and where Prometheus does.
+    url: str = ""
+    metrics_url: str = ""
+    #: Names the gateway's request policy and salt scheme. Isolation evidence holds for one of these.
+    policy: str = ""
+    #: When each key was last used, for those used since the last accepted report.
+    keys_used: dict[str, float] = {}
+    #: The whole config being served. Sent once the portal has answered 409, for reconciling.
+    held: Config | None = None
+    #: The replica has stopped and has discarded its saved config, so nothing need wait for it.
+    leaving: bool = False
+
+
+class Usage(Struct, frozen=True):
+    """Totals for one key, model, hour and price. `prompt_tokens` includes `cached_tokens`."""
+
+    tenant: str
+    key: str
+    server: str
+    model: str
+    hour: int
+    price: Price
+    requests: int
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    #: How many of the requests ended without the server's own count, and were charged an estimate.
+    estimated_requests: int = 0
+
+
+class UsageBatch(Struct, frozen=True):
+    """The body of `POST gateway/usage/`. The portal counts an id once, however often it is sent."""
+
+    id: str
+    replica: str
+    usage: list[Usage]
+
+
+class Spend(Struct, frozen=True):
+    """The reply to `GET gateway/usage/`: the ledger's totals for `month` (YYYY-MM), to rebuild budget counters."""
+
+    month: str
+    tenants: dict[str, Decimal] = {}
+    accounts: dict[str, Decimal] = {}

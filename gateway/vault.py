@@ -1,0 +1,163 @@
+"""An AppRole session with Vault's KV v2 store. What a process may do with it is decided by its role's policy."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
+
+import hvac
+import requests
+from hvac import exceptions
+
+from gateway.environment import number, setting
+
+T = TypeVar("T")
+
+
+class VaultError(Exception):
+    """Vault did not do what was asked. The message gives the cause and is safe to show: it never holds a secret."""
+
+
+class VaultRefusedError(VaultError):
+    """The role's policy forbids the call, even with a fresh token."""
+
+
+class VaultMissingError(VaultError):
+    """Nothing is at the path. Vault answers the same for a wrong mount."""
+
+
+@dataclass(frozen=True)
+class VaultAccess:
+    url: str
+    role_id: str
+    secret_id: str = field(repr=False)
+    mount: str = "saltern"
+    approle_mount: str = "approle"
+    namespace: str = ""
+    ca_file: str = ""
+    timeout: int = 5
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(
+            url=setting("VAULT_URL", ""),
+            role_id=setting("VAULT_ROLE_ID", ""),
+            secret_id=setting("VAULT_SECRET_ID", ""),
+            mount=setting("VAULT_MOUNT", cls.mount),
+            approle_mount=setting("VAULT_APPROLE_MOUNT", cls.approle_mount),
+            namespace=setting("VAULT_NAMESPACE", ""),
+            ca_file=setting("VAULT_CA", ""),
+            timeout=number("VAULT_TIMEOUT", cls.timeout),
+        )
+
+
+class Vault:
+    """Safe to share between threads. hvac neither renews nor retries, so this logs in again when it must."""
+
+    def __init__(self, access: VaultAccess) -> None:
+        self.access = access
+        # An empty token stops hvac from picking up VAULT_TOKEN or ~/.vault-token, which may be an administrator's.
+        self._client = hvac.Client(
+            url=access.url,
+            token="",
+            namespace=access.namespace or None,
+            verify=access.ca_file or True,
+            timeout=access.timeout,
+        )
+        self._login_lock = threading.Lock()
+        self._login_due = 0.0
+
+    def read(self, path: str, name: str) -> str:
+        """One field of the secret as first written. Paths are create-only, so a later version is tampering."""
+        reply = self.call(
+            lambda client: client.secrets.kv.v2.read_secret_version(
+                path, version=1, mount_point=self.access.mount, raise_on_deleted_version=True
+            )
+        )
+        value = reply["data"]["data"].get(name)
+        if not isinstance(value, str) or not value:
+            raise VaultError(f"The secret at {path} has no field {name!r}.")
+        return value
+
+    def create(self, path: str, secret: dict[str, str]) -> None:
+        """Write to a path that holds nothing. Repeating a write that landed is harmless and keeps the first value."""
+        try:
+            self.call(
+                lambda client: client.secrets.kv.v2.create_or_update_secret(
+                    path, secret, cas=0, mount_point=self.access.mount
+                )
+            )
+        except VaultRefusedError:
+            # A create-only policy answers 403 to a second write, so only the metadata can tell the two apart.
+            if not self.holds(path):
+                raise
+
+    def metadata(self, path: str) -> dict[str, Any] | None:
+        try:
+            reply = self.call(lambda client: client.secrets.kv.v2.read_secret_metadata(path, self.access.mount))
+        except VaultMissingError:
+            return None
+        return reply["data"]
+
+    def holds(self, path: str) -> bool:
+        """Whether the secret as first written can still be read by those allowed to."""
+        first = (self.metadata(path) or {}).get("versions", {}).get("1")
+        return first is not None and not first["destroyed"] and not first["deletion_time"]
+
+    def destroy(self, path: str) -> None:
+        """Destroy every version, then look again: Vault answers 204 whether or not it destroyed anything."""
+        if versions := self._undestroyed(path):
+            self.call(lambda client: client.secrets.kv.v2.destroy_secret_versions(path, versions, self.access.mount))
+            if self._undestroyed(path):
+                raise VaultError(f"Vault still holds {path} after destroying it.")
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            reply = self.call(lambda client: client.secrets.kv.v2.list_secrets(folder, self.access.mount))
+        except VaultMissingError:
+            return []
+        return reply["data"]["keys"]
+
+    def call(self, operation: Callable[[hvac.Client], T]) -> T:
+        """Run an hvac call with a valid token. Vault's own words are dropped, as they can quote the request."""
+        role_hint = "Check the policy of this process's AppRole."
+        try:
+            self._log_in(force=False)
+            try:
+                return operation(self._client)
+            except exceptions.Forbidden:
+                self._log_in(force=True)
+                return operation(self._client)
+        except exceptions.Forbidden:
+            raise VaultRefusedError(f"Vault refused the call (403). {role_hint}") from None
+        except exceptions.InvalidPath:
+            raise VaultMissingError(f"Vault has nothing at that path under the mount {self.access.mount!r}.") from None
+        except exceptions.VaultDown:
+            raise VaultError("Vault is sealed or has no active node. Unseal it.") from None
+        except exceptions.VaultError as error:
+            raise VaultError(f"Vault answered with an error ({type(error).__name__}). See its log.") from None
+        except requests.Timeout:
+            raise VaultError(f"Vault did not answer within {self.access.timeout} seconds.") from None
+        except requests.exceptions.SSLError:
+            raise VaultError("Vault's certificate is not trusted. Set SALTERN_VAULT_CA.") from None
+        except requests.RequestException:
+            raise VaultError(f"Vault cannot be reached at {self.access.url or 'SALTERN_VAULT_URL (unset)'}.") from None
+
+    def _undestroyed(self, path: str) -> list[int]:
+        versions = (self.metadata(path) or {}).get("versions", {})
+        return [int(version) for version, state in versions.items() if not state["destroyed"]]
+
+    def _log_in(self, *, force: bool) -> None:
+        with self._login_lock:
+            if not force and time.monotonic() < self._login_due:
+                return
+            try:
+                reply = self._client.auth.approle.login(
+                    self.access.role_id, self.access.secret_id, mount_point=self.access.approle_mount
+                )
+            except (exceptions.InvalidRequest, exceptions.Forbidden):
+                raise VaultError(
+                    "Vault refused the AppRole login. Check SALTERN_VAULT_ROLE_ID and SALTERN_VAULT_SECRET_ID."
+                ) from None
+            self._login_due = time.monotonic() + reply["auth"]["lease_duration"] * 0.8
