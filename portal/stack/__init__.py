@@ -1,0 +1,5 @@
+"""The local stack that `saltern up` runs: real services on loopback, without Docker. Nothing here imports Django."""
+
+
+class StackError(Exception):
+    """The stack cannot go on. The message is shown as it is, so it names the cause and what to do."""

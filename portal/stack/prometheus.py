@@ -1,0 +1,49 @@
+"""Prometheus on loopback, scraping the jobs it is given."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from portal.stack.binaries import Binaries
+from portal.stack.service import Service, http_status
+from portal.stack.state import HOST, State, write_private
+
+Job = dict[str, Any]
+
+
+def static_job(name: str, urls: Sequence[str]) -> Job:
+    """A job that scrapes /metrics under each of these base URLs."""
+    targets = [
+        {"targets": [url.netloc], "labels": {"__scheme__": url.scheme, "__metrics_path__": f"{url.path}/metrics"}}
+        for url in map(urlsplit, urls)
+    ]
+    return {"job_name": name, "static_configs": targets}
+
+
+class Prometheus(Service):
+    def __init__(self, state: State, binaries: Binaries, jobs: Sequence[Job], *, interval: str = "5s") -> None:
+        super().__init__("prometheus", state)
+        self.port = state.port(self.name)
+        self.url = f"http://{HOST}:{self.port}"
+        self.jobs = list(jobs)
+        self._interval = interval
+        self._program = binaries.find("prometheus")
+        self._config = state.folder(self.name) / "prometheus.yml"
+
+    def prepare(self) -> None:
+        # JSON is valid YAML.
+        config = {"global": {"scrape_interval": self._interval}, "scrape_configs": self.jobs}
+        write_private(self._config, json.dumps(config, indent=2))
+
+    def command(self) -> list[str]:
+        return [
+            self._program,
+            f"--config.file={self._config}",
+            f"--storage.tsdb.path={self._config.with_name('data')}",
+            "--storage.tsdb.retention.time=35d",
+            f"--web.listen-address={HOST}:{self.port}",
+        ]
+
+    def answers(self) -> bool:
+        return http_status(f"{self.url}/-/ready") == 200

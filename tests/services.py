@@ -1,0 +1,112 @@
+"""Real PostgreSQL, Redis, Vault and Prometheus for tests. Each starts when first asked for, once per test process."""
+
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+import redis
+
+from portal.stack.binaries import fetch, service_binaries
+from portal.stack.postgres import Postgres
+from portal.stack.prometheus import Prometheus, static_job
+from portal.stack.state import State
+from portal.stack.valkey import Valkey
+from portal.stack.vault import VaultServer
+from tests import polling
+
+
+@contextmanager
+def running(service):
+    try:
+        service.start()
+        yield service
+    finally:
+        service.stop()
+
+
+@pytest.fixture(scope="session")
+def wait_for():
+    return polling.wait_for
+
+
+@pytest.fixture(scope="session")
+def binaries():
+    return service_binaries()
+
+
+@pytest.fixture(scope="session")
+def nginx_binary():
+    return fetch(["nginx==1.31.1"]).find("nginx")
+
+
+@pytest.fixture(scope="session")
+def postgres_server(binaries, tmp_path_factory):
+    with running(Postgres(State(tmp_path_factory.mktemp("postgres")), binaries, durable=False)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def django_db_modify_db_settings(postgres_server):
+    from django.conf import settings
+
+    url = urlsplit(postgres_server.superuser_url)
+    settings.DATABASES["default"].update(
+        HOST=url.hostname, PORT=url.port, USER=url.username, PASSWORD=url.password, NAME=url.path.lstrip("/")
+    )
+
+
+@pytest.fixture(scope="session")
+def redis_server(binaries, tmp_path_factory):
+    with running(Valkey(State(tmp_path_factory.mktemp("redis")), binaries, durable=False)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_url(redis_server):
+    return redis_server.url(0)
+
+
+@pytest.fixture
+def empty_redis_url(redis_server):
+    """Another database of the same server, emptied for this test."""
+    with redis.Redis.from_url(redis_server.url(1)) as client:
+        client.flushdb()
+    return redis_server.url(1)
+
+
+@pytest.fixture
+def private_redis(binaries, tmp_path_factory):
+    """A server that this test may `stop()` and `start()` again on the same port."""
+    with running(Valkey(State(tmp_path_factory.mktemp("redis")), binaries, durable=False)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def vault_server(binaries, tmp_path_factory):
+    with running(VaultServer(State(tmp_path_factory.mktemp("vault")), binaries)) as server:
+        yield server
+
+
+@pytest.fixture
+def sealable_vault(vault_server):
+    """The session's Vault, unsealed again after the test however it ends."""
+    yield vault_server
+    vault_server.unseal()
+
+
+@pytest.fixture(scope="session")
+def prometheus_scraping(binaries, tmp_path_factory):
+    """`with prometheus_scraping({"job": [base URL, ...]}) as prometheus`, for a fixture of any scope."""
+
+    def scraping(targets, *, jobs=(), interval="250ms"):
+        jobs = [*jobs, *(static_job(name, urls) for name, urls in targets.items())]
+        return running(Prometheus(State(tmp_path_factory.mktemp("prometheus")), binaries, jobs, interval=interval))
+
+    return scraping
+
+
+@pytest.fixture
+def start_prometheus(prometheus_scraping):
+    """The same as a plain call, for the length of one test."""
+    with ExitStack() as servers:
+        yield lambda targets, **options: servers.enter_context(prometheus_scraping(targets, **options))
