@@ -1,0 +1,31 @@
+"""A simulated vLLM, for tests and for trying Saltern without a GPU. It says so wherever it shows.
+
+As a process, on loopback (`--help` lists the faults):
+
+    SALTERN_SIMULATOR_KEY=secret python -m simulator --port 8000
+
+In a test:
+
+    with serve_in_thread(key="secret", record=True) as sim:
+        sim.faults.salt_ignored_on = {"/v1/messages"}
+        ...  # call sim.url
+        assert sim.requests[-1].body["cache_salt"] == expected
+        assert sim.usage.cached_tokens == 0
+
+`create_app(Simulator(...))` is the same server as an aiohttp application, for the caller's own event loop.
+
+`sim-chat` and `sim-large` serve chat, completions, responses and Anthropic messages. `sim-embed` serves embeddings and
+rerank which, as on vLLM, report no `cached_tokens`: their hits show in timing and in /metrics. The key guards /v1 and
+nothing else, so /invocations, /tokenize, /pause, /resume and /abort_requests act for anyone.
+
+The prefix cache is real: salted, in blocks of 16 tokens, and a hit shortens the time to the first token. The model is
+not. A token is a word of up to ten letters or any other single character, and the reply is a fixed sentence, unless the
+request forces a tool call or JSON. Sampling fields and stop strings have no effect, and media is never fetched.
+"""
+
+from simulator.app import create_app
+from simulator.engine import Model, Received, Simulator, Usage
+from simulator.faults import Faults
+from simulator.serving import serve_in_thread
+
+__all__ = ["Faults", "Model", "Received", "Simulator", "Usage", "create_app", "serve_in_thread"]

@@ -1,0 +1,69 @@
+"""What every route does with HTTP: read the body, start a job, send events."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager
+
+import msgspec
+from aiohttp import web
+
+from simulator import jobs
+from simulator.bodies import B, Json, SaltedBody, parse
+from simulator.engine import Simulator, Task
+from simulator.errors import ApiError, InvalidBodyError
+
+SIMULATOR = web.AppKey("simulator", Simulator)
+
+
+class Exchange:
+    """A request with a JSON object for its body."""
+
+    def __init__(self, request: web.Request, document: object) -> None:
+        if request.content_type != "application/json":
+            raise InvalidBodyError("Unsupported Media Type: Only 'application/json' is allowed")
+        if not isinstance(document, dict):
+            raise InvalidBodyError({"type": "json_invalid", "loc": "body", "msg": "Expected a JSON object"}, "body")
+        self.request = request
+        self.document: Json = document
+        self.simulator = request.app[SIMULATOR]
+
+    def parse(self, shape: type[B]) -> B:
+        return parse(self.document, shape, echo=self.simulator.faults.echo_salt)
+
+    def job(self, body: SaltedBody, prompts: list[list[str]], task: Task) -> AbstractAsyncContextManager[jobs.Job]:
+        return jobs.admit(self.simulator, self.request.path, self.document, body, prompts, task)
+
+    async def stream(
+        self, events: AsyncIterator[Json], on_error: Callable[[ApiError], Json], *, named: bool
+    ) -> web.StreamResponse:
+        """Send server-sent events: either each `named` after its type, or unnamed and followed by [DONE]."""
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+        await response.prepare(self.request)
+
+        async def send(event: Json) -> None:
+            name = f"event: {event['type']}\n".encode() if named else b""
+            await response.write(name + b"data: " + msgspec.json.encode(event) + b"\n\n")
+
+        try:
+            async for event in events:
+                await send(event)
+        except ApiError as error:
+            await send(on_error(error))
+        await response.write_eof(b"" if named else b"data: [DONE]\n\n")
+        return response
+
+
+async def read_json(request: web.Request) -> object:
+    """None if the body is not JSON. Of two equal keys the last wins, as in vLLM."""
+    try:
+        return msgspec.json.decode(await request.read())
+    except (msgspec.DecodeError, RecursionError, UnicodeDecodeError):
+        return None
+
+
+def json_reply(document: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(document), status=status, content_type="application/json")
+
+
+def nulls(names: str) -> Json:
+    """vLLM writes out the fields it has no value for, and clients may count on finding them."""
+    return dict.fromkeys(names.split())
