@@ -15,7 +15,7 @@ from portal.stack import StackError
 from portal.stack.state import State, write_private
 
 START_SECONDS = 180
-STOP_SECONDS = 8
+STOP_SECONDS = 6
 LOG_BYTES = 20_000_000
 INHERITED = ("PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
 
@@ -45,6 +45,8 @@ class Service:
         self.log_path = state.folder("logs") / f"{name}.log"
         self._pid_file = state.folder("pids") / f"{name}.json"
         self._process: subprocess.Popen[bytes] | None = None
+        self._reaped = False
+        self._log_start = 0
 
     def command(self) -> list[str]:
         raise NotImplementedError
@@ -75,24 +77,21 @@ class Service:
         self.spawn()
         self.wait_until_ready()
 
-    def spawn(self) -> None:
+    def spawn(self, **streams: int) -> subprocess.Popen[bytes]:
         with self.open_log() as log:
+            self._log_start = log.tell()
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | streams | self.options()
             # In a session of its own, Ctrl-C reaches only the supervisor, which ends the services in a safe order.
-            self._process = subprocess.Popen(  # noqa: S603
-                self.command(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-                **self.options(),
-            )
+            self._process = process = subprocess.Popen(self.command(), start_new_session=True, **options)  # noqa: S603
+        self._reaped = False
         record = {
-            "pid": self._process.pid,
-            "created": psutil.Process(self._process.pid).create_time(),
+            "pid": process.pid,
+            "created": psutil.Process(process.pid).create_time(),
             "stop_signal": self.stop_signal,
             "state": str(self.state.path),
         }
         write_private(self._pid_file, json.dumps(record))
+        return process
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
@@ -111,13 +110,13 @@ class Service:
 
     def reap(self, seconds: float) -> None:
         """Give the process this long to end, then kill it and whatever it started."""
-        if self._process is None:
+        if self._process is None or self._reaped:  # By now the pid may be a stranger's.
             return
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         _kill_family(self._process.pid)
         self._process.wait()
-        self._process = None
+        self._reaped = True
         self._pid_file.unlink(missing_ok=True)
 
     def stop(self) -> None:
@@ -130,7 +129,7 @@ class Service:
         return open(self.log_path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
     def failure(self, what: str) -> StackError:
-        last_lines = self.log_path.read_text(errors="replace").splitlines()[-8:]
+        last_lines = self.log_path.read_bytes()[self._log_start :].decode(errors="replace").splitlines()[-8:]
         return StackError("\n    ".join([f"{self.name} {what}. Its log, {self.log_path}, ends:", *last_lines]))
 
 

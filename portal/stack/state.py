@@ -15,6 +15,7 @@ from typing import Any
 from portal.stack import StackError
 
 HOST = "127.0.0.1"
+DEFAULT_STATE = Path(".saltern")
 # Below the range that the kernel lends to outgoing connections, so none takes a port while its service restarts.
 PORT_RANGE = range(20000, 32000)
 

@@ -1,6 +1,7 @@
 """Vault with file storage. Every start unseals it and brings its mounts, policies and AppRoles up to date."""
 
 import json
+import shutil
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,8 @@ class VaultServer(Service):
         self.url = f"http://{HOST}:{self.port}"
         self._program = binaries.find("vault")
         self._config = state.folder(self.name) / "vault.json"
+        self._data = self._config.with_name("data")
+        self._unfinished = self._config.with_name("initialising")
 
     def access(self, role: str) -> VaultAccess:
         """How the `web`, `worker` or `gateway` process logs in."""
@@ -39,8 +42,11 @@ class VaultServer(Service):
         self._client().sys.submit_unseal_key(self._keys()["unseal_key"])
 
     def prepare(self) -> None:
+        if self._unfinished.exists() and "vault" not in self.state.secrets.read():
+            # The first start ended before it could keep the unseal key. Nothing was stored yet, and nothing opens it.
+            shutil.rmtree(self._data, ignore_errors=True)
         config = {
-            "storage": {"file": {"path": str(self._config.with_name("data"))}},
+            "storage": {"file": {"path": str(self._data)}},
             "listener": {"tcp": {"address": f"{HOST}:{self.port}", "tls_disable": True}},
             "api_addr": self.url,
             "disable_clustering": True,
@@ -77,11 +83,13 @@ class VaultServer(Service):
             return
         if "vault" in self.state.secrets.read():
             raise StackError(
-                f"Vault's data is missing from {self._config.parent}, and every salt with it. "
+                f"Vault's data is missing from {self._data}, and every salt with it. "
                 "Restore it from a backup, or start afresh with a new --state."
             )
+        self._unfinished.touch()
         reply = client.sys.initialize(secret_shares=1, secret_threshold=1)
         self.state.secrets.write("vault", {"unseal_key": reply["keys"][0], "root_token": reply["root_token"]})
+        self._unfinished.unlink()
 
     def _keys(self) -> dict[str, str]:
         keys = self.state.secrets.read().get("vault")

@@ -1,0 +1,17 @@
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Created once it has started.")
+def command(ready_file: Path | None) -> None:
+    """Run the Celery scheduler that wakes the periodic jobs."""
+    from celery.signals import beat_init
+
+    from portal.celery import app
+
+    if ready_file:
+        beat_init.connect(lambda **_: ready_file.touch(), weak=False)
+    # What is due is kept in PostgreSQL, so the scheduler needs no file of its own.
+    app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])

@@ -1,0 +1,3 @@
+from simulator.__main__ import main as command
+
+__all__ = ["command"]

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option("--slow", is_flag=True, help="Serve the queue of checks and exports instead of the default one.")
+@click.option("--threads", type=click.IntRange(min=1), default=6, show_default=True)
+@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Created once jobs are taken.")
+def command(slow: bool, threads: int, ready_file: Path | None) -> None:
+    """Run a Celery worker."""
+    from celery.signals import worker_ready
+
+    from portal.celery import app
+
+    if ready_file:
+        worker_ready.connect(lambda **_: ready_file.touch(), weak=False)
+    queue = "slow" if slow else "default"
+    app.worker_main(
+        [
+            "--quiet",
+            "worker",
+            "--pool=threads",
+            f"--concurrency={threads}",
+            f"--queues={queue}",
+            f"--hostname={queue}@%h",
+            # Workers share their state through PostgreSQL and have nothing to tell each other.
+            "--without-gossip",
+            "--without-mingle",
+            "--without-heartbeat",
+        ]
+    )
