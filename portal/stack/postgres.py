@@ -102,7 +102,7 @@ class Postgres(Service):
         ]
         try:
             with self.open_log() as log:
-                options = self.options() | {"cwd": draft}
+                options: dict[str, Any] = self.options() | {"cwd": draft}
                 subprocess.run(command, stdout=log, stderr=log, start_new_session=True, check=True, **options)  # noqa: S603
         except subprocess.CalledProcessError:
             raise self.failure("could not create its data folder") from None

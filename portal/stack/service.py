@@ -80,7 +80,8 @@ class Service:
     def spawn(self, **streams: int) -> subprocess.Popen[bytes]:
         with self.open_log() as log:
             self._log_start = log.tell()
-            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log} | streams | self.options()
+            options: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+            options |= streams | self.options()
             # In a session of its own, Ctrl-C reaches only the supervisor, which ends the services in a safe order.
             self._process = process = subprocess.Popen(self.command(), start_new_session=True, **options)  # noqa: S603
         self._reaped = False
