@@ -15,7 +15,7 @@ from portal.stack.environments import Settings, inherited, keep_portal_settings,
 from portal.stack.postgres import Postgres
 from portal.stack.programs import CeleryProgram, HttpProgram, Step
 from portal.stack.prometheus import Prometheus, static_job
-from portal.stack.service import Service, end_orphans, http_status
+from portal.stack.service import STOP_SECONDS, Service, end_orphans, http_status
 from portal.stack.state import HOST, State, write_private
 from portal.stack.supervisor import Supervisor, say, wait_for_all
 from portal.stack.valkey import Valkey
@@ -209,7 +209,8 @@ class LocalStack:
             GATEWAY_STATE=self.state.folder("gateways", replica.name),
             GATEWAY_REPLICA=replica.name,
         )
-        environment = inherited(portal_process=False) | settings
+        # It must finish draining, and save its usage, before the supervisor loses patience.
+        environment = prefixed(GATEWAY_DRAIN_TIMEOUT=STOP_SECONDS // 2) | inherited(portal_process=False) | settings
         health_url = f"http://{replica.internal}/health"
         return HttpProgram(f"gateway-{replica.name}", self.state, ["gateway"], environment, health_url)
 
