@@ -21,6 +21,12 @@ REPLICA_HEADER = "X-Saltern-Replica"
 #: With a probe key only: the index of the server URL that must serve the request, with no failover.
 UPSTREAM_HEADER = "X-Saltern-Upstream"
 
+#: On a reply that the gateway made in place of asking a server: why, as a `gateway.series.Reason`.
+REFUSAL_HEADER = "X-Saltern-Refusal"
+
+#: On a reply to a request that had body fields which the gateway does not know: their names.
+DROPPED_HEADER = "X-Saltern-Dropped-Fields"
+
 #: The fields of the Vault secrets that `Salt.path` and `Server.api_key_path` name.
 SALT_FIELD = "salt"
 API_KEY_FIELD = "api_key"
@@ -35,6 +41,7 @@ ROUTES = {
     "rerank": "/v1/rerank",
 }
 
+#: Under `user`, a request that names no user (`user`, or `metadata.user_id` on messages) shares with no other.
 Scope = Literal["tenant", "group", "key", "user"]
 TenantState = Literal["verifying", "serving", "suspended"]
 

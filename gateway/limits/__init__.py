@@ -1,0 +1,1 @@
+"""Requests and tokens per minute, concurrency and budget, shared between replicas through Redis."""

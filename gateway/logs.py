@@ -1,0 +1,115 @@
+"""One JSON line for each request on standard output, and the replica's own messages as JSON on standard error."""
+
+import asyncio
+import logging
+import sys
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import msgspec
+from msgspec import Struct
+
+from gateway.policy.tokens import Tokens
+from gateway.visit import Visit
+
+logger = logging.getLogger(__name__)
+
+_MOST_BYTES_WAITING = 16 * 1024 * 1024
+_NO_TOKENS = Tokens(0, 0, 0)
+
+
+class _Line(Struct, gc=False):
+    """Nothing in it is the caller's own text, so no prompt, key or salt can find its way here."""
+
+    time: datetime
+    request: str
+    tenant: str | None
+    key: str | None
+    probe: bool
+    route: str | None
+    model: str | None
+    status: int
+    outcome: str
+    reason: str | None
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    estimated: bool
+    first_token_ms: float | None
+    duration_ms: float
+    config_version: int | None
+
+
+class RequestLog:
+    """Lines gather in memory and a thread writes them, so a slow reader of the log never slows a request."""
+
+    def __init__(self) -> None:
+        self._waiting = bytearray()
+        self._lost = 0
+        self._encoder = msgspec.json.Encoder()
+        self._writer = ThreadPoolExecutor(1, thread_name_prefix="log")
+
+    def add(self, visit: Visit, duration: float) -> None:
+        if len(self._waiting) > _MOST_BYTES_WAITING:
+            self._lost += 1
+            return
+        caller, tokens = visit.caller, visit.tokens or _NO_TOKENS
+        line = _Line(
+            datetime.now(UTC),
+            visit.id,
+            caller.tenant.slug if caller else None,
+            caller.key.id if caller else None,
+            caller is not None and caller.key.probe,
+            visit.route or None,
+            visit.model or None,
+            visit.status,
+            visit.outcome,
+            visit.reason,
+            tokens.prompt,
+            tokens.cached,
+            tokens.completion,
+            tokens.estimated,
+            None if visit.first_token is None else int(visit.first_token * 1e5) / 100,
+            int(duration * 1e5) / 100,
+            visit.version,
+        )
+        self._encoder.encode_into(line, self._waiting, -1)
+        self._waiting += b"\n"
+
+    async def flush(self) -> None:
+        if self._waiting:
+            lines, self._waiting = self._waiting, bytearray()
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, _write, lines))
+        if self._lost:
+            logger.warning("%d request lines were dropped, because standard output was not being read.", self._lost)
+            self._lost = 0
+
+
+def _write(lines: bytearray) -> None:
+    with suppress(OSError):
+        sys.stdout.buffer.write(lines)
+        sys.stdout.buffer.flush()
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            # asyncio follows its first line with the objects involved, which can hold a request.
+            "message": record.getMessage().strip().partition("\n")[0],
+        }
+        if record.exc_info and record.exc_info[0]:
+            # An exception's own words can quote a body or a header, so only its type and place are kept.
+            line["error"] = record.exc_info[0].__name__
+            line["trace"] = [f"{at.filename}:{at.lineno}" for at in traceback.extract_tb(record.exc_info[2])]
+        return msgspec.json.encode(line).decode()
+
+
+def log_as_json() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.getLogger("gateway").setLevel(logging.INFO)

@@ -1,0 +1,81 @@
+"""The fence inside a prompt: media, embeddings and tools."""
+
+import re
+from typing import Any
+
+from gateway.policy.errors import bad_field
+
+_URL_FIELDS = frozenset({"image_url", "audio_url", "video_url", "file_url", "url"})
+_TENSOR_FIELDS = ("image_embeds", "audio_embeds", "video_embeds", "prompt_embeds", "image_pil")
+
+#: A tool call's arguments are the caller's own JSON, in which `url` or `uuid` mean nothing to the server.
+#: Annotations are citations from an earlier reply.
+_OPAQUE_FIELDS = frozenset({"tool_calls", "input", "arguments", "input_schema", "annotations", "citations"})
+
+#: Tools that the caller runs. Any other kind runs on the server, where later turns have lost the salt.
+_CALLER_TOOLS = (None, "function", "custom", "namespace")
+
+# Stricter than any URL parser, so that the server's cannot find another host in what this one accepts.
+_WEB_URL = re.compile(r"https?://([A-Za-z0-9.-]+(?::[0-9]{1,5})?)(?:[/?][^\s\\]*)?")
+
+
+class Content:
+    """Checks content parts wherever they are nested, since vLLM finds media by a part's keys as well as its type."""
+
+    __slots__ = ("_hosts", "media", "media_bytes")
+
+    def __init__(self, media_hosts: list[str]) -> None:
+        self._hosts = media_hosts
+        self.media = 0
+        self.media_bytes = 0
+
+    def fence(self, value: Any) -> None:
+        if type(value) is list:
+            for item in value:
+                self.fence(item)
+        elif type(value) is dict:
+            self._fence_part(value)
+
+    def _fence_part(self, part: dict[str, Any]) -> None:
+        # A media id is the key of caches that the salt does not cover. Without one, the server hashes the content.
+        part.pop("uuid", None)
+        for name, value in part.items():
+            if name in _TENSOR_FIELDS or (name == "type" and value in _TENSOR_FIELDS):
+                raise bad_field(value if name == "type" else name, "is refused: it reaches the engine's internals.")
+            if name in _URL_FIELDS:
+                self._fence_url(name, value)
+            elif type(value) is str:
+                if name == "data":
+                    self._count(value)
+            elif name == "tools":
+                fence_tools(value)
+            elif name not in _OPAQUE_FIELDS:
+                self.fence(value)
+
+    def _fence_url(self, name: str, value: Any) -> None:
+        url = value.get("url") if type(value) is dict else value
+        if url is None:
+            return
+        if type(url) is not str:
+            raise bad_field(name, "must be a URL.")
+        if not url.startswith("data:"):
+            match = _WEB_URL.fullmatch(url)
+            if match is None or match[1].lower() not in map(str.lower, self._hosts):
+                hosts = f", or a URL on {', '.join(self._hosts)}" if self._hosts else ""
+                raise bad_field(name, f"is refused: the server would fetch it. Send a data: URL{hosts}.")
+        self._count(url)
+
+    def _count(self, media: str) -> None:
+        self.media += 1
+        self.media_bytes += len(media)
+
+
+def fence_tools(tools: Any) -> None:
+    if tools is None:
+        return
+    if type(tools) is not list or any(type(tool) is not dict for tool in tools):
+        raise bad_field("tools", "must be a list of objects.")
+    for tool in tools:
+        if tool.get("type") not in _CALLER_TOOLS:
+            raise bad_field("tools", "may hold only function tools. Built-in and MCP tools would run on the server.")
+        fence_tools(tool.get("tools"))

@@ -1,0 +1,182 @@
+"""Turns a caller's body into the one that goes upstream. It is built from allowed fields, never patched."""
+
+import re
+from typing import Any
+
+from msgspec import Struct
+
+from gateway.contract import ROUTES, Model, Server
+from gateway.policy.content import Content, fence_tools
+from gateway.policy.errors import Refusal, bad_field
+from gateway.policy.fields import FIELDS, REFUSED, REFUSED_TEMPLATE_ARGUMENTS, Fields
+from gateway.policy.register import Caller, Register
+from gateway.policy.salts import scoped
+from gateway.series import Reason
+
+MAX_SEQUENCES = 128
+MAX_POOLED_INPUTS = 2048
+MAX_OUTPUT_TOKENS = 10_000_000
+
+# The gateway has no tokenizer. These size a reservation, which the server's own count then replaces.
+BYTES_PER_TOKEN = 4
+TOKENS_PER_MEDIUM = 1024
+UNSTATED_OUTPUT_TOKENS = 1024
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")
+_MAX_NAMES_LISTED = 20
+
+
+class Call(Struct, frozen=True):
+    """A request that may go upstream."""
+
+    route: str
+    server: Server
+    model: Model
+    body: dict[str, Any]
+    salt: str
+    stream: bool
+    #: The gateway asked for a usage chunk that the caller did not.
+    hide_usage: bool
+    dropped: list[str]
+    #: How many generations the server runs for it. Each counts as a request against the limits.
+    sequences: int
+    prompt_estimate: int
+    output_estimate: int
+    one_token: bool
+
+    def __repr__(self) -> str:
+        return f"Call({self.route}, {self.model.name})"
+
+
+def place(register: Register, caller: Caller, body: dict[str, Any]) -> tuple[Server, Model]:
+    name = body.get("model")
+    if type(name) is str and (placement := register.placement(caller, name)):
+        return placement
+    # The same answer whether or not the model exists, so that one tenant learns nothing of another's.
+    allowed = ", ".join(model.name for model in register.models_of(caller)[:_MAX_NAMES_LISTED]) or "none"
+    message = f"`model` must name a model that this key may use. Allowed: {allowed}."
+    raise Refusal(403 if type(name) is str else 400, Reason.MODEL, message, param="model")
+
+
+def fence(
+    caller: Caller, route: str, server: Server, model: Model, given: dict[str, Any], *, size: int, salt: str
+) -> Call:
+    """`size` is the length of the body in bytes, and `salt` the tenant's."""
+    if route not in model.routes and not caller.key.probe:
+        routes = ", ".join(ROUTES[name] for name in model.routes if name in ROUTES) or "none"
+        raise Refusal(403, Reason.ROUTE, f"{ROUTES[route]} is closed for {model.name}. Open routes: {routes}.")
+    fields = FIELDS[route]
+    body, dropped = _allowed(given, fields, server)
+    _fence_template_arguments(body.get("chat_template_kwargs"))
+    fence_tools(body.get("tools"))
+    content = Content(server.media_hosts)
+    for name in fields.content:
+        content.fence(body.get(name))
+
+    stream = _flag(body, "stream")
+    hide_usage = stream and "stream_options" in fields.allowed and not _ask_for_usage(body)
+    if route == "responses":
+        body["store"] = False  # The server's default is to keep the reply, where any caller could fetch it.
+    body["model"] = model.upstream_name
+    body["cache_salt"] = salt = scoped(salt, caller, route, body)
+
+    prompts, sequences = _fan_out(body, fields)
+    caps = [cap for name in fields.output_caps if (cap := _count(body, name, 0, MAX_OUTPUT_TOKENS)) is not None]
+    # vLLM reads a cap of 0 as no cap on some routes.
+    output = (caps and caps[0]) or UNSTATED_OUTPUT_TOKENS if fields.output_caps else 0
+    if route == "rerank" and type(query := body.get("query")) is str:
+        size += len(query) * (prompts - 1)  # The query is read again with each document.
+    prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM
+    if model.max_tokens:
+        prompt, output = min(prompt, model.max_tokens * prompts), min(output, model.max_tokens)
+    return Call(
+        route,
+        server,
+        model,
+        body,
+        salt,
+        stream,
+        hide_usage,
+        dropped,
+        sequences,
+        prompt,
+        output * sequences,
+        output == 1,
+    )
+
+
+def _allowed(given: dict[str, Any], fields: Fields, server: Server) -> tuple[dict[str, Any], list[str]]:
+    body: dict[str, Any] = {}
+    dropped: list[str] = []
+    for name, value in given.items():
+        if name in fields.allowed:
+            body[name] = value
+        elif name in REFUSED:
+            if value:
+                raise bad_field(name, f"is refused: it {REFUSED[name]}.")
+        elif name in ("model", "cache_salt"):
+            continue
+        elif name in server.extra_fields:
+            body[name] = value
+        elif len(dropped) < _MAX_NAMES_LISTED:
+            # The names go into a header.
+            dropped.append(name if _PLAIN_NAME.fullmatch(name) else "?")
+    return body, dropped
+
+
+def _fence_template_arguments(arguments: Any) -> None:
+    if arguments is None:
+        return
+    if type(arguments) is not dict:
+        raise bad_field("chat_template_kwargs", "must be an object.")
+    for name in arguments:
+        if name in REFUSED_TEMPLATE_ARGUMENTS:
+            raise bad_field(f"chat_template_kwargs.{name}", f"is refused: it {REFUSED_TEMPLATE_ARGUMENTS[name]}.")
+
+
+def _ask_for_usage(body: dict[str, Any]) -> bool:
+    """Make the stream end with the server's own count. Returns whether the caller wanted that too."""
+    options = body.get("stream_options") or {}
+    if type(options) is not dict:
+        raise bad_field("stream_options", "must be an object.")
+    wanted = _flag(options, "include_usage")
+    body["stream_options"] = {"include_usage": True}
+    if wanted and _flag(options, "continuous_usage_stats"):
+        body["stream_options"]["continuous_usage_stats"] = True
+    return wanted
+
+
+def _fan_out(body: dict[str, Any], fields: Fields) -> tuple[int, int]:
+    """How many prompts the body holds, and how many sequences it generates (1 where it generates none)."""
+    prompts = 1
+    if fields.batch is not None:
+        batch = body.get(fields.batch)
+        # A list of numbers is one prompt, already in tokens.
+        if type(batch) is list and not all(type(item) is int for item in batch):
+            prompts = len(batch)
+        most = MAX_SEQUENCES if fields.output_caps else MAX_POOLED_INPUTS
+        if prompts > most:
+            raise bad_field(fields.batch, f"may hold at most {most} items. Split the request.")
+    if not fields.output_caps:
+        return prompts, 1
+    return prompts, prompts * (_count(body, "n", 1, MAX_SEQUENCES // prompts) or 1)
+
+
+# The server turns "true" and "100" into the values they spell. A field that the gateway acts on must therefore have
+# its proper type, or the two would disagree about what was asked.
+
+
+def _flag(body: dict[str, Any], name: str) -> bool:
+    value = body.get(name)
+    if value is not None and type(value) is not bool:
+        raise bad_field(name, "must be true or false.")
+    return bool(value)
+
+
+def _count(body: dict[str, Any], name: str, least: int, most: int) -> int | None:
+    value = body.get(name)
+    if type(value) is float and value.is_integer():
+        value = body[name] = int(value)
+    if value is not None and (type(value) is not int or not least <= value <= most):
+        raise bad_field(name, f"must be a whole number from {least} to {most}.")
+    return value

@@ -1,0 +1,110 @@
+"""The body fields that each route passes on, and those that no route does. Taken from vLLM 0.13.0 and 0.32.0."""
+
+from msgspec import Struct
+
+_ENGINE = "reaches the engine's internals"
+_COSTLY = "lets one caller exhaust the server"
+_QUEUE = "lets one caller jump the queue or collide with another's request"
+_STORE = "uses a store that all callers of the server share; send the whole conversation in `input`"
+
+#: Refused by name with the reason, whatever a server's policy says. A value that asks for nothing (null, false, 0,
+#: empty) is dropped, because clients send those as defaults.
+REFUSED = {
+    "use_beam_search": "runs without the salt on some vLLM releases",
+    "kv_transfer_params": _ENGINE,
+    "ec_transfer_params": _ENGINE,
+    "vllm_xargs": _ENGINE,
+    "mm_payload": _ENGINE,
+    "return_mm_kwargs": _ENGINE,
+    "prompt_embeds": _ENGINE,
+    "previous_input_messages": _ENGINE,
+    "chat_template": _COSTLY,
+    "mm_processor_kwargs": _COSTLY,
+    "media_io_kwargs": _COSTLY,
+    "best_of": "generates sequences that are not counted; use `n`",
+    "priority": _QUEUE,
+    "session_id": _QUEUE,
+    "request_id": _QUEUE,
+    "previous_response_id": _STORE,
+    "conversation": _STORE,
+    "store": _STORE,
+    "background": _STORE,
+    "mcp_servers": "runs tools on the server",
+}
+
+#: `chat_template_kwargs` become arguments of the renderer, where these two are more than template variables.
+REFUSED_TEMPLATE_ARGUMENTS = {**REFUSED, "tokenize": _COSTLY, "cache_salt": _ENGINE}
+
+
+class Fields(Struct, frozen=True):
+    allowed: frozenset[str]
+    #: The fields that can hold content parts, and so media.
+    content: tuple[str, ...]
+    #: The field that may be a list of prompts, each of which the server runs by itself.
+    batch: str | None = None
+    #: The fields that cap the output, in the server's order of precedence. A route without any generates nothing.
+    output_caps: tuple[str, ...] = ()
+
+
+def _names(*groups: str) -> frozenset[str]:
+    return frozenset(" ".join(groups).split())
+
+
+_SAMPLING = """stream temperature top_p top_k min_p seed stop stop_token_ids frequency_penalty presence_penalty
+    repetition_penalty logit_bias ignore_eos include_stop_str_in_output skip_special_tokens structured_outputs user"""
+_COMPLETING = """max_tokens min_tokens n echo logprobs logprob_token_ids prompt_logprobs response_format stream_options
+    allowed_token_ids bad_words add_special_tokens spaces_between_special_tokens repetition_detection
+    return_token_ids return_tokens_as_token_ids thinking_token_budget truncate_prompt_tokens truncation_side"""
+_TEMPLATE = "add_generation_prompt continue_final_message chat_template_kwargs"
+_POOLING = "truncate_prompt_tokens truncation_side use_activation user"
+
+FIELDS = {
+    "chat": Fields(
+        _names(
+            _SAMPLING,
+            _COMPLETING,
+            _TEMPLATE,
+            "messages max_completion_tokens tools tool_choice parallel_tool_calls top_logprobs documents",
+            "reasoning_effort include_reasoning",
+        ),
+        content=("messages",),
+        output_caps=("max_completion_tokens", "max_tokens"),
+    ),
+    "completions": Fields(
+        _names(_SAMPLING, _COMPLETING, "prompt suffix"),
+        content=("prompt",),
+        batch="prompt",
+        output_caps=("max_tokens",),
+    ),
+    "responses": Fields(
+        _names(
+            _SAMPLING,
+            "input instructions max_output_tokens max_tool_calls tools tool_choice parallel_tool_calls text",
+            "reasoning include include_reasoning metadata top_logprobs truncation chat_template_kwargs",
+        ),
+        content=("input",),
+        output_caps=("max_output_tokens",),
+    ),
+    "messages": Fields(
+        _names(
+            "messages system max_tokens stream temperature top_p top_k stop_sequences tools tool_choice",
+            "thinking output_config metadata chat_template_kwargs",
+        ),
+        content=("messages", "system"),
+        output_caps=("max_tokens",),
+    ),
+    "embeddings": Fields(
+        _names(
+            _POOLING, _TEMPLATE, "input messages dimensions encoding_format embed_dtype endianness add_special_tokens"
+        ),
+        content=("input", "messages"),
+        batch="input",
+    ),
+    "rerank": Fields(
+        _names(
+            _POOLING, "query documents top_n instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs"
+        ),
+        content=("query", "documents"),
+        batch="documents",
+    ),
+}

@@ -1,0 +1,214 @@
+"""One serving process, without its HTTP front. The proxy and the LiteLLM plug-in each put theirs on it."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from gateway import series
+from gateway.contract import Status
+from gateway.limits.limiter import Limiter
+from gateway.logs import RequestLog
+from gateway.metrics import Metrics
+from gateway.policy import POLICY
+from gateway.policy.errors import Refusal
+from gateway.policy.fence import Call, fence, place
+from gateway.policy.register import Caller, Change, Register
+from gateway.series import Reason
+from gateway.settings import Settings
+from gateway.sync.beat import repeat
+from gateway.sync.keyring import Keyring
+from gateway.sync.portal import Portal, PortalError
+from gateway.sync.rollout import Rollout
+from gateway.sync.spool import Spool
+from gateway.sync.state import StateFolder
+from gateway.vault import Vault
+from gateway.visit import Visit
+
+# How long a starting replica waits for the portal, and then for Vault, before it serves what it has.
+_PORTAL_PATIENCE = 25
+_VAULT_PATIENCE = 5
+_FAREWELL_PATIENCE = 3
+_LEDGER_INTERVAL = 300
+
+
+class Replica:
+    def __init__(self, settings: Settings, *, policy: str = POLICY) -> None:
+        self.settings = settings
+        self._policy = policy
+        self._report_due = asyncio.Event()
+        self._ledger_due = asyncio.Event()
+        changed = self._report_due.set
+        self._limiter = Limiter(settings.limits_url, on_change=changed, on_data_lost=self._ledger_due.set)
+        self._state = StateFolder(settings.state)
+        self.name = settings.replica or self._state.replica_name()
+        self.register = Register()
+        self._portal = Portal(settings, self.name)
+        self._keyring = Keyring(Vault(settings.vault), retry_after=settings.interval, on_change=changed)
+        self._rollout = Rollout(
+            settings, self._portal, self._state, self.register, on_apply=self._follow, on_change=changed
+        )
+        self._spool = Spool(self._state.spool, self._portal, self.name)
+        self._metrics = Metrics(self.register)
+        self._log = RequestLog()
+        self._keys_used: dict[str, float] = {}
+        self._unread_when_saved: list[str] = []
+        self._jobs: list[asyncio.Task[None]] = []
+        self.open_requests = 0
+        self.started = self._announced = False
+
+    # A request takes these four steps in order, and always the last.
+
+    def arrive(self, route: str) -> Visit:
+        self.open_requests += 1
+        return Visit(route)
+
+    def authenticate(self, visit: Visit, secret: str) -> Caller:
+        now = time.time()
+        visit.version = self.register.version.number if self.register.version else None
+        visit.caller = self.register.identify(secret, now)
+        caller = self.register.require_serving(visit.caller, now)
+        self._keys_used[caller.key.id] = now
+        return caller
+
+    async def admit(self, visit: Visit, caller: Caller, body: dict[str, Any], size: int) -> tuple[Call, list[str]]:
+        """Model, fields, salt and limits. Returns what may be sent, and the server's API keys to try."""
+        visit.sent_salt = visit.sent_salt or "cache_salt" in body
+        server, model = place(self.register, caller, body)
+        visit.model = model.name
+        visit.call = call = fence(
+            caller, visit.route, server, model, body, size=size, salt=self._keyring.salt(caller.tenant)
+        )
+        api_keys = self._keyring.api_keys(server)
+        if not server.urls or (server.api_key_path and not api_keys):
+            message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
+            raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "2"})
+        visit.reservation = await self._limiter.reserve(caller, call, time.time())
+        return call, api_keys
+
+    def leave(self, visit: Visit) -> None:
+        self.open_requests -= 1
+        now, duration = time.time(), visit.elapsed
+        if visit.reservation and visit.call and visit.caller:
+            self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)
+            if visit.tokens and not visit.caller.key.probe:
+                self._spool.add(visit.caller, visit.call, visit.tokens, now)
+        self._metrics.count(visit, duration)
+        self._log.add(visit, duration)
+
+    @property
+    def ready(self) -> bool:
+        return self.started and time.time() < self.register.expires_at
+
+    @property
+    def problems(self) -> list[str]:
+        expired = self.register.version is not None and time.time() >= self.register.expires_at
+        lapse = "The config has expired, so every request is refused." if expired else ""
+        alone = filter(None, [lapse, self._rollout.problem, self._limiter.problem])
+        return [*alone, *self._keyring.problems, *self._spool.problems]
+
+    async def metrics_page(self) -> bytes:
+        version = self.register.version
+        gauges = [
+            (series.CONFIG_VERSION, "The number of the config being served.", version.number if version else 0),
+            (series.CONFIG_EXPIRY, "When serving stops unless the portal answers.", self.register.expires_at),
+            (series.DEGRADED, "1 while anything is not working.", bool(self.problems or self._rollout.error)),
+            (series.UNREAD_SALTS, "Salts not yet read from Vault.", len(self._keyring.unread_salts)),
+            (series.OPEN_REQUESTS, "Requests being served.", self.open_requests),
+        ]
+        return await asyncio.to_thread(self._metrics.page(gauges))
+
+    async def start(self) -> None:
+        """Returns when it is time to serve: the saved config may hold a key that was revoked since."""
+        self._rollout.restore()
+        self._spawn(self._rollout.run(), self._keyring.run(), self._limiter.run())
+        await self._limiter.beat()
+        for tried, patience in ((self._rollout.tried, _PORTAL_PATIENCE), (self._keyring.tried, _VAULT_PATIENCE)):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(tried.wait(), patience)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._read_ledger(), 0.1 if self._rollout.problem else _FAREWELL_PATIENCE)
+
+    def announce(self) -> None:
+        """Call once requests are being accepted: the portal sends its checks to a replica that has reported."""
+        interval = self.settings.interval
+        self.started = self._announced = True
+        self._report_due.set()
+        self._spawn(
+            repeat(self._report, interval, self._report_due),
+            repeat(self._limiter.beat, interval),
+            repeat(self._spool.write, interval / 2),
+            repeat(self._spool.send, interval / 2),
+            repeat(self._read_ledger, _LEDGER_INTERVAL, self._ledger_due),
+            repeat(self._log.flush, interval / 20),
+        )
+
+    async def stop(self) -> None:
+        """Call once no request is open."""
+        self.started = False
+        for job in self._jobs:
+            job.cancel()
+        await asyncio.gather(*self._jobs, return_exceptions=True)
+        await self._limiter.close()
+        await self._spool.write()
+        await self._log.flush()
+        if self.settings.retire_on_exit:
+            self._state.discard()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._spool.send(), _FAREWELL_PATIENCE)
+        if self._announced or self.settings.retire_on_exit:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._report(leaving=self.settings.retire_on_exit), _FAREWELL_PATIENCE)
+        await self._portal.close()
+        self._state.close()
+
+    def _spawn(self, *jobs: Any) -> None:
+        self._jobs += map(asyncio.create_task, jobs)
+
+    def _follow(self, change: Change) -> None:
+        if not self._rollout.error:
+            self._unread_when_saved = self._keyring.unread_salts
+        self._keyring.follow(change)
+        self._metrics.follow(change)
+
+    async def _report(self, *, leaving: bool = False) -> None:
+        rollout = self._rollout
+        async with rollout.lock:
+            unread = self._keyring.unread_salts
+            if rollout.acknowledged != self.register.version:
+                unread = list({*unread, *self._unread_when_saved})
+            status = Status(
+                replica=self.name,
+                applied=rollout.acknowledged,
+                error=rollout.error,
+                unread_salts=unread,
+                degraded=self.problems,
+                url=self.settings.url,
+                metrics_url=self.settings.metrics_url,
+                policy=self._policy,
+                keys_used=self._keys_used.copy(),
+                held=self.register.whole() if rollout.in_conflict else None,
+                leaving=leaving,
+            )
+        with suppress(PortalError):  # Fetching config meets the same fault, and logs it.
+            await self._portal.report(status)
+            for key, used_at in status.keys_used.items():
+                if self._keys_used.get(key) == used_at:
+                    del self._keys_used[key]
+
+    async def _read_ledger(self) -> None:
+        try:
+            spend = await self._portal.spend()
+        except PortalError as error:
+            if error.status not in (404, 405):
+                asyncio.get_running_loop().call_later(self.settings.interval, self._ledger_due.set)
+            return
+        now = time.time()
+        if spend.month != time.strftime("%Y-%m", time.gmtime(now)):
+            return
+        for tenant in self.register.tenants.values():
+            if tenant.limits.budget is not None and tenant.slug in spend.tenants:
+                self._limiter.raise_spend(f"tenant:{tenant.slug}", tenant.limits, spend.tenants[tenant.slug], now)
+            for key in tenant.keys:
+                if key.limits.budget is not None and key.account in spend.accounts:
+                    self._limiter.raise_spend(f"key:{key.account}", key.limits, spend.accounts[key.account], now)

@@ -1,0 +1,23 @@
+"""The shape of every background job: on a beat, sooner when woken, and never ended by an error."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+logger = logging.getLogger(__name__)
+
+
+async def repeat(job: Callable[[], Awaitable[object]], interval: float, wake: asyncio.Event | None = None) -> None:
+    """Waits first. Wakings during a run add up to one more run."""
+    wake = wake or asyncio.Event()
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(interval):
+                await wake.wait()
+        wake.clear()
+        try:
+            await job()
+        except Exception:
+            # A replica that had stopped fetching config would go on serving revoked keys.
+            logger.exception("A background job failed and will run again.")

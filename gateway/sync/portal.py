@@ -1,0 +1,82 @@
+"""The portal's routes for gateways."""
+
+from io import BytesIO
+from typing import TypeVar
+
+import aiohttp
+import msgspec
+
+from gateway.contract import REPLICA_HEADER, Config, Spend, Status, Version
+from gateway.settings import Settings
+
+T = TypeVar("T")
+
+
+class PortalError(Exception):
+    """The portal did not do what was asked. `status` is its answer, if it gave one."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Portal:
+    def __init__(self, settings: Settings, replica: str) -> None:
+        self._url = settings.portal_url
+        self._session = aiohttp.ClientSession(
+            # A connection for each call: the portal's server may close an idle one just as it is used again.
+            connector=aiohttp.TCPConnector(ssl=settings.portal_tls, force_close=True),
+            headers={
+                "Authorization": f"Bearer {settings.token}",
+                "Accept": "application/json",
+                "Content-Type": "application/json",
+                REPLICA_HEADER: replica,
+            },
+            timeout=aiohttp.ClientTimeout(total=120, connect=3, sock_read=20),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def config(self, held: Version | None, *, whole: bool) -> Config | None:
+        """None when what is held is current."""
+        route = "config/" if whole or held is None else "config/?changes=1"
+        status, body = await self._call("GET", route, headers={"If-None-Match": held.etag} if held else None)
+        return None if status == 304 else _read(body, Config)
+
+    async def report(self, status: Status) -> None:
+        await self._call("POST", "status/", msgspec.json.encode(status))
+
+    async def send_usage(self, batch: bytes) -> None:
+        await self._call("POST", "usage/", batch)
+
+    async def spend(self) -> Spend:
+        _, body = await self._call("GET", "usage/")
+        return _read(body, Spend)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _call(
+        self, method: str, route: str, body: bytes | None = None, headers: dict[str, str] | None = None
+    ) -> tuple[int, bytes]:
+        url = f"{self._url}/api/v1/gateway/{route}"
+        try:
+            # As a file, a large body is sent in pieces and does not hold up requests.
+            data = None if body is None else BytesIO(body)
+            async with self._session.request(method, url, data=data, headers=headers, allow_redirects=False) as reply:
+                status, content = reply.status, await reply.read()
+        except aiohttp.ClientSSLError:
+            raise PortalError("The portal's certificate is not trusted. Set SALTERN_PORTAL_CA.") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise PortalError(f"The portal does not answer at SALTERN_PORTAL_URL ({type(error).__name__}).") from None
+        if status in (401, 403):
+            raise PortalError("The portal refuses this gateway's token. Check SALTERN_GATEWAY_TOKEN.", status)
+        if status >= 300 and status != 304:
+            raise PortalError(f"The portal answered {status} to {method} gateway/{route}.", status)
+        return status, content
+
+
+def _read(body: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise PortalError(f"The portal's {shape.__name__.lower()} cannot be read: {error}", 200) from None

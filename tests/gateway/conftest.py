@@ -1,0 +1,43 @@
+import pytest
+
+from simulator import serve_in_thread
+from tests.gateway.configs import SERVER_KEY, model, server, tenant
+from tests.gateway.rig import rigged, store_the_cast
+
+
+@pytest.fixture(scope="session")
+def vault_access(vault_server):
+    store_the_cast(vault_server)
+    return vault_server.access("gateway")
+
+
+@pytest.fixture
+def sim():
+    """The simulated vLLM, which records what reaches it."""
+    with serve_in_thread(key=SERVER_KEY, record=True) as simulator:
+        yield simulator
+
+
+@pytest.fixture
+def shared(sim):
+    """Builds the simulator's entry in the config."""
+
+    def build(*urls, price=None, routes=None, **fields):
+        given = {name: value for name, value in (("price", price), ("routes", routes)) if value is not None}
+        names = {"chat": "sim-chat", "embed": "sim-embed", "other": "sim-large"}
+        models = [model(name, upstream_name=served, **given) for name, served in names.items()]
+        return server(*(urls or [sim.url]), **{"models": models} | fields)
+
+    return build
+
+
+@pytest.fixture
+def rig(tmp_path, empty_redis_url, vault_access, shared):
+    with rigged(tmp_path, empty_redis_url, vault_access) as rig:
+        rig.portal.change([tenant("a"), tenant("b")], [shared()])
+        yield rig
+
+
+@pytest.fixture
+def gateway(rig):
+    return rig.start()
