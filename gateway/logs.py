@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import sys
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
@@ -45,7 +45,8 @@ class _Line(Struct, gc=False):
 class RequestLog:
     """Lines gather in memory and a thread writes them, so a slow reader of the log never slows a request."""
 
-    def __init__(self) -> None:
+    def __init__(self, output: BinaryIO) -> None:
+        self._output = output
         self._waiting = bytearray()
         self._lost = 0
         self._encoder = msgspec.json.Encoder()
@@ -81,16 +82,15 @@ class RequestLog:
     async def flush(self) -> None:
         if self._waiting:
             lines, self._waiting = self._waiting, bytearray()
-            await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, _write, lines))
+            await asyncio.shield(asyncio.get_running_loop().run_in_executor(self._writer, self._write, lines))
         if self._lost:
             logger.warning("%d request lines were dropped, because standard output was not being read.", self._lost)
             self._lost = 0
 
-
-def _write(lines: bytearray) -> None:
-    with suppress(OSError):
-        sys.stdout.buffer.write(lines)
-        sys.stdout.buffer.flush()
+    def _write(self, lines: bytearray) -> None:
+        with suppress(OSError):
+            self._output.write(lines)
+            self._output.flush()
 
 
 class _Formatter(logging.Formatter):

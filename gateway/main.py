@@ -8,6 +8,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import BinaryIO
 
 import uvloop
 
@@ -24,9 +25,9 @@ logger = logging.getLogger(__name__)
 
 
 @asynccontextmanager
-async def serving(settings: Settings) -> AsyncIterator[Replica]:
+async def serving(settings: Settings, log: BinaryIO) -> AsyncIterator[Replica]:
     async with AsyncExitStack() as stack:
-        replica = Replica(settings)
+        replica = Replica(settings, log)
         stack.push_async_callback(replica.stop)
         internal = await open_internal_port(replica)
         stack.push_async_callback(internal.close)
@@ -64,7 +65,7 @@ async def _run(settings: Settings) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop)
     with suppress(asyncio.CancelledError):
-        async with serving(settings):
+        async with serving(settings, sys.stdout.buffer):
             gc.freeze()
             await asyncio.Event().wait()
 

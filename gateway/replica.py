@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from gateway import series
 from gateway.contract import Status
@@ -33,7 +33,7 @@ _LEDGER_INTERVAL = 300
 
 
 class Replica:
-    def __init__(self, settings: Settings, *, policy: str = POLICY) -> None:
+    def __init__(self, settings: Settings, log: BinaryIO, *, policy: str = POLICY) -> None:
         self.settings = settings
         self._policy = policy
         self._report_due = asyncio.Event()
@@ -50,7 +50,7 @@ class Replica:
         )
         self._spool = Spool(self._state.spool, self._portal, self.name)
         self._metrics = Metrics(self.register)
-        self._log = RequestLog()
+        self._log = RequestLog(log)
         self._keys_used: dict[str, float] = {}
         self._unread_when_saved: list[str] = []
         self._jobs: list[asyncio.Task[None]] = []

@@ -1,6 +1,7 @@
 """Gateways between a portal double and a model server, with real Redis and Vault, on a loop of their own."""
 
 import asyncio
+import io
 import os
 import threading
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -64,12 +65,13 @@ class Endpoint:
 class Gateway(Endpoint):
     def __init__(self, rig, settings):
         super().__init__(settings)
+        self.log = io.BytesIO()
         self._rig = rig
         self._stack = AsyncExitStack()
 
     def start(self, **changes):
         self.settings = replace(self.settings, **changes)
-        self.replica = self._rig.run(self._stack.enter_async_context(serving(self.settings)))
+        self.replica = self._rig.run(self._stack.enter_async_context(serving(self.settings, self.log)))
         return self
 
     def stop(self):

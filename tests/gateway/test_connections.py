@@ -1,0 +1,161 @@
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+import requests
+from aiohttp import web
+
+from gateway.contract import ROUTES, UPSTREAM_HEADER
+from portal.stack.state import free_port
+from simulator import serve_in_thread
+from tests.gateway.configs import SERVER_KEY, body, key, secret, tenant
+from tests.polling import wait_for
+
+CHAT = msgspec.json.encode(body("chat"))
+
+
+def head(length, *more):
+    lines = [f"POST {ROUTES['chat']} HTTP/1.1", "Host: gateway", f"Authorization: Bearer {secret('a')}"]
+    return "\r\n".join([*lines, f"Content-Length: {length}", *more, "", ""]).encode()
+
+
+def connect(gateway, sending):
+    connection = socket.create_connection(gateway.settings.listen, timeout=60)
+    connection.sendall(sending)
+    return connection
+
+
+@pytest.fixture
+def second():
+    with serve_in_thread(key=SERVER_KEY, record=True) as simulator:
+        yield simulator
+
+
+def test_a_salt_stays_on_one_url_at_every_replica_and_salts_are_spread(rig, sim, second, shared):
+    rig.portal.change([tenant(scope="user")], [shared(sim.url, second.url)])
+    for gateway in (rig.start(), rig.start()):
+        for user in range(30):
+            gateway.post(user=str(user))
+    here, there = ({received.body["user"] for received in each.requests} for each in (sim, second))
+    assert (len(here | there), here & there) == (30, set())
+    assert min(len(here), len(there)) > 0
+
+
+def test_a_call_fails_over_before_the_first_byte(rig, gateway, sim, second, shared):
+    second.faults.fail_with_status = 503
+    rig.publish(tenant(scope="user"), servers=[shared(f"http://127.0.0.1:{free_port()}", second.url, sim.url)])
+    assert {gateway.post(user=str(user)).status_code for user in range(30)} == {200}
+    assert 0 < len(second.requests) < 10
+
+
+def test_only_a_probe_may_choose_the_url_and_it_does_not_fail_over(rig, gateway, sim, shared):
+    dead = f"http://127.0.0.1:{free_port()}"
+    rig.publish(tenant(keys=[key("a"), key("probe", probe=True)]), servers=[shared(dead, sim.url)])
+    tries = [("probe", "0"), ("probe", "1"), ("probe", "2"), ("a", "0")]
+    statuses = [gateway.post(name=name, headers={UPSTREAM_HEADER: index}).status_code for name, index in tries]
+    assert statuses == [502, 200, 400, 200]
+
+
+def test_a_model_goes_to_the_tenants_own_server(rig, gateway, sim, second, shared):
+    rig.publish(tenant("b", models={"chat": "dedicated"}), servers=[shared(second.url, name="dedicated")])
+    gateway.post(name="b")
+    assert (len(sim.requests), len(second.requests)) == (0, 1)
+
+
+def test_a_stalled_server_times_out_before_or_during_its_reply(rig, sim):
+    gateway = rig.start(upstream_timeout=0.5)
+    sim.faults.stall = "before-reply"
+    assert gateway.post().status_code == 504
+    sim.faults.stall = "mid-stream"
+    last = gateway.post("messages", stream=True).text.split("\n\n")[-2]
+    assert last.startswith("event: error\n")
+    assert "stopped answering" in last
+    wait_for(lambda: not sim.jobs)
+
+
+def test_a_caller_that_leaves_before_any_reply_cancels_the_call(gateway, sim):
+    sim.faults.stall = "before-reply"
+    with connect(gateway, head(len(CHAT)) + CHAT):
+        wait_for(lambda: sim.jobs)
+    wait_for(lambda: sim.requests[-1].disconnected)
+
+
+def test_an_oversized_body_is_refused_whether_or_not_it_declares_its_length(rig, sim):
+    gateway = rig.start(max_body_bytes=1000)
+    with connect(gateway, head(10**9)) as connection:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+    reply = requests.post(gateway.url + ROUTES["chat"], iter([b" " * 600] * 3), headers={"x-api-key": secret("a")})
+    assert (reply.status_code, sim.requests) == (413, [])
+    assert gateway.post(headers={"Content-Encoding": "gzip"}).status_code == 415
+
+
+def test_a_large_body_within_the_limit_passes_whole(gateway, sim):
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 5_000_000}}
+    assert gateway.post(text=[picture]).status_code == 200
+    assert sim.requests[-1].body["messages"][0]["content"] == [picture]
+
+
+def test_slow_headers_and_slow_bodies_time_out(rig):
+    gateway = rig.start(client_timeout=0.3)
+    with connect(gateway, b"POST /v1/chat") as headers, connect(gateway, head(100) + b"{") as content:
+        assert headers.recv(4096) == b""
+        assert content.recv(4096).startswith(b"HTTP/1.1 408")
+
+
+def test_a_key_revoked_during_the_upload_is_refused(rig, gateway):
+    with connect(gateway, head(len(CHAT), "Expect: 100-continue")) as connection:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 100")
+        rig.publish(tenant(keys=[]))
+        connection.sendall(CHAT)
+        assert connection.recv(4096).startswith(b"HTTP/1.1 401")
+
+
+def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(rig, shared):
+    written, ended = [], []
+
+    async def endless(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        try:
+            while len(written) < 2000:
+                await response.write(b"data: " + b"x" * 100_000 + b"\n\n")
+                written.append(100_000)
+        finally:
+            ended.append(True)
+        return response
+
+    async def listen():
+        runner = web.ServerRunner(web.Server(endless, handler_cancellation=True))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return runner
+
+    runner = rig.run(listen())
+    rig.portal.change(servers=[shared(f"http://127.0.0.1:{runner.addresses[0][1]}")])
+    with connect(rig.start(client_timeout=0.5), head(len(CHAT)) + CHAT):
+        wait_for(lambda: ended)
+    rig.run(runner.cleanup())
+    assert sum(written) < 50_000_000  # What the sockets in between can hold, out of 200 MB.
+
+
+def test_shutdown_lets_an_open_stream_finish_and_takes_no_new_connection(rig, sim):
+    gateway = rig.start(drain_timeout=60)
+    sim.faults.stall = "mid-stream"
+    reply = gateway.post(stream=True)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(gateway.stop)
+        wait_for(lambda: gateway.internal("/ready").status_code == 503)
+        with pytest.raises(requests.ConnectionError):
+            gateway.post()
+        sim.faults.stall = None
+        assert reply.text.endswith("data: [DONE]\n\n")
+    assert (rig.portal.ledger("completion_tokens"), rig.portal.ledger("estimated_requests")) == (4, 0)
+
+
+def test_a_stream_that_outlasts_the_drain_is_cut_and_still_charged(rig, sim):
+    gateway = rig.start(drain_timeout=0.1)
+    sim.faults.stall = "mid-stream"
+    with gateway.post(stream=True):
+        gateway.stop()
+    assert rig.portal.ledger("estimated_requests") == 1

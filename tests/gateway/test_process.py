@@ -1,0 +1,99 @@
+"""`python -m gateway`, as an operator runs it."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import msgspec
+import pytest
+import redis
+import requests
+
+from gateway.contract import ROUTES, Limits
+from gateway.environment import SettingError
+from gateway.settings import Settings
+from tests.gateway.configs import SALT, SERVER_KEY, secret, tenant
+from tests.gateway.rig import Endpoint, environment_for
+from tests.polling import wait_for
+
+COMMAND = [sys.executable, "-m", "gateway"]
+
+
+def provoke_errors(gateway, sim):
+    """Yields the reply to each thing that can go wrong."""
+    sim.faults.echo_salt = True
+    for route in ROUTES:
+        yield gateway.post(route, messages=1, prompt={}, input=1, query=1)
+    yield gateway.post(stream_options={"include_usage": True})
+    yield gateway.post(model=secret("a"))
+    yield gateway.post(priority=secret("a"), cache_salt=SALT)
+    yield gateway.get(f"/{secret('a')}?key={secret('a')}")
+    yield requests.post(gateway.url + ROUTES["chat"], f'{{"{secret("a")}', headers={"x-api-key": secret("a")})
+    sim.faults.fail_mid_stream = True
+    for route in ("chat", "completions", "responses", "messages"):
+        yield gateway.post(route)
+        yield gateway.post(route, stream=True)
+    sim.faults.fail_mid_stream = False
+    for status in (401, 404, 429, 500, 503):
+        sim.faults.fail_with_status = status
+        yield gateway.post()
+    yield gateway.post(n=100)
+
+
+def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
+    rig.portal.change([tenant(limits=Limits(rpm=99, tpm=10**6))])
+    gateway = Endpoint(rig.settings())
+    with (tmp_path / "log").open("wb") as log:
+        process = subprocess.Popen(COMMAND, env=environment_for(gateway.settings), stdout=log, stderr=log)
+    try:
+        wait_for(lambda: gateway.internal("/ready").ok, ignoring=(requests.ConnectionError,))
+        replies = [f"{reply.headers} {reply.text}" for reply in provoke_errors(gateway, sim)]
+        with socket.create_connection(gateway.settings.listen) as connection:
+            connection.sendall(f"GET / HTTP/1.1\r\nAuthorization Bearer {secret('a')}\r\n\r\n".encode())
+            replies.append(connection.recv(4096).decode())
+        pages = [gateway.internal(path).text for path in ("/metrics", "/ready")]
+    finally:
+        process.terminate()
+    assert process.wait(60) == 0
+
+    assert all("error" in reply for reply in replies)
+    assert sum("[redacted]" in reply for reply in replies) >= 10  # The server did repeat the salt.
+    lines = (tmp_path / "log").read_text().splitlines()
+    assert sum("route" in json.loads(line) for line in lines) == len(replies) - 1
+    with redis.Redis.from_url(rig.redis_url) as client:
+        stored = [name + client.dump(name) for name in client.scan_iter()]
+    files = [path.read_bytes() for path in gateway.settings.state.rglob("*") if path.is_file()]
+    reported = msgspec.json.encode([rig.portal.statuses, rig.portal.batches])
+    everything = repr([replies, pages, lines, stored, files, reported])
+    for hidden in (SALT, SERVER_KEY, secret("a"), gateway.settings.vault.secret_id):
+        assert hidden[-12:] not in everything
+
+
+def test_a_taken_port_gets_a_plain_message(rig):
+    settings = rig.settings()
+    with socket.create_server(settings.listen):
+        result = subprocess.run(COMMAND, env=environment_for(settings), capture_output=True, text=True, timeout=60)
+    assert result.returncode == 1
+    assert result.stderr.endswith("Address already in use. Change SALTERN_GATEWAY_LISTEN.\n")
+
+
+def test_a_bad_setting_is_named(rig, monkeypatch):
+    for name, value in environment_for(rig.settings()).items():
+        monkeypatch.setenv(name, value)
+    assert Settings.from_environment().max_body_bytes == 32 * 2**20
+    bad = {
+        "PORTAL_URL": "portal:8400",
+        "GATEWAY_TOKEN": "",
+        "LIMITS_URL": "http://:password@redis",
+        "GATEWAY_LISTEN": "8401",
+        "GATEWAY_REPLICA": "two words",
+        "GATEWAY_CLIENT_TIMEOUT": "0",
+        "UPSTREAM_CA": __file__,
+    }
+    for name, value in bad.items():
+        with monkeypatch.context() as patch:
+            patch.setenv(f"SALTERN_{name}", value)
+            with pytest.raises(SettingError, match=f"SALTERN_{name}") as caught:
+                Settings.from_environment()
+        assert "password" not in str(caught.value)

@@ -1,0 +1,91 @@
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway.policy.replies import Reply, scrub, upstream_error
+from gateway.policy.tokens import Tokens
+from tests.gateway.configs import SALT, SERVER_KEY, fenced, model, server
+
+#: Replies of a real vLLM 0.32.0.
+RECORDINGS = Path(__file__).parents[1] / "simulator" / "recordings"
+
+
+def relayed(reply, stream, cuts=()):
+    pieces = [stream[start:end] for start, end in pairwise([0, *sorted(cuts), len(stream)])]
+    return b"".join(reply.feed(piece) for piece in pieces if piece) + reply.rest()
+
+
+@pytest.mark.parametrize(
+    ("route", "recording", "tokens"),
+    [
+        ("chat", "chat_completions-nonstream.json", Tokens(183, 0, 3)),
+        ("completions", "completions-nonstream.json", Tokens(153, 0, 3)),
+        ("responses", "responses-nonstream.json", Tokens(183, 0, 3)),
+        ("messages", "messages-nonstream.json", Tokens(183, 0, 3)),
+        ("messages", "messages-stream.sse", Tokens(183, 128, 3)),
+    ],
+)
+def test_usage_is_read_from_real_replies(route, recording, tokens):
+    reply, text = Reply(fenced(route)), (RECORDINGS / recording).read_bytes()
+    assert (relayed(reply, text) if recording.endswith(".sse") else reply.whole(text)) == text
+    assert reply.tokens == tokens
+
+
+def test_a_stream_without_usage_is_charged_an_estimate_of_what_passed():
+    reply = Reply(fenced(size=400))
+    relayed(reply, (RECORDINGS / "chat_completions-stream.sse").read_bytes())
+    assert reply.tokens == Tokens(100, 0, 3, estimated=True)
+
+
+@given(st.sets(st.integers(0, 400), max_size=30), st.sampled_from(["\n", "\r\n"]))
+def test_however_a_stream_is_cut_up_the_salt_stays_out_and_the_usage_is_read(cuts, newline):
+    events = [
+        {"model": "served", "choices": [{"delta": {"content": SALT}}]},
+        {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 1}},
+        {"error": {"message": f"{SERVER_KEY} ...{SALT[-20:]}"}},
+    ]
+    stream = "".join(f"data: {json.dumps(event, separators=(',', ':'))}{newline * 2}" for event in events)
+    reply = Reply(fenced(stream=True), [SERVER_KEY])
+    assert relayed(reply, stream.encode(), cuts) == (
+        b'data: {"model":"chat","choices":[{"delta":{"content":"[redacted]"}}]}\n\n'
+        b'data: {"error":{"message":"[redacted] ...[redacted]"}}\n\n'
+    )
+    assert (reply.tokens, reply.failed) == (Tokens(7, 0, 1), True)
+
+
+def test_a_successful_reply_does_not_carry_the_salt():
+    assert Reply(fenced()).whole(json.dumps({"cache_salt": SALT}).encode()) == b'{"cache_salt": "[redacted]"}'
+
+
+def test_generated_text_that_names_the_upstream_model_is_left_alone():
+    call = fenced(on=server("http://127.0.0.1", models=[model(upstream_name="org/served")]))
+    text = json.dumps({"model": "org/served", "content": '"model":"org/served"'}).encode()
+    assert json.loads(Reply(call).whole(text)) == {"model": "chat", "content": '"model":"org/served"'}
+
+
+@given(st.integers(0, len(SALT) - 8), st.integers(8, len(SALT)))
+def test_any_recognisable_part_of_a_secret_is_cut_from_an_error(start, length):
+    assert scrub(f"got '{SALT[start : start + length]}...'".encode(), [SALT]) == b"got '[redacted]...'"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps({"error": {"message": f"Field required in {SALT}", "param": SALT}}),
+        json.dumps({"message": f"Field required in {SALT}"}),
+        json.dumps({"detail": [{"msg": "Field required", "input": {"cache_salt": SALT}}]}),
+        f"<html>Field required {SALT}</html>",
+    ],
+)
+def test_an_error_of_any_shape_keeps_its_cause_and_loses_the_salt(text):
+    error = upstream_error(fenced(), 400, text.encode(), [])
+    assert "Field required" in error.message
+    assert SALT.encode() not in error.body(anthropic=False)
+
+
+def test_the_servers_list_of_its_other_models_is_not_relayed():
+    assert "aliases" not in upstream_error(fenced(), 404, (RECORDINGS / "error-bad-model.txt").read_bytes(), []).message
