@@ -2,18 +2,22 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 from gateway import series
-from gateway.contract import Status
+from gateway.contract import DROPPED_HEADER, Status
 from gateway.limits.limiter import Limiter
+from gateway.limits.meter import rate_headers
 from gateway.logs import RequestLog
 from gateway.metrics import Metrics
 from gateway.policy import POLICY
+from gateway.policy.endpoints import no_route
 from gateway.policy.errors import Refusal
 from gateway.policy.fence import Call, fence, place
 from gateway.policy.register import Caller, Change, Register
+from gateway.policy.tokens import Tokens
 from gateway.series import Reason
 from gateway.settings import Settings
 from gateway.sync.beat import repeat
@@ -59,14 +63,16 @@ class Replica:
 
     # A request takes these four steps in order, and always the last.
 
-    def arrive(self, route: str) -> Visit:
+    def arrive(self, method: str, path: str, headers: Mapping[str, str]) -> Visit:
         self.open_requests += 1
-        return Visit(route)
+        return Visit(method, path, headers)
 
-    def authenticate(self, visit: Visit, secret: str) -> Caller:
+    def authenticate(self, visit: Visit) -> Caller:
         now = time.time()
         visit.version = self.register.version.number if self.register.version else None
-        visit.caller = self.register.identify(secret, now)
+        visit.caller = self.register.identify(visit.secret, now)
+        if not visit.route:
+            raise no_route(visit.path)
         caller = self.register.require_serving(visit.caller, now)
         self._keys_used[caller.key.id] = now
         return caller
@@ -84,6 +90,11 @@ class Replica:
             message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
             raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "2"})
         visit.reservation = await self._limiter.reserve(caller, call, time.time())
+        # Stands unless the server reports a count or an error, so that hanging up early is not a way to be served free.
+        visit.tokens = Tokens(call.prompt_estimate, 0, 0, estimated=True)
+        visit.reply_headers |= rate_headers(visit.reservation.meters)
+        if call.dropped:
+            visit.reply_headers[DROPPED_HEADER] = ", ".join(call.dropped)
         return call, api_keys
 
     def leave(self, visit: Visit) -> None:
@@ -162,7 +173,7 @@ class Replica:
         await self._portal.close()
         self._state.close()
 
-    def _spawn(self, *jobs: Any) -> None:
+    def _spawn(self, *jobs: Coroutine[Any, Any, None]) -> None:
         self._jobs += map(asyncio.create_task, jobs)
 
     def _follow(self, change: Change) -> None:

@@ -1,14 +1,20 @@
 """One request, from its first byte to its log line."""
 
+import logging
 import random
 import time
+from collections.abc import Mapping
 
 from gateway.limits.limiter import Reservation
+from gateway.policy.endpoints import route_of, secret_of
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
 from gateway.policy.register import Caller
+from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
 from gateway.series import Outcome, Reason
+
+logger = logging.getLogger(__name__)
 
 
 class Visit:
@@ -19,19 +25,22 @@ class Visit:
     version: int | None = None
     #: Only ever a model that the caller may use, so that it is safe as a label and in a log.
     model = ""
-    sent_salt = False
     call: Call | None = None
     reservation: Reservation | None = None
+    #: What it will be charged.
     tokens: Tokens | None = None
     first_token: float | None = None
     status = 499
     outcome = Outcome.CANCELLED
     reason: Reason | None = None
 
-    def __init__(self, route: str) -> None:
-        #: A name from `ROUTES`, `models`, or empty for any other path.
-        self.route = route
+    def __init__(self, method: str, path: str, headers: Mapping[str, str]) -> None:
+        self.path = path
+        self.route = route_of(method, path)
+        self.secret = secret_of(headers)
+        self.sent_salt = "x-cache-salt" in headers
         self.id = f"req_{random.getrandbits(96):024x}"
+        self.reply_headers = {"Content-Type": "application/json", "X-Request-Id": self.id}
         self._started = time.perf_counter()
 
     @property
@@ -41,5 +50,36 @@ class Visit:
     def succeed(self) -> None:
         self.status, self.outcome = 200, Outcome.OK
 
-    def fail(self, error: RequestError) -> None:
+    def fail(self, error: Exception) -> RequestError:
+        """Returns what to tell the caller."""
+        if not isinstance(error, RequestError):
+            logger.error("The request %s met a fault in the gateway.", self.id, exc_info=error)
+            error = RequestError(500, f"The gateway failed. Give its operator the request id {self.id}.")
         self.status, self.outcome, self.reason = error.status, error.outcome, error.reason
+        self.reply_headers |= error.headers
+        return error
+
+    def pass_whole(self, reply: Reply, text: bytes) -> bytes:
+        body = reply.whole(text)
+        self.tokens = reply.tokens
+        if self.tokens.completion == 1:
+            self.first_token = self.elapsed
+        self.succeed()
+        return body
+
+    def begin_stream(self) -> None:
+        streaming = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+        self.reply_headers |= streaming
+
+    def pass_chunk(self, reply: Reply, chunk: bytes) -> bytes:
+        """An empty chunk ends the stream."""
+        events = reply.feed(chunk) if chunk else reply.rest()
+        self.tokens = reply.tokens
+        if self.first_token is None and reply.tokens_seen:
+            self.first_token = self.elapsed
+        if reply.failed:
+            self.status, self.outcome = 502, Outcome.SERVER_ERROR
+        elif reply.ended or not chunk:
+            # Clients hang up as soon as they see the last event, which is not abandoning the request.
+            self.succeed()
+        return events

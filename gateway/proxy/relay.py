@@ -1,5 +1,7 @@
 """Carries the server's answer back to the caller, and notes on the visit what it cost."""
 
+from contextlib import suppress
+
 import aiohttp
 from aiohttp import web
 
@@ -20,12 +22,7 @@ def interruption(error: Exception) -> RequestError:
 
 
 async def relay(
-    request: web.BaseRequest,
-    visit: Visit,
-    call: Call,
-    answer: aiohttp.ClientResponse,
-    api_keys: list[str],
-    headers: dict[str, str],
+    request: web.BaseRequest, visit: Visit, call: Call, answer: aiohttp.ClientResponse, api_keys: list[str]
 ) -> web.StreamResponse:
     if answer.status != 200:
         visit.tokens = None
@@ -39,18 +36,12 @@ async def relay(
     reply = Reply(call, api_keys)
     kind = answer.headers.get("Content-Type", "")
     if kind.startswith("text/event-stream"):
-        return await _stream(request, visit, call, answer, reply, headers)
+        return await _stream(request, visit, answer, reply)
 
     text = await _read(answer.content, MAX_REPLY_BYTES)
     if len(text) > MAX_REPLY_BYTES:
         raise RequestError(502, "The model server's reply is too large to relay. Ask for less at once.")
-    body = reply.whole(text)
-    visit.tokens = reply.tokens
-    if visit.tokens.completion == 1:
-        visit.first_token = visit.elapsed
-    visit.succeed()
-    headers["Content-Type"] = "application/json"
-    return web.Response(body=body, headers=headers)
+    return web.Response(body=visit.pass_whole(reply, text), headers=visit.reply_headers)
 
 
 async def _read(content: aiohttp.StreamReader, limit: int) -> bytes:
@@ -65,39 +56,21 @@ async def _read(content: aiohttp.StreamReader, limit: int) -> bytes:
 
 
 async def _stream(
-    request: web.BaseRequest,
-    visit: Visit,
-    call: Call,
-    answer: aiohttp.ClientResponse,
-    reply: Reply,
-    headers: dict[str, str],
+    request: web.BaseRequest, visit: Visit, answer: aiohttp.ClientResponse, reply: Reply
 ) -> web.StreamResponse:
-    headers |= {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    response = web.StreamResponse(headers=headers)
-    try:
+    visit.begin_stream()
+    response = web.StreamResponse(headers=visit.reply_headers)
+    with suppress(ConnectionError):
         await response.prepare(request)
         while True:
             try:
                 chunk = await answer.content.readany()
-                events = reply.feed(chunk) if chunk else reply.rest()
+                events = visit.pass_chunk(reply, chunk)
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, RequestError) as error:
-                failure = interruption(error)
-                visit.fail(failure)
-                await response.write(failure.event(anthropic=call.route == "messages"))
-                return response
-            if visit.first_token is None and reply.tokens_seen:
-                visit.first_token = visit.elapsed
-            if reply.failed:
-                visit.fail(RequestError(502, "The stream carried an error."))
-            elif reply.ended or not chunk:
-                # Clients hang up as soon as they see the last event, which is not abandoning the request.
-                visit.succeed()
-            if events:
-                # Waits while the caller is behind. Nothing is read meanwhile, which in turn holds the server back.
-                await response.write(events)
-            if not chunk:
-                return response
-    except ConnectionError:
-        return response
-    finally:
-        visit.tokens = reply.tokens
+                chunk, events = b"", visit.fail(interruption(error)).event(anthropic=visit.route == "messages")
+            if not chunk or answer.content.at_eof():
+                await response.write_eof(events + visit.pass_chunk(reply, b"") if chunk else events)
+                break
+            # Waits while the caller is behind. Nothing is read meanwhile, which in turn holds the server back.
+            await response.write(events)
+    return response

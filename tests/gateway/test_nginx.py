@@ -1,0 +1,86 @@
+import http.client
+import json
+from contextlib import closing
+
+import pytest
+from click.testing import CliRunner
+
+from gateway.contract import ROUTES
+from gateway.nginx import command
+from portal.stack.state import free_port
+from tests.gateway.configs import SALT, SERVER_KEY
+from tests.gateway.programs import nginx
+
+USUAL = {"listen": "127.0.0.1:8443", "upstream": "127.0.0.1:8000", "gateway": "127.0.0.1", "portal": "127.0.0.2"}
+GATEWAY, PORTAL, PROMETHEUS, OUTSIDER = (f"127.0.0.{n}" for n in range(1, 5))
+
+
+def generate(*more, **options):
+    return CliRunner().invoke(command, [*(f"--{name}={value}" for name, value in (USUAL | options).items()), *more])
+
+
+@pytest.fixture
+def port(nginx_binary, tmp_path, sim):
+    port = free_port()
+    routes = ["--route=chat", "--route=embeddings"]
+    result = generate(*routes, listen=f"127.0.0.1:{port}", upstream=sim.url.split("/")[2], prometheus=PROMETHEUS)
+    with nginx(nginx_binary, tmp_path, result.output, port):
+        yield port
+
+
+def ask(port, source, method, path, **headers):
+    with closing(http.client.HTTPConnection("127.0.0.1", port, source_address=(source, 0))) as connection:
+        content = json.dumps({"messages": [{"role": "user", "content": "Hi"}]}) if method == "POST" else None
+        usual = {"Authorization": f"Bearer {SERVER_KEY}", "Content-Type": "application/json"}
+        connection.request(method, path, content, usual | headers)
+        return connection.getresponse().status
+
+
+def test_the_gateway_works_through_it_with_streams_and_large_bodies(rig, gateway, shared, sim, port):
+    rig.publish(servers=[shared(f"http://127.0.0.1:{port}")])
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 2_000_000}}
+    assert gateway.post(text=[picture]).status_code == 200
+    sim.faults.stall = "mid-stream"
+    with gateway.post(stream=True) as reply:
+        assert next(reply.iter_lines(None)).startswith(b"data: ")
+    assert sim.requests[-1].body["cache_salt"] == SALT
+
+
+def test_each_caller_reaches_only_its_own_routes(sim, port):
+    control = ["/invocations", "/tokenize", "/pause", "/resume", "/abort_requests", ROUTES["messages"]]
+    tricks = [f"{ROUTES['chat']}/render", f"{ROUTES['chat']}/../../../invocations"]
+    status = ["/metrics", "/health", "/version", "/openapi.json", "/v1/models"]
+    attempts = [(method, path) for path in [ROUTES["chat"], *control, *tricks, *status] for method in ("GET", "POST")]
+    expected = {
+        GATEWAY: {("POST", ROUTES["chat"])},
+        PORTAL: {("GET", path) for path in status},
+        PROMETHEUS: {("GET", "/metrics")},
+        OUTSIDER: set(),
+    }
+    for source, allowed in expected.items():
+        sim.requests.clear()
+        assert {attempt for attempt in attempts if ask(port, source, *attempt) == 200} == allowed
+        assert {(received.method, received.path) for received in sim.requests} == allowed
+
+
+def test_the_server_sees_the_matched_path_and_no_stray_header(sim, port):
+    assert ask(port, GATEWAY, "POST", f"/invocations/..{ROUTES['chat']}", **{"X-Cache-Salt": "mine"}) == 200
+    assert sim.requests[-1].path == ROUTES["chat"]
+    assert "X-Cache-Salt" not in sim.requests[-1].headers
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [
+        ("listen", "80; include x"),
+        ("upstream", "vllm:8000/"),
+        ("gateway", "all"),
+        ("gateway", "0.0.0.0/0"),
+        ("portal", "::1%x; allow all"),
+        ("route", "invocations"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(option, value):
+    result = generate(**{option: value})
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert f"--{option}" in result.stderr
