@@ -1,0 +1,1 @@
+"""What every page and API route is built from. It knows nothing of tenants."""

@@ -1,0 +1,67 @@
+"""What the REST API's routes have in common: strict input, and one shape of error."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core import exceptions as django_errors
+from django.http import Http404
+from rest_framework import exceptions, negotiation, parsers, serializers, views
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from web.forms import REASON_LENGTH
+
+MOST_BYTES = 1_000_000
+UUID_PATTERN = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+
+
+class TooLarge(exceptions.APIException):
+    status_code = 413
+
+
+class JsonParser(parsers.JSONParser):
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MOST_BYTES:
+            raise TooLarge(f"The body is over the limit of {MOST_BYTES:,} bytes.")
+        try:
+            return super().parse(stream, media_type, parser_context)
+        except RecursionError:
+            raise exceptions.ParseError("The body is nested too deeply.") from None
+
+
+class OneFormat(negotiation.DefaultContentNegotiation):
+    """Each route has one format, so `Accept: text/csv` on an export is no reason to refuse it."""
+
+    def select_renderer(self, request: Request, renderers: Any, format_suffix: str | None = None) -> Any:
+        return renderers[0], renderers[0].media_type
+
+
+class Input(serializers.Serializer):
+    """A request body. A misspelt field is refused: ignoring it would quietly leave a default in force."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields]):
+            problem = f"There is no such field. The fields are: {', '.join(self.fields)}."
+            raise exceptions.ValidationError({ascii(name[:80])[1:-1]: [problem] for name in unknown[:10]})
+        return super().to_internal_value(data)
+
+    @classmethod
+    def read(cls, request: Request) -> dict[str, Any]:
+        serializer = cls(data=request.data)
+        serializer.is_valid(raise_exception=True)
+        return dict(serializer.validated_data)
+
+
+class ReasonInput(Input):
+    reason = serializers.CharField(max_length=REASON_LENGTH)
+
+
+def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
+    """Bad input is `{field: [messages]}` with status 400. Every other refusal is `{"detail": message}`."""
+    if isinstance(error, Http404):
+        error = exceptions.NotFound("There is no such thing, or you may not see it.")
+    elif isinstance(error, django_errors.ValidationError):
+        if status := getattr(error, "status", None):
+            return Response({"detail": " ".join(error.messages)}, status=status)
+        error = exceptions.ValidationError(serializers.as_serializer_error(error))
+    return views.exception_handler(error, context)
