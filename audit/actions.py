@@ -1,0 +1,100 @@
+"""Every change runs inside `audited_transaction` and calls `record`."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import msgspec
+from django.db import connection, models, transaction
+from django.utils import timezone
+
+from audit import chain, reconcilers
+from audit.actors import Actor
+from audit.models import ChangeRecord
+from audit.request_ids import current_request_id
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+#: Above 32 bits, and so apart from the locks of `reconcilers.alone`.
+WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
+
+_holds_lock: ContextVar[bool] = ContextVar("holds_writers_lock", default=False)
+
+
+def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
+    """Run an action as the only writer, all or nothing, and wake the reconcilers once it has committed.
+
+    Rows read before the lock was taken may be stale, so an action reads its subject again. It must make no network
+    call: every other writer is waiting.
+    """
+
+    @wraps(action)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        with transaction.atomic():
+            if _holds_lock.get():
+                return action(*args, **kwargs)
+            with connection.cursor() as cursor:
+                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [WRITERS_LOCK])
+            token = _holds_lock.set(True)
+            try:
+                transaction.on_commit(reconcilers.wake, robust=True)
+                return action(*args, **kwargs)
+            finally:
+                _holds_lock.reset(token)
+
+    return run
+
+
+def record(
+    actor: Actor,
+    action: str,
+    subject: models.Model,
+    *,
+    before: Mapping[str, Any] | None = None,
+    after: Mapping[str, Any] | None = None,
+    reason: str = "",
+    tenant: str | None = None,
+) -> ChangeRecord:
+    """Append to the chain. The people of `tenant` (by default the subject's `tenant_slug`) can read the record."""
+    if not _holds_lock.get():
+        raise RuntimeError("record() must be called from an @audited_transaction, or the chain could fork.")
+    number, digest = ChangeRecord.objects.values_list("number", "digest").first() or (0, chain.ORIGIN)
+    change = ChangeRecord(
+        number=number + 1,
+        at=timezone.now(),
+        actor=actor.actor_name,
+        action=action,
+        subject_type=subject._meta.model_name or "",
+        subject_id=str(subject.pk),
+        subject=str(subject),
+        tenant=getattr(subject, "tenant_slug", "") if tenant is None else tenant,
+        before=_as_json(before),
+        after=_as_json(after),
+        reason=reason,
+        request_id=current_request_id.get(),
+    )
+    change.text = chain.canonical(change.content())
+    change.digest = chain.link(digest, change.text)
+    change.save(force_insert=True)
+    return change
+
+
+def update(subject: models.Model, **values: Any) -> dict[str, Any]:
+    """Validate and save the values that differ. Gives `before` and `after` for `record`, or nothing if none did."""
+    after = {name: value for name, value in values.items() if getattr(subject, name) != value}
+    before = {name: getattr(subject, name) for name in after}
+    if not after:
+        return {}
+    for name, value in after.items():
+        setattr(subject, name, value)
+    subject.clean_fields(exclude=[field.name for field in subject._meta.fields if field.name not in after])
+    subject.save(update_fields=list(after))
+    return {"before": before, "after": after}
+
+
+def _as_json(values: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Floats become text, because PostgreSQL respells some of them and the column would then differ from the hash."""
+    encoded = msgspec.json.encode(dict(values or {}), enc_hook=str)
+    return msgspec.json.Decoder(float_hook=str).decode(encoded)

@@ -1,0 +1,44 @@
+from typing import Any
+
+import pgtrigger
+from django.db import models
+from django.urls import reverse
+
+
+class ChangeRecord(models.Model):
+    """One link of the hash chain. `text` is what was hashed; the other columns repeat it for searching."""
+
+    number = models.BigIntegerField(primary_key=True)
+    at = models.DateTimeField(db_index=True)
+    actor = models.TextField()
+    action = models.TextField()
+    subject_type = models.TextField()
+    subject_id = models.TextField()
+    subject = models.TextField()
+    tenant = models.TextField(blank=True, help_text="The slug of the tenant whose people may read this record.")
+    before = models.JSONField(default=dict)
+    after = models.JSONField(default=dict)
+    reason = models.TextField(blank=True)
+    request_id = models.TextField(blank=True)
+    text = models.TextField()
+    digest = models.CharField(max_length=64)
+
+    class Meta:
+        ordering = ("-number",)
+        indexes = (
+            models.Index(fields=["tenant", "-number"]),
+            models.Index(fields=["actor", "-number"]),
+            models.Index(fields=["action", "-number"]),
+        )
+        triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
+
+    def __str__(self) -> str:
+        return f"change {self.number}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("audit:change", args=[self.number])
+
+    def content(self) -> dict[str, Any]:
+        """The columns as they stand in `text`."""
+        names = "number actor action subject_type subject_id subject tenant before after reason request_id"
+        return {name: getattr(self, name) for name in names.split()} | {"at": self.at.isoformat()}

@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import QuerySet
+
+from audit.actors import Viewer
+from audit.chain import canonical
+from audit.models import ChangeRecord
+
+
+@dataclass(frozen=True)
+class Difference:
+    field: str
+    before: Any
+    after: Any
+
+
+def changes_for(viewer: Viewer) -> QuerySet[ChangeRecord]:
+    changes = ChangeRecord.objects.select_related("config_version")
+    return changes if viewer.sees_all else changes.filter(tenant__in=viewer.tenant_slugs)
+
+
+def shown_to(viewer: Viewer, values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in viewer.hidden_fields}
+
+
+def differences(viewer: Viewer, before: dict[str, Any], after: dict[str, Any]) -> list[Difference]:
+    return [Difference(name, before.get(name), after.get(name)) for name in shown_to(viewer, after | before)]
+
+
+def export_rows(viewer: Viewer, changes: QuerySet[ChangeRecord]) -> tuple[list[str], Iterator[list[Any]]]:
+    """A header and rows, oldest first. With the hashed text in them, a whole export can be verified on its own."""
+    columns = ["number", "at", "actor", "action", "subject", "tenant", "reason", "before", "after", "request_id"]
+    columns += ["digest", "text"] if viewer.sees_all else ["digest"]
+
+    def cell(change: ChangeRecord, name: str) -> Any:
+        value = getattr(change, name)
+        return canonical(shown_to(viewer, value)) if isinstance(value, dict) else value
+
+    oldest_first = changes.select_related(None).order_by("number").iterator(chunk_size=2000)
+    return columns, ([cell(change, name) for name in columns] for change in oldest_first)

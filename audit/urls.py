@@ -1,0 +1,11 @@
+from django.urls import path
+
+from audit import views
+
+app_name = "audit"
+urlpatterns = [
+    path("changes/", views.changes, name="changes"),
+    path("changes/export/", views.export, name="export"),
+    path("changes/verify/", views.verify, name="verify"),
+    path("changes/<int:number>/", views.change, name="change"),
+]
