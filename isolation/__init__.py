@@ -1,0 +1,1 @@
+"""Decides whether a tenant may be served."""

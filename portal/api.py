@@ -1,0 +1,52 @@
+from typing import Any
+
+from csp.constants import SELF, UNSAFE_INLINE
+from csp.decorators import csp_replace
+from django.urls import include, path
+from drf_spectacular.utils import extend_schema
+from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
+from rest_framework import serializers, views
+from rest_framework.response import Response
+
+from portal.overview import tenant_counts, waiting_for
+
+
+class ItemSerializer(serializers.Serializer):
+    kind = serializers.CharField()
+    title = serializers.CharField()
+    detail = serializers.CharField(allow_blank=True)
+    since = serializers.DateTimeField(allow_null=True)
+    next_action = serializers.CharField()
+    url = serializers.CharField()
+    urgent = serializers.BooleanField()
+
+
+class OverviewSerializer(serializers.Serializer):
+    waiting = ItemSerializer(many=True)
+    tenants = serializers.DictField(child=serializers.IntegerField())
+
+
+class Overview(views.APIView):
+    """What waits for the caller, and how many tenants have each status."""
+
+    @extend_schema(responses=OverviewSerializer)
+    def get(self, request: Any) -> Response:
+        found = {"waiting": waiting_for(request.user), "tenants": tenant_counts(request.user)}
+        return Response(OverviewSerializer(found).data)
+
+
+# Swagger UI styles its elements inline. Scripts stay restricted to the portal's own.
+docs = csp_replace({"style-src": [SELF, UNSAFE_INLINE]})(SpectacularSwaggerSplitView.as_view(url_name="api:schema"))
+
+app_name = "api"
+urlpatterns = [
+    path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("docs/", docs, name="docs"),
+    path("overview/", Overview.as_view(), name="overview"),
+    path("", include("tenants.api.urls")),
+    path("", include("tenants.rollout.api")),
+    path("", include("tenants.usage.api")),
+    path("", include("rotation.api")),
+    path("", include("isolation.api")),
+    path("", include("audit.api")),
+]

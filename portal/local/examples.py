@@ -1,0 +1,81 @@
+"""Three tenants for a newcomer to look at. Two are approved, and one waits so that there is something to sign."""
+
+from decimal import Decimal
+from typing import Any
+
+from audit.actions import audited_transaction
+from audit.actors import Actor
+from tenants.actions import keys, requests, servers, signing
+from tenants.models import Key, Person, Server, Status, Tenant
+from tenants.models.credentials import usable
+
+KEY_NAME = "printed at start-up"
+CHAT_MODEL = "sim-chat"
+
+#: Of a million prompt, cached and completion tokens.
+PRICES = {"sim-chat": ("0.2", "0.02", "0.6"), "sim-large": ("1.5", "0.15", "4.5"), "sim-embed": ("0.02", "0.02", "0")}
+
+APPROVED: dict[str, dict[str, Any]] = {
+    "support-assistant": {
+        "name": "Support assistant (example)",
+        "funder": "Customer care",
+        "sensitivity": "confidential",
+        "data_classes": ["customer messages"],
+        "isolation_reason": "Other tenants are internal teams, and the cache is salted.",
+        "models": [CHAT_MODEL, "sim-embed"],
+        "rpm": 600,
+        "tpm": 400_000,
+        "concurrency": 20,
+        "budget": Decimal(250),
+        "latency_objective_ms": 500,
+    },
+    "code-review": {
+        "name": "Code review (example)",
+        "funder": "Engineering",
+        "sensitivity": "internal",
+        "data_classes": ["source code"],
+        "isolation_reason": "Source code is readable by all staff.",
+        "models": [CHAT_MODEL, "sim-large"],
+        "rpm": 300,
+        "budget": Decimal(100),
+        "latency_objective_ms": 1500,
+    },
+}
+WAITING: dict[str, dict[str, Any]] = {
+    "contract-search": {
+        "name": "Contract search (example)",
+        "funder": "Legal",
+        "sensitivity": "confidential",
+        "data_classes": ["contracts"],
+        "isolation_reason": "No regulated data; each key gets a cache of its own.",
+        "cache_scope": "key",
+        "models": [CHAT_MODEL, "sim-embed"],
+        "rpm": 120,
+    },
+}
+
+
+@audited_transaction
+def load(server: Server, accounts: dict[str, Person], *, actor: Actor) -> dict[str, str] | None:
+    """Enter the examples into an empty register. Gives a fresh key for the printed curl line, if one can work."""
+    if not Tenant.objects.exists():
+        _enter(server, accounts, actor)
+    for key in Key.objects.filter(usable(), name=KEY_NAME, owner=None):
+        keys.revoke_key(key, actor=actor, reason="A new key is printed at each start.")
+    serving = Tenant.objects.filter(status__in=[Status.PROVISIONING, Status.VERIFYING, Status.LIVE])
+    tenant = serving.filter(slug__in=APPROVED, allowlist__name=CHAT_MODEL, allowlist__server=server).first()
+    return {"key": keys.issue_key(tenant, actor=actor, name=KEY_NAME)[1], "model": CHAT_MODEL} if tenant else None
+
+
+def _enter(server: Server, accounts: dict[str, Person], actor: Actor) -> None:
+    reason = "An example, loaded by the local stack."
+    for model in server.served_models.filter(name__in=PRICES):
+        prices = zip(("prompt_price", "cached_price", "completion_price"), PRICES[model.name], strict=True)
+        servers.change_model(model, actor=actor, reason=reason, **{name: Decimal(price) for name, price in prices})
+    for slug, terms in (APPROVED | WAITING).items():
+        tenant = requests.request_tenant(
+            actor=accounts["operator"], slug=slug, owner=accounts["owner"].email, reason=reason, **terms
+        )
+        if slug in APPROVED:
+            signing.approve(tenant, actor=accounts["owner"], reason=reason)
+            signing.confirm_isolation(tenant, actor=accounts["security"], reason=reason)

@@ -1,0 +1,43 @@
+"""Celery. State lives in PostgreSQL, so no task takes arguments, returns a result or is scheduled far ahead."""
+
+from gateway.environment import setting
+from portal.settings import isolation, rotation, usage
+
+CELERY_BROKER_URL = setting("BROKER_URL")
+# Redis sockets have no timeout unless they are given one, and a commit must never hang on the broker.
+CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retries": 0}
+CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
+CELERY_BROKER_CONNECTION_MAX_RETRIES = None
+CELERY_TASK_DEFAULT_QUEUE = "default"
+CELERY_TASK_IGNORE_RESULT = True
+CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+CELERY_DB_REUSE_MAX = 1000
+
+SWEEP_SECONDS = 3
+
+#: Woken after every commit, and by the sweep.
+RECONCILERS = [
+    "tenants.rollout.tasks.push_config",
+    "tenants.tasks.take_live",
+    *rotation.ROTATION_RECONCILERS,
+    *isolation.ISOLATION_RECONCILERS,
+]
+
+#: Seconds between runs.
+PERIODIC_TASKS = {
+    **dict.fromkeys(RECONCILERS, SWEEP_SECONDS),
+    "tenants.tasks.discover_servers": SWEEP_SECONDS,
+    **rotation.ROTATION_PERIODIC_TASKS,
+    **isolation.ISOLATION_PERIODIC_TASKS,
+    **usage.USAGE_PERIODIC_TASKS,
+}
+
+CELERY_BEAT_SCHEDULE = {
+    name: {"task": name, "schedule": seconds, "options": {"expires": seconds * 5}}
+    for name, seconds in PERIODIC_TASKS.items()
+}
+#: Slow work has its own queue and worker, so it never delays a revocation.
+CELERY_TASK_ROUTES = {
+    name: {"queue": "slow"}
+    for name in (*rotation.ROTATION_SLOW_TASKS, *isolation.ISOLATION_SLOW_TASKS, *usage.USAGE_SLOW_TASKS)
+}

@@ -1,0 +1,1 @@
+"""How people get a browser session."""

@@ -1,0 +1,10 @@
+from django.urls import path
+
+from portal.signin import views
+
+app_name = "signin"
+urlpatterns = [
+    path("sign-in/", views.sign_in, name="sign-in"),
+    path("sign-in/link/<int:pk>/<str:token>/", views.follow_link, name="link"),
+    path("sign-out/", views.sign_out, name="sign-out"),
+]

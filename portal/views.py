@@ -1,0 +1,43 @@
+from typing import Any
+
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import render
+from django.views import defaults
+from django.views.decorators.http import require_safe
+
+from audit.queries import changes_for
+from portal.overview import tenant_counts, waiting_for
+from tenants.models import Server
+from tenants.queries.register import tenants_for
+from tenants.rollout.queries import Fleet, newest_version
+
+
+@require_safe
+def overview(request: Any) -> HttpResponse:
+    viewer = request.user
+    context: dict[str, Any] = {
+        "items": waiting_for(viewer),
+        "counts": tenant_counts(viewer),
+        "changes": changes_for(viewer)[:8],
+        "own_tenants": tenants_for(viewer).prefetch_related(None).filter(slug__in=viewer.tenant_slugs)[:8],
+    }
+    if viewer.sees_all:
+        context["rollout"] = Fleet.now().rollout(newest_version().number)
+        context["servers"] = Server.objects.filter(retired_at=None)[:4]
+    return render(request, "portal/overview.html", context)
+
+
+def mode(request: HttpRequest) -> dict[str, bool]:
+    return {"local_mode": settings.LOCAL_MODE}
+
+
+def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = "The form has expired, or was sent from another site. Nothing was changed. Load the page again."
+    return render(request, "403.html", {"exception": message}, status=403)
+
+
+def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
+    if request.path.startswith("/api/"):
+        return JsonResponse({"detail": "There is no such route. Routes end with a slash."}, status=404)
+    return defaults.page_not_found(request, exception)

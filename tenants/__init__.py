@@ -1,0 +1,1 @@
+"""The register: people, servers and models, tenants and their keys."""

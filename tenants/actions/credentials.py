@@ -1,0 +1,53 @@
+"""The life that keys, API tokens and gateway tokens share. Callers hold the transaction and check permission."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from audit.actions import record, update
+from audit.actors import Actor
+from audit.errors import Conflict
+from audit.models import ChangeRecord
+from tenants.models import Credential
+
+LONGEST_GRACE = timedelta(days=30)
+
+
+def issue(
+    credential: Credential, action: str, *, actor: Actor, details: Mapping[str, Any] | None = None
+) -> tuple[str, ChangeRecord]:
+    """Save a new credential, and give its secret: this is the only time that it exists in the portal."""
+    if credential.expires_at and credential.expires_at <= timezone.now():
+        raise ValidationError({"expires_at": "That moment has passed."})
+    secret = credential.new_secret()
+    credential.clean_fields()
+    credential.save(force_insert=True)
+    after = {"owner": credential.owner, "expires_at": credential.expires_at, **(details or {})}
+    return secret, record(actor, action, credential, after=after)
+
+
+def revoke(credential: Credential, action: str, *, actor: Actor, reason: str) -> ChangeRecord:
+    credential.refresh_from_db()
+    if credential.revoked_at:
+        raise Conflict(f"{credential} is already revoked.")
+    return record(actor, action, credential, reason=reason, **update(credential, revoked_at=timezone.now()))
+
+
+def begin_grace(credential: Credential, action: str, *, actor: Actor, reason: str, grace: timedelta) -> ChangeRecord:
+    """Let a credential that is being replaced run for `grace`, and never longer than it would have."""
+    if not timedelta(0) <= grace <= LONGEST_GRACE:
+        raise ValidationError({"grace": f"A grace period lasts between 0 and {LONGEST_GRACE.days} days."})
+    credential.refresh_from_db()
+    if credential.revoked_at or credential.replaced_at:
+        raise Conflict(f"{credential} is already revoked or replaced. Issue a new one.")
+    now = timezone.now()
+    deadline = min(now + grace, credential.expires_at or now + grace)
+    return record(actor, action, credential, reason=reason, **update(credential, replaced_at=now, expires_at=deadline))
+
+
+def renewed(credential: Credential) -> datetime | None:
+    """The expiry of a successor with the same lifetime. Ask before `begin_grace`, which shortens it."""
+    return credential.expires_at and timezone.now() + (credential.expires_at - credential.created_at)

@@ -1,0 +1,84 @@
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from audit.actions import audited_transaction
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict
+from audit.models import ChangeRecord
+from tenants.actions import credentials
+from tenants.models import Key, Person, Tenant
+from tenants.models.credentials import usable
+from tenants.permissions import can_issue_keys, can_manage, can_revoke_key
+from tenants.rollout.publishing import publish
+from tenants.terms import LIMITS
+
+MOST_KEYS = 200
+
+
+@audited_transaction
+def issue_key(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    name: str,
+    expires_at: datetime | None = None,
+    models: Sequence[str] = (),
+    probe: bool = False,
+    **limits: Any,
+) -> tuple[Key, str]:
+    """Give a new key and its secret. `models` narrows it, and `limits` hold beside the tenant's own."""
+    tenant.refresh_from_db()
+    require(actor, can_issue_keys, tenant)
+    if probe:
+        require(actor, only_saltern)
+    elif tenant.keys.filter(usable(), probe=False).count() >= MOST_KEYS:
+        raise Conflict(f"A tenant can have {MOST_KEYS} working keys. Revoke one first.")
+    if strangers := set(models) - {model.name for model in tenant.allowlist.all()}:
+        raise ValidationError({"models": f"Not on the tenant's allowlist: {', '.join(sorted(strangers))}."})
+    key = Key(tenant=tenant, name=name, expires_at=expires_at, only_models=sorted(set(models)), probe=probe, **limits)
+    return key, _issue(key, actor)
+
+
+@audited_transaction
+def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tuple[Key, str]:
+    """Issue a successor with the same models, limits, spend and cache. Both work until the grace period ends."""
+    key.refresh_from_db()
+    require(actor, can_issue_keys, key.tenant)
+    inherited = {name: getattr(key, name) for name in ("tenant", "name", "account", "only_models", *LIMITS)}
+    successor = Key(expires_at=credentials.renewed(key), **inherited)
+    _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
+    return successor, _issue(successor, actor)
+
+
+@audited_transaction
+def revoke_key(key: Key, *, actor: Actor, reason: str) -> None:
+    key.refresh_from_db()
+    require(actor, can_revoke_key, key)
+    _publish(key, credentials.revoke(key, "key.revoked", actor=actor, reason=reason))
+
+
+@audited_transaction
+def revoke_all_keys(tenant: Tenant, *, actor: Actor, reason: str) -> None:
+    require(actor, can_manage, tenant)
+    for key in tenant.keys.filter(usable()):
+        revoke_key(key, actor=actor, reason=reason)
+
+
+def _issue(key: Key, actor: Actor) -> str:
+    if not key.tenant.is_approved:
+        raise Conflict(f"{key.tenant} is {key.tenant.status}. Only an approved tenant can have keys.")
+    key.owner = actor if isinstance(actor, Person) else None
+    narrowing = {"models": key.only_models, "probe": key.probe} | {name: getattr(key, name) for name in LIMITS}
+    details = {name: value for name, value in narrowing.items() if value is not False and value not in (None, [])}
+    secret, change = credentials.issue(key, "key.issued", actor=actor, details=details)
+    _publish(key, change)
+    return secret
+
+
+def _publish(key: Key, change: ChangeRecord) -> None:
+    publish(change, tenants=[key.tenant])
+    key.config_version = key.tenant.config_version
+    key.save(update_fields=["config_version"])

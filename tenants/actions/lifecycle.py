@@ -1,0 +1,98 @@
+"""A tenant's status, from approval on."""
+
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict
+from tenants import permissions
+from tenants.actions import placing
+from tenants.actions.keys import revoke_all_keys
+from tenants.models import Person, Status, Tenant, TenantRequest
+from tenants.queries.approvals import open_request
+from tenants.queries.duties import vacant_duties
+from tenants.rollout.publishing import publish
+from tenants.rollout.queries import Fleet
+
+
+@audited_transaction
+def begin_verifying(tenant: Tenant, *, actor: Actor) -> None:
+    """Called once every replica holds the tenant's first salt."""
+    require(actor, only_saltern)
+    tenant.refresh_from_db()
+    if tenant.status == Status.PROVISIONING:
+        record(actor, "tenant.provisioned", tenant, **tenant.move_to(Status.VERIFYING))
+
+
+@audited_transaction
+def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
+    """Let gateways serve a verified tenant's keys. Nothing happens while a duty is vacant."""
+    require(actor, only_saltern)
+    tenant.refresh_from_db()
+    if tenant.status == Status.VERIFYING and tenant.cleared_at is None and not vacant_duties():
+        tenant.cleared_at, tenant.verification_note = timezone.now(), ""
+        tenant.save()
+        publish(record(actor, "tenant.cleared", tenant, reason=reason), tenants=[tenant])
+
+
+def is_ready_to_go_live(tenant: Tenant, fleet: Fleet) -> bool:
+    if tenant.status != Status.VERIFYING or tenant.cleared_at is None or not (tenant.salt and tenant.salt.path):
+        return False
+    return fleet.rollout(tenant.config_version, tenant.salt.path).confirmed
+
+
+@audited_transaction
+def go_live(tenant: Tenant, *, actor: Actor) -> None:
+    """Call a cleared tenant live, if every replica has confirmed serving it with its salt."""
+    require(actor, only_saltern)
+    tenant.refresh_from_db()
+    fleet = Fleet.now()
+    if is_ready_to_go_live(tenant, fleet):
+        tenant.live_at = timezone.now()
+        moved = tenant.move_to(Status.LIVE)
+        after = {**moved["after"], "confirmed_by": fleet.replicas}
+        record(actor, "tenant.live", tenant, before=moved["before"], after=after)
+
+
+@audited_transaction
+def suspend_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
+    """Refuse the tenant's keys at every gateway. Its salt stays, so resuming finds a warm cache."""
+    tenant.refresh_from_db()
+    require(actor, permissions.can_manage, tenant)
+    by_owner = isinstance(actor, Person) and not permissions.can_administer(actor)
+    if tenant.status == Status.SUSPENDED and tenant.suspended_by_owner and not by_owner:
+        # Otherwise an owner who suspended first could undo a security owner's suspension.
+        tenant.suspended_by_owner = False
+        tenant.save()
+        record(actor, "tenant.suspended", tenant, reason=reason)
+        return
+    tenant.suspended_by_owner = by_owner
+    moved = tenant.move_to(Status.SUSPENDED)
+    publish(record(actor, "tenant.suspended", tenant, reason=reason, **moved), tenants=[tenant])
+
+
+@audited_transaction
+def resume_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
+    """Go on from where the tenant was: a suspension is no way around verification."""
+    tenant.refresh_from_db()
+    require(actor, permissions.can_resume, tenant)
+    if tenant.status != Status.SUSPENDED:
+        raise Conflict(f"{tenant} is {tenant.status}, not suspended.")
+    unfinished = Status.VERIFYING if tenant.salt and tenant.salt.path else Status.PROVISIONING
+    moved = tenant.move_to(Status.LIVE if tenant.live_at else unfinished)
+    publish(record(actor, "tenant.resumed", tenant, reason=reason, **moved), tenants=[tenant])
+
+
+@audited_transaction
+def offboard_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
+    """End a tenant for good: revoke its keys, have its salt destroyed and free its servers. Its history stays."""
+    tenant.refresh_from_db()
+    require(actor, permissions.can_manage, tenant)
+    moved = tenant.move_to(Status.OFFBOARDED)
+    publish(record(actor, "tenant.offboarded", tenant, reason=reason, **moved), tenants=[tenant])
+    revoke_all_keys(tenant, actor=actor, reason="The tenant was offboarded.")
+    placing.leave_cache(tenant, tenant.group.name if tenant.group else "")
+    placing.claim_servers(tenant)
+    if request := open_request(tenant):
+        request.close(TenantRequest.State.WITHDRAWN)
+        record(actor, "request.withdrawn", request, reason="The tenant was offboarded.")

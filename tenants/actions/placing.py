@@ -1,0 +1,75 @@
+"""Puts terms into force: the tenant's row, its servers and its salt. Callers hold the transaction."""
+
+from collections.abc import Sequence
+
+from django.utils import timezone
+
+from audit.actions import record
+from audit.actors import Actor, System
+from tenants.actions.drafting import COLUMNS, column
+from tenants.actions.people import person_named
+from tenants.models import Isolation, Membership, Salt, Server, SharingGroup, Tenant
+from tenants.queries.policy import models_named
+from tenants.queries.register import sharing_with
+from tenants.rollout.publishing import publish
+from tenants.terms import Terms
+
+#: Changes on a partner's side are recorded under this name, which tells its people nothing of who acted.
+SHARING = System("sharing rules")
+
+
+def write_terms(tenant: Tenant, terms: Terms, *, actor: Actor) -> None:
+    for name in COLUMNS:
+        setattr(tenant, name, column(terms, name))
+    tenant.owner = person_named(terms.owner, actor=actor)
+    tenant.group = SharingGroup.objects.get(name=terms.group) if terms.group else None
+    tenant.save()
+    tenant.allowlist.set(models_named(terms.models))
+    tenant.memberships.filter(from_provider=False).exclude(person__email__in=terms.members).delete()
+    members = [Membership(tenant=tenant, person=person_named(email, actor=actor)) for email in terms.members]
+    Membership.objects.bulk_create(members, ignore_conflicts=True)
+
+
+def claim_servers(tenant: Tenant) -> None:
+    """Hold the dedicated servers that an approved tenant uses, and free those that it no longer does."""
+    used = Server.objects.filter(isolation=Isolation.DEDICATED, served_models__tenants=tenant)
+    held = list(used.values_list("pk", flat=True)) if tenant.is_approved else []
+    tenant.dedicated_servers.exclude(pk__in=held).update(dedicated_to=None)
+    Server.objects.filter(pk__in=held).update(dedicated_to=tenant)
+
+
+def move_cache(tenant: Tenant, *, leaving: str, joining: str) -> None:
+    """Give a tenant that starts, or changes groups, a new salt, and likewise every side that it leaves or joins.
+
+    The new salts have no path yet, so gateways stop using the old ones at once, even while Vault is away.
+    """
+    leave_cache(tenant, leaving)
+    partners = list(sharing_with(tenant, joining))
+    _new_salt([tenant, *partners])
+    _tell(partners, f"{tenant.name} joined the sharing group {joining}.")
+
+
+def leave_cache(tenant: Tenant, group: str) -> None:
+    """Retire the tenant's salt. Those that shared it get a new one."""
+    _retire([tenant])
+    if partners := list(sharing_with(tenant, group)):
+        _new_salt(partners)
+        _tell(partners, f"{tenant.name} left the sharing group {group}.")
+
+
+def _new_salt(tenants: Sequence[Tenant]) -> None:
+    _retire(tenants)
+    salt = Salt.objects.create(renewal_reason="A new cache needs its first salt.")
+    Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]).update(salt=salt)
+    for tenant in tenants:
+        tenant.salt = salt
+
+
+def _retire(tenants: Sequence[Tenant]) -> None:
+    in_use = Salt.objects.filter(pk__in=[tenant.salt_id for tenant in tenants if tenant.salt_id], retired_at=None)
+    in_use.update(retired_at=timezone.now(), renewal_reason="")
+
+
+def _tell(partners: Sequence[Tenant], reason: str) -> None:
+    for partner in partners:
+        publish(record(SHARING, "tenant.partners_changed", partner, reason=reason), tenants=[partner])

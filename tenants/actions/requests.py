@@ -1,0 +1,121 @@
+"""Asking for a tenant, or for a change to one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+
+from audit.actions import audited_transaction, record
+from audit.actors import Actor, require
+from audit.errors import Conflict
+from tenants import permissions
+from tenants.actions import placing
+from tenants.actions.drafting import draft
+from tenants.actions.people import person_named
+from tenants.models import Person, Salt, SharingGroup, Status, Tenant, TenantRequest
+from tenants.queries.approvals import open_request
+from tenants.queries.register import terms_of
+from tenants.rollout.publishing import publish
+from tenants.terms import Terms, more_sensitive, narrowed
+
+#: These are words of the portal's own URLs.
+RESERVED_SLUGS = ("new", "import", "export")
+
+
+@audited_transaction
+def request_tenant(*, actor: Actor, slug: str, reason: str = "", **values: Any) -> Tenant:
+    """Enter a pending tenant. `values` are fields of `Terms`. Nothing reaches a gateway until it is signed."""
+    require(actor, permissions.can_operate)
+    if slug in RESERVED_SLUGS or Tenant.objects.filter(slug=slug).exists():
+        raise ValidationError({"slug": f"“{slug}” is taken. A slug is never used twice, even after offboarding."})
+    tenant = Tenant(slug=slug)
+    terms = draft(tenant, values, actor=actor)
+    placing.write_terms(tenant, terms, actor=actor)
+    _ask(TenantRequest(tenant=tenant), terms, actor=actor, reason=reason)
+    record(actor, "tenant.requested", tenant, after=terms.values(), reason=reason)
+    return tenant
+
+
+@audited_transaction
+def change_tenant(
+    tenant: Tenant, *, actor: Actor, reason: str, revision: int | None = None, **values: Any
+) -> TenantRequest | None:
+    """Apply at once what narrows, and give the request in which the rest waits, if any does.
+
+    The edit is made to the terms that are already waiting, and voids the signatures on them.
+    """
+    reload(tenant, revision)
+    require(actor, permissions.can_manage, tenant)
+    if tenant.has_ended:
+        raise Conflict(f"{tenant} is {tenant.status}, and can no longer be changed.")
+    request, current = open_request(tenant), terms_of(tenant)
+    base = request.terms if request else current
+    wanted = draft(tenant, values, actor=actor, base=base)
+    if wanted == base:
+        return request
+    tenant.revision += 1
+    tenant.save(update_fields=["revision"])
+
+    if request and tenant.status == Status.PENDING:
+        placing.write_terms(tenant, wanted, actor=actor)
+        _ask(request, wanted, actor=actor, reason=reason)
+        record(actor, "request.edited", request, reason=reason, **base.changes_to(wanted))
+        return request
+
+    in_force = narrowed(current, wanted)
+    if in_force != current:
+        enact(tenant, current, in_force, "tenant.changed", actor=actor, reason=reason)
+    request = request or TenantRequest(tenant=tenant)
+    if more_sensitive(in_force, than=current):
+        request.review = f"The sensitivity rose from {current.sensitivity} to {in_force.sensitivity}."
+        Salt.objects.filter(pk=tenant.salt_id or 0).update(renewal_reason=request.review)
+    return _leave_waiting(request, in_force, wanted, current.changes_to(base), actor=actor, reason=reason)
+
+
+def reload(tenant: Tenant, revision: int | None) -> None:
+    """Read the tenant again under the lock, and refuse to go on from a revision that is no longer its latest."""
+    tenant.refresh_from_db()
+    if revision is not None and revision != tenant.revision:
+        raise Conflict(
+            f"{tenant} was changed after you opened it: you saw revision {revision}, and it is now at "
+            f"{tenant.revision}. Nothing was saved. Load it again and look at what changed."
+        )
+
+
+def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, reason: str) -> None:
+    """Put new terms in force for an approved tenant."""
+    placing.write_terms(tenant, new, actor=actor)
+    placing.claim_servers(tenant)
+    if new.group != old.group:
+        placing.move_cache(tenant, leaving=old.group, joining=new.group)
+    publish(record(actor, action, tenant, reason=reason, **old.changes_to(new)), tenants=[tenant])
+
+
+def _leave_waiting(
+    request: TenantRequest, in_force: Terms, wanted: Terms, waited: Mapping[str, Any], *, actor: Actor, reason: str
+) -> TenantRequest | None:
+    waiting = in_force.changes_to(wanted)
+    if not waiting and not request.review:
+        if request.pk:
+            request.close(TenantRequest.State.WITHDRAWN)
+            record(actor, "request.withdrawn", request, reason=reason)
+        return None
+    action = "request.edited" if request.pk else "request.opened"
+    # Someone who only narrowed has asked for nothing, and may still confirm what others asked for.
+    asked = bool(waiting) and waiting["after"] != waited.get("after")
+    _ask(request, wanted, actor=actor, reason=reason, as_author=asked)
+    record(actor, action, request, reason=f"{request.review} {reason}".strip(), **waiting)
+    return request
+
+
+def _ask(request: TenantRequest, terms: Terms, *, actor: Actor, reason: str, as_author: bool = True) -> None:
+    tenant = request.tenant
+    already_in = tenant.is_approved and tenant.group is not None and tenant.group.name == terms.group
+    request.content = terms.as_json()
+    request.approver = person_named(terms.owner, actor=actor)
+    request.joining = SharingGroup.objects.get(name=terms.group) if terms.group and not already_in else None
+    if as_author or not request.pk:
+        request.requested_by, request.reason = actor.actor_name, reason
+    request.save()
+    if as_author and isinstance(actor, Person):
+        request.authors.add(actor)

@@ -1,0 +1,180 @@
+"""Servers and their models. Discovery and Vault are called first, and only then is the transaction opened."""
+
+import re
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record, update
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict, Unavailable
+from gateway.contract import API_KEY_FIELD
+from gateway.vault import VaultError
+from tenants.discovery import Discovery, DiscoveryError, clean_urls, discover
+from tenants.models import ServedModel, Server
+from tenants.models.register import ENDED
+from tenants.permissions import can_operate
+from tenants.queries.approvals import open_requests
+from tenants.rollout.publishing import publish
+from tenants.vault import vault
+
+SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost")
+
+
+def register_server(*, actor: Actor, name: str, urls: list[str], api_key: str = "", **settings: Any) -> Server:
+    require(actor, can_operate)
+    server = Server(name=name, urls=clean_urls(urls), **settings)
+    server.full_clean()
+    found = _discover(server.urls, api_key)
+    server.api_key_path = _store(api_key)
+    _register(server, found, actor=actor)
+    return server
+
+
+def reconnect_server(server: Server, *, actor: Actor, urls: list[str], api_key: str = "", reason: str) -> None:
+    """Change a server's URLs or API key. The key must be given each time, so a stored one never goes to a new URL.
+
+    Gateways fall back to the former key, so a deployment whose processes change keys one by one keeps serving.
+    """
+    require(actor, can_operate)
+    urls = clean_urls(urls)
+    found = _discover(urls, api_key)
+    _reconnect(server, found, urls, _store(api_key), actor=actor, reason=reason)
+
+
+@audited_transaction
+def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any) -> None:
+    require(actor, can_operate)
+    _reload(server)
+    if changed := update(server, **{name: settings[name] for name in SETTINGS if name in settings}):
+        publish(record(actor, "server.changed", server, reason=reason, **changed), servers=[server])
+
+
+@audited_transaction
+def drop_previous_api_key(server: Server, *, actor: Actor, reason: str) -> None:
+    """End a replacement of the API key, once no process of the server needs the former one."""
+    require(actor, can_operate)
+    _reload(server)
+    if not (changed := update(server, previous_api_key_path="")):
+        raise Conflict(f"{server} has no former API key.")
+    publish(record(actor, "server.previous_key_dropped", server, reason=reason, **changed), servers=[server])
+
+
+@audited_transaction
+def request_discovery(server: Server, *, actor: Actor) -> None:
+    """Have the worker look at the server now. The web process cannot, as it may not read the API key."""
+    require(actor, can_operate)
+    _reload(server)
+    update(server, discovery_due=timezone.now())
+    record(actor, "server.discovery_requested", server)
+
+
+@audited_transaction
+def retire_server(server: Server, *, actor: Actor, reason: str) -> None:
+    require(actor, can_operate)
+    _reload(server)
+    if in_use := [model.name for model in server.served_models.all() if _is_in_use(model)]:
+        raise Conflict(f"Tenants use or have asked for {', '.join(in_use)}. Take them off their allowlists first.")
+    changed = update(server, retired_at=timezone.now(), api_key_path="", previous_api_key_path="", dedicated_to=None)
+    publish(record(actor, "server.retired", server, reason=reason, **changed), servers=[server])
+
+
+@audited_transaction
+def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any) -> None:
+    """Set a model's public name or prices. New prices hold from when a gateway applies them."""
+    require(actor, can_operate)
+    model.refresh_from_db()
+    if values.get("name", model.name) != model.name:
+        if _is_in_use(model):
+            raise ValidationError({"name": "Tenants call the model by its present name, so it cannot change."})
+        if model.server.served_models.filter(name=values["name"]).exists():
+            raise ValidationError({"name": f"{model.server} already has a model of that name."})
+    if changed := update(model, **values):
+        publish(record(actor, "model.changed", model, reason=reason, **changed), servers=[model.server])
+
+
+@audited_transaction
+def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], reason: str) -> None:
+    """Set the routes on which verification lets a model be used. All others are closed."""
+    require(actor, only_saltern)
+    model.refresh_from_db()
+    if changed := update(model, cleared_routes=sorted(set(routes))):
+        publish(record(actor, "model.routes_changed", model, reason=reason, **changed), servers=[model.server])
+
+
+@audited_transaction
+def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
+    """Bring the version and the models up to date. A model that has vanished stays on record, marked as such."""
+    require(actor, can_operate)
+    server.refresh_from_db()
+    known = {model.upstream_name: model for model in server.served_models.all()}
+    before = {"version": server.version, "models": {name: m.max_tokens for name, m in known.items() if m.offered}}
+    after = {"version": found.version, "models": found.models}
+    update(server, version=found.version, simulated=found.simulated, discovered_at=timezone.now(), discovery_error="")
+    if before == after:
+        return
+    server.served_models.exclude(upstream_name__in=found.models).update(offered=False)
+    for upstream_name, max_tokens in found.models.items():
+        model = known.get(upstream_name) or _new_model(server, upstream_name)
+        model.offered, model.max_tokens = True, max_tokens
+        model.save()
+    publish(record(actor, "server.discovered", server, before=before, after=after), servers=[server])
+
+
+@audited_transaction
+def _register(server: Server, found: Discovery, *, actor: Actor) -> None:
+    server.validate_unique()
+    server.save()
+    after = {name: getattr(server, name) for name in ("urls", "isolation", "api_key_path", *SETTINGS)}
+    record(actor, "server.registered", server, after=after)
+    accept_discovery(server, found, actor=actor)
+
+
+@audited_transaction
+def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, actor: Actor, reason: str) -> None:
+    _reload(server)
+    former = server.api_key_path if set(urls) <= set(server.urls) else ""
+    if changed := update(server, urls=urls, api_key_path=path, previous_api_key_path=former):
+        publish(record(actor, "server.reconnected", server, reason=reason, **changed), servers=[server])
+    accept_discovery(server, found, actor=actor)
+
+
+def _reload(server: Server) -> None:
+    server.refresh_from_db()
+    if server.retired_at:
+        raise Conflict(f"{server} is retired.")
+
+
+def _discover(urls: list[str], api_key: str) -> Discovery:
+    if not re.fullmatch(r"[!-~]{0,1000}", api_key):
+        raise ValidationError({"api_key": "An API key is up to 1,000 ASCII characters, without spaces."})
+    try:
+        return discover(urls, api_key)
+    except DiscoveryError as error:
+        raise ValidationError({"api_key" if "API key" in str(error) else "urls": str(error)}) from None
+
+
+def _store(api_key: str) -> str:
+    if not api_key:
+        return ""
+    path = f"servers/{uuid.uuid4()}"
+    try:
+        vault().create(path, {API_KEY_FIELD: api_key})
+    except VaultError as error:
+        raise Unavailable(f"The API key could not be stored, so nothing was changed. {error}") from None
+    return path
+
+
+def _new_model(server: Server, upstream_name: str) -> ServedModel:
+    name = re.sub(r"[\s,;]+", "-", upstream_name)[:190]
+    if server.served_models.filter(name=name).exists():
+        name = f"{name}-{uuid.uuid4().hex[:6]}"
+    return ServedModel(server=server, name=name, upstream_name=upstream_name)
+
+
+def _is_in_use(model: ServedModel) -> bool:
+    requested = open_requests().filter(content__models__contains=[model.reference])
+    return model.tenants.exclude(status__in=ENDED).exists() or requested.exists()

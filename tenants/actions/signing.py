@@ -1,0 +1,138 @@
+"""Answering an open request. The last signature puts it in force."""
+
+from audit.actions import audited_transaction, record
+from audit.actors import Actor, require
+from audit.errors import Conflict
+from tenants import permissions
+from tenants.actions import placing
+from tenants.actions.requests import enact, reload
+from tenants.models import Person, Signature, Status, Tenant, TenantRequest
+from tenants.queries import approvals
+from tenants.queries.policy import clashes
+from tenants.queries.register import terms_of
+from tenants.rollout.publishing import publish
+
+Capacity = Signature.Capacity
+State = TenantRequest.State
+
+
+@audited_transaction
+def approve(tenant: Tenant, *, actor: Person, reason: str, revision: int | None = None) -> None:
+    request = _open(tenant, revision)
+    require(actor, permissions.can_approve, request)
+    _sign(request, Capacity.OWNER, "request.approved", actor=actor, reason=reason)
+
+
+@audited_transaction
+def confirm_isolation(tenant: Tenant, *, actor: Person, reason: str, revision: int | None = None) -> None:
+    require(actor, permissions.can_secure)
+    request = _open(tenant, revision)
+    require(actor, permissions.can_confirm, request)
+    _sign(request, Capacity.SECURITY, "request.isolation_confirmed", actor=actor, reason=reason)
+
+
+@audited_transaction
+def agree_to_share(
+    request: TenantRequest, partner: Tenant, *, actor: Person, reason: str, revision: int | None = None
+) -> None:
+    """Sign, as the owner of `partner`, for another tenant to join its cache."""
+    _sign(_asking(request, partner, actor, revision), Capacity.PARTNER, "sharing.agreed", actor, reason, partner)
+
+
+@audited_transaction
+def decline_to_share(
+    request: TenantRequest, partner: Tenant, *, actor: Person, reason: str, revision: int | None = None
+) -> None:
+    request = _asking(request, partner, actor, revision)
+    record(actor, "sharing.declined", partner, after={"with": request.tenant.name}, reason=reason)
+    refusal = f"The owner of {partner.name} declined to share its cache."
+    _turn_down(request, State.REJECTED, actor=placing.SHARING, reason=refusal)
+
+
+@audited_transaction
+def reject(tenant: Tenant, *, actor: Actor, reason: str, revision: int | None = None) -> None:
+    request = _open(tenant, revision)
+    require(actor, permissions.can_reject, request)
+    _turn_down(request, State.REJECTED, actor=actor, reason=reason)
+
+
+@audited_transaction
+def withdraw(tenant: Tenant, *, actor: Actor, reason: str, revision: int | None = None) -> None:
+    request = _open(tenant, revision)
+    require(actor, permissions.can_withdraw, request)
+    _turn_down(request, State.WITHDRAWN, actor=actor, reason=reason)
+
+
+def _open(tenant: Tenant, revision: int | None) -> TenantRequest:
+    reload(tenant, revision)
+    if (request := approvals.open_request(tenant)) is None:
+        raise Conflict(f"Nothing is waiting for a signature: {tenant} is {tenant.status} and has no open request.")
+    return request
+
+
+def _asking(request: TenantRequest, partner: Tenant, actor: Person, revision: int | None) -> TenantRequest:
+    partner.refresh_from_db()
+    require(actor, permissions.can_agree_to_share, partner)
+    found = approvals.asking_to_share_with(partner).filter(pk=request.pk).first()
+    if found is None or revision not in (None, found.tenant.revision):
+        raise Conflict("That request was changed or answered after you opened it. Nothing was saved.")
+    return found
+
+
+def _sign(
+    request: TenantRequest, capacity: Capacity, action: str, actor: Person, reason: str, partner: Tenant | None = None
+) -> None:
+    tenant, terms = request.tenant, request.terms
+    if found := clashes(tenant, terms):
+        # A partner's owner is not entitled to the details of the tenant that asks.
+        told = ["Ask a security owner."] if partner else [clash.told_to(actor) for clash in found]
+        raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
+    lines = approvals.lines(request)
+    missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
+    # With none missing, the partner that the request waited for has left. Signing again then completes it.
+    if missing and (capacity, partner) not in missing:
+        raise Conflict(f"The request already has the {capacity.label.lower()}.")
+    signed = {"revision": tenant.revision, "digest": terms.digest}
+    Signature.objects.create(request=request, capacity=capacity, person=actor, partner=partner, reason=reason, **signed)
+    if partner:
+        record(actor, action, partner, after={"with": tenant.name, **signed}, reason=reason)
+    else:
+        record(actor, action, request, after=signed, reason=reason)
+    if len(missing) <= 1:
+        _apply(request, actor=placing.SHARING if partner else actor)
+
+
+def _apply(request: TenantRequest, *, actor: Actor) -> None:
+    tenant = request.tenant
+    request.close(State.APPLIED)
+    tenant.revision += 1
+    if tenant.status != Status.PENDING:
+        enact(tenant, terms_of(tenant), request.terms, "request.applied", actor=actor, reason=request.reason)
+        return
+    placing.move_cache(tenant, leaving="", joining=request.terms.group)
+    moved = tenant.move_to(Status.PROVISIONING)
+    placing.claim_servers(tenant)
+    publish(record(actor, "tenant.approved", tenant, reason=request.reason, **moved), tenants=[tenant])
+
+
+def _turn_down(request: TenantRequest, state: State, *, actor: Actor, reason: str) -> None:
+    """A new tenant is rejected with its request. A review outlives the changes that waited beside it."""
+    tenant = request.tenant
+    tenant.revision += 1
+    tenant.save(update_fields=["revision"])
+    if tenant.status == Status.PENDING:
+        request.close(state)
+        record(actor, f"request.{state}", request, reason=reason, **tenant.move_to(Status.REJECTED))
+        return
+    current = terms_of(tenant)
+    dropped = request.terms.changes_to(current)
+    if not request.review:
+        request.close(state)
+    elif dropped:
+        request.content, request.approver, request.joining = current.as_json(), tenant.owner, None
+        request.save()
+    else:
+        raise Conflict(
+            "A review cannot be set aside. Change the terms until they can be signed, or suspend the tenant."
+        )
+    record(actor, f"request.{state}", request, reason=reason, **dropped)

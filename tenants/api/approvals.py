@@ -1,0 +1,118 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from django.urls import path
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import generics, serializers, views
+from rest_framework.response import Response
+
+from audit.actors import require
+from tenants import permissions
+from tenants.actions import signing
+from tenants.api.serializers import RevisionInput, TermsFields
+from tenants.models import TenantRequest
+from tenants.queries import approvals
+from tenants.queries.policy import clashes
+from tenants.queries.register import tenant_for
+
+
+class RequestSerializer(serializers.Serializer):
+    tenant = serializers.CharField()
+    kind = serializers.ChoiceField(["onboarding", "change", "review"])
+    revision = serializers.IntegerField(source="tenant.revision")
+    requested_by = serializers.CharField()
+    reason = serializers.CharField(allow_blank=True)
+    review = serializers.CharField(allow_blank=True)
+    opened_at = serializers.DateTimeField()
+    terms = TermsFields()
+
+
+class LineSerializer(serializers.Serializer):
+    capacity = serializers.CharField()
+    partner = serializers.CharField(source="partner.name", allow_null=True)
+    signed_at = serializers.DateTimeField(source="signature.signed_at", allow_null=True)
+    signed_by = serializers.SerializerMethodField()
+
+    def get_signed_by(self, line: approvals.Line) -> str | None:
+        """Empty for a partner, whose people are not this tenant's business."""
+        return line.signature.person.email if line.signature and not line.partner else None
+
+
+class RequestDetailSerializer(RequestSerializer):
+    signatures = serializers.SerializerMethodField()
+    conflicts = serializers.SerializerMethodField()
+
+    @extend_schema_field(LineSerializer(many=True))
+    def get_signatures(self, asked: TenantRequest) -> Any:
+        return LineSerializer(approvals.lines(asked), many=True).data
+
+    def get_conflicts(self, asked: TenantRequest) -> list[str]:
+        return [clash.told_to(self.context["request"].user) for clash in clashes(asked.tenant, asked.terms)]
+
+
+class SharingRequestSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    name = serializers.CharField(source="tenant.name")
+    revision = serializers.IntegerField(source="tenant.revision")
+    opened_at = serializers.DateTimeField()
+
+
+class Requests(generics.ListAPIView):
+    """The requests that wait for signatures, oldest first."""
+
+    request: Any
+    queryset = TenantRequest.objects.none()
+    serializer_class = RequestSerializer
+
+    def get_queryset(self) -> QuerySet[TenantRequest]:
+        return approvals.requests_for(self.request.user)
+
+
+class OpenRequest(generics.RetrieveAPIView):
+    """A tenant's open request, with its conflicts and signatures."""
+
+    request: Any
+    serializer_class = RequestDetailSerializer
+
+    def get_object(self) -> TenantRequest:
+        return get_object_or_404(approvals.open_requests(), tenant=tenant_for(self.request.user, self.kwargs["slug"]))
+
+
+class SharingRequests(generics.ListAPIView):
+    """The tenants that ask to join this tenant's cache."""
+
+    request: Any
+    queryset = TenantRequest.objects.none()
+    serializer_class = SharingRequestSerializer
+
+    def get_queryset(self) -> QuerySet[TenantRequest]:
+        return approvals.asking_to_share_with(tenant_for(self.request.user, self.kwargs["slug"]))
+
+
+class AnswerSharing(views.APIView):
+    """Answer, as this tenant's owner, another's request to join its cache."""
+
+    agrees = True
+
+    @extend_schema(request=RevisionInput, responses={204: None})
+    def post(self, request: Any, slug: str, pk: int) -> Response:
+        partner = tenant_for(request.user, slug)
+        require(request.user, permissions.can_agree_to_share, partner)
+        asked = get_object_or_404(approvals.asking_to_share_with(partner), pk=pk)
+        answer = signing.agree_to_share if self.agrees else signing.decline_to_share
+        answer(asked, partner, actor=request.user, **RevisionInput.read(request))
+        return Response(status=204)
+
+
+urlpatterns = [
+    path("requests/", Requests.as_view(), name="request-list"),
+    path("tenants/<slug:slug>/request/", OpenRequest.as_view(), name="tenant-request"),
+    path("tenants/<slug:slug>/sharing-requests/", SharingRequests.as_view(), name="sharing-list"),
+    path("tenants/<slug:slug>/sharing-requests/<int:pk>/agree/", AnswerSharing.as_view(), name="sharing-agree"),
+    path(
+        "tenants/<slug:slug>/sharing-requests/<int:pk>/decline/",
+        AnswerSharing.as_view(agrees=False),
+        name="sharing-decline",
+    ),
+]

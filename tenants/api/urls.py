@@ -1,0 +1,6 @@
+from tenants.api import approvals, imports, keys, people, policy, servers, tenants
+
+# Imports come first, or "tenants/import/" would be read as a slug.
+urlpatterns = [
+    pattern for part in (imports, tenants, approvals, keys, servers, policy, people) for pattern in part.urlpatterns
+]

@@ -1,0 +1,1 @@
+"""Forms give fields their types and words. The rules are in the actions."""

@@ -1,0 +1,37 @@
+from tenants.models.credentials import ApiToken, Credential, Key
+from tenants.models.people import Duty, DutyKind, Person, Role
+from tenants.models.register import (
+    CacheScope,
+    Membership,
+    Salt,
+    Sensitivity,
+    SensitivityRule,
+    SharingGroup,
+    Status,
+    Tenant,
+)
+from tenants.models.requests import Signature, TenantRequest
+from tenants.models.servers import Isolation, ServedModel, Server
+
+__all__ = [
+    "ApiToken",
+    "CacheScope",
+    "Credential",
+    "Duty",
+    "DutyKind",
+    "Isolation",
+    "Key",
+    "Membership",
+    "Person",
+    "Role",
+    "Salt",
+    "Sensitivity",
+    "SensitivityRule",
+    "ServedModel",
+    "Server",
+    "SharingGroup",
+    "Signature",
+    "Status",
+    "Tenant",
+    "TenantRequest",
+]

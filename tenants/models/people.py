@@ -1,0 +1,95 @@
+from functools import cached_property
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.contrib.postgres.fields import ArrayField
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Lower
+
+
+class Role(models.TextChoices):
+    OPERATOR = "operator", "Operator"
+    SECURITY = "security", "Security owner"
+    AUDITOR = "auditor", "Auditor"
+
+
+class Person(AbstractBaseUser):
+    """Someone who signs in, someone named before their first sign-in, or an automation account. Never deleted."""
+
+    email = models.EmailField(unique=True)
+    name = models.CharField(max_length=200, blank=True)
+    issuer = models.CharField(max_length=500, blank=True)
+    subject = models.CharField(max_length=255, blank=True)
+    granted_roles = ArrayField(models.CharField(max_length=20, choices=Role), default=list, blank=True)
+    provider_roles = ArrayField(models.CharField(max_length=20, choices=Role), default=list, blank=True)
+    is_automation = models.BooleanField(default=False)
+    is_active = models.BooleanField(default=True)
+    deactivated_at = models.DateTimeField(null=True, blank=True)
+
+    objects = BaseUserManager["Person"]()
+
+    USERNAME_FIELD = "email"
+
+    class Meta:
+        ordering = ("email",)
+        constraints = (
+            models.UniqueConstraint(fields=["issuer", "subject"], condition=~Q(subject=""), name="one_per_identity"),
+            models.CheckConstraint(condition=Q(email=Lower("email")), name="email_in_lower_case"),
+        )
+
+    def __str__(self) -> str:
+        return self.email
+
+    @property
+    def actor_name(self) -> str:
+        return self.email
+
+    @property
+    def roles(self) -> list[Role]:
+        return [role for role in Role if self.is_active and role in self.granted_roles + self.provider_roles]
+
+    @property
+    def is_operator(self) -> bool:
+        return Role.OPERATOR in self.roles
+
+    @property
+    def is_security(self) -> bool:
+        return Role.SECURITY in self.roles
+
+    @property
+    def sees_all(self) -> bool:
+        return bool(self.roles)
+
+    @property
+    def hidden_fields(self) -> frozenset[str]:
+        # The never-share list names other tenants.
+        return frozenset() if self.sees_all else frozenset({"never_share"})
+
+    @cached_property
+    def tenant_slugs(self) -> list[str]:
+        """The tenants that this person owns, belongs to, or is being asked to take over."""
+        if not self.is_active:
+            return []
+        owned = self.owned_tenants.order_by().values_list("slug")
+        joined = self.memberships.order_by().values_list("tenant__slug")
+        offered = self.requests_to_approve.filter(state="open").order_by().values_list("tenant__slug")
+        return [slug for (slug,) in owned.union(joined, offered)]
+
+
+class DutyKind(models.TextChoices):
+    RELEASE_REVIEW = "release_review", "Release review"
+    ALLOWLIST_REVIEW = "allowlist_review", "Allowlist review"
+    MONITORING = "monitoring", "Monitoring"
+    SALT_ROTATION = "salt_rotation", "Salt rotation"
+    KEY_ROTATION = "key_rotation", "Key rotation"
+    RETESTING = "retesting", "Retesting"
+
+
+class Duty(models.Model):
+    """The one person accountable for a recurring job. It is vacant without a row, or once its holder has left."""
+
+    kind = models.CharField(max_length=30, choices=DutyKind, primary_key=True)
+    holder = models.ForeignKey(Person, models.PROTECT, related_name="duties")
+
+    def __str__(self) -> str:
+        return self.get_kind_display()

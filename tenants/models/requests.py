@@ -1,0 +1,82 @@
+import msgspec
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from tenants.models.people import Person
+from tenants.models.register import SharingGroup, Tenant
+from tenants.terms import Terms
+
+
+class TenantRequest(models.Model):
+    """Terms that wait for signatures: a new tenant's, or a change that widens access or weakens isolation."""
+
+    class State(models.TextChoices):
+        OPEN = "open"
+        APPLIED = "applied"
+        REJECTED = "rejected"
+        WITHDRAWN = "withdrawn"
+
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="requests")
+    state = models.CharField(max_length=20, choices=State, default=State.OPEN)
+    content = models.JSONField(help_text="The whole terms that will hold once this is applied.")
+    approver = models.ForeignKey(Person, models.PROTECT, related_name="requests_to_approve")
+    joining = models.ForeignKey(SharingGroup, models.PROTECT, null=True, blank=True, related_name="requests")
+    authors = models.ManyToManyField(Person, related_name="+", help_text="None of them may confirm the isolation.")
+    requested_by = models.TextField()
+    reason = models.TextField(blank=True)
+    review = models.TextField(blank=True, help_text="Why terms that are already in force must be signed again.")
+    opened_at = models.DateTimeField(default=timezone.now)
+    closed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        ordering = ("opened_at",)
+        indexes = (models.Index(fields=["opened_at"], condition=Q(state="open"), name="open_requests"),)
+        constraints = (models.UniqueConstraint(fields=["tenant"], condition=Q(state="open"), name="one_open_request"),)
+
+    def __str__(self) -> str:
+        return f"request for {self.tenant}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("tenants:approval", args=[self.tenant.slug])
+
+    @property
+    def tenant_slug(self) -> str:
+        return self.tenant.slug
+
+    @property
+    def kind(self) -> str:
+        return "onboarding" if self.tenant.status == "pending" else "review" if self.review else "change"
+
+    @property
+    def terms(self) -> Terms:
+        return msgspec.convert(self.content, Terms)
+
+    def close(self, state: State) -> None:
+        self.state, self.closed_at = state, timezone.now()
+        self.save()
+
+
+class Signature(models.Model):
+    """It is kept for ever, but counts only while the tenant's revision is the one that was signed."""
+
+    class Capacity(models.TextChoices):
+        OWNER = "owner", "Owner's approval"
+        SECURITY = "security", "Isolation confirmation"
+        PARTNER = "partner", "Agreement to share"
+
+    request = models.ForeignKey(TenantRequest, models.PROTECT, related_name="signatures")
+    capacity = models.CharField(max_length=20, choices=Capacity)
+    person = models.ForeignKey(Person, models.PROTECT, related_name="signatures")
+    partner = models.ForeignKey(Tenant, models.PROTECT, null=True, blank=True, related_name="+")
+    revision = models.PositiveIntegerField()
+    digest = models.CharField(max_length=64, help_text="Of the terms that were signed.")
+    reason = models.TextField()
+    signed_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ("signed_at",)
+
+    def __str__(self) -> str:
+        return f"{self.get_capacity_display()} by {self.person}"

@@ -1,0 +1,69 @@
+"""Who may do what in the register. Each docstring is the message that a refused person reads."""
+
+from tenants.models import Key, Person, Tenant, TenantRequest
+
+
+def owns(person: Person, tenant: Tenant) -> bool:
+    return person.is_active and tenant.owner_id == person.pk
+
+
+def can_operate(person: Person) -> bool:
+    """Only an operator can do this."""
+    return person.is_operator
+
+
+def can_secure(person: Person) -> bool:
+    """Only a security owner can do this."""
+    return person.is_security
+
+
+def can_administer(person: Person) -> bool:
+    """Only an operator or a security owner can do this."""
+    return person.is_operator or person.is_security
+
+
+def can_manage(person: Person, tenant: Tenant) -> bool:
+    """Only the tenant's owner, an operator or a security owner can do this."""
+    return owns(person, tenant) or can_administer(person)
+
+
+def can_resume(person: Person, tenant: Tenant) -> bool:
+    """Only an operator or a security owner can resume a tenant, unless its owner was the one who suspended it."""
+    return can_administer(person) or (owns(person, tenant) and tenant.suspended_by_owner)
+
+
+def can_issue_keys(person: Person, tenant: Tenant) -> bool:
+    """Only the tenant's owner can issue its keys, because a key reaches the tenant's cache."""
+    return owns(person, tenant)
+
+
+def can_revoke_key(person: Person, key: Key) -> bool:
+    """Only the tenant's owner, an operator or a security owner can revoke a key."""
+    return can_manage(person, key.tenant)
+
+
+def can_approve(person: Person, request: TenantRequest) -> bool:
+    """Only the owner that the request names can approve it."""
+    return person.is_active and not person.is_automation and request.approver_id == person.pk
+
+
+def can_confirm(person: Person, request: TenantRequest) -> bool:
+    """The isolation model must be confirmed by a security owner who neither wrote the request nor owns the tenant."""
+    # Whoever makes an automation account could sign through it, so it is no second person.
+    involved = request.approver_id == person.pk or person in request.authors.all()
+    return person.is_security and not person.is_automation and not involved
+
+
+def can_agree_to_share(person: Person, partner: Tenant) -> bool:
+    """Only a tenant's owner can decide who shares its cache."""
+    return owns(person, partner)
+
+
+def can_reject(person: Person, request: TenantRequest) -> bool:
+    """Only the tenant's owner or a security owner can reject a request."""
+    return person.is_security or can_approve(person, request) or owns(person, request.tenant)
+
+
+def can_withdraw(person: Person, request: TenantRequest) -> bool:
+    """Only an operator, or whoever wrote the request, can withdraw it."""
+    return person.is_operator or person in request.authors.all()

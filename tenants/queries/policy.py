@@ -1,0 +1,88 @@
+"""The isolation policy, and the ways in which a tenant's terms can break it."""
+
+from dataclasses import dataclass
+
+from django.db.models import Prefetch, Q, QuerySet
+
+from tenants.models import Isolation, Person, Sensitivity, SensitivityRule, ServedModel, SharingGroup, Tenant
+from tenants.models.register import APPROVED
+from tenants.queries.register import sharing_with
+from tenants.terms import Terms, public_name
+
+
+@dataclass(frozen=True)
+class Clash:
+    field: str
+    reason: str
+    #: For those who may not learn of other tenants, when `reason` names one.
+    discreet_reason: str = ""
+
+    def told_to(self, viewer: object) -> str:
+        discreet = isinstance(viewer, Person) and not viewer.sees_all
+        return self.discreet_reason if discreet and self.discreet_reason else self.reason
+
+
+def rules() -> dict[str, SensitivityRule]:
+    defaults = [
+        SensitivityRule(Sensitivity.PUBLIC),
+        SensitivityRule(Sensitivity.INTERNAL),
+        SensitivityRule(Sensitivity.CONFIDENTIAL, may_share=False),
+        SensitivityRule(Sensitivity.REGULATED, needs_dedicated=True, may_share=False),
+    ]
+    return {str(rule.sensitivity): rule for rule in (*defaults, *SensitivityRule.objects.all())}
+
+
+def groups_with_members() -> QuerySet[SharingGroup]:
+    members = Prefetch("tenants", Tenant.objects.filter(status__in=APPROVED), to_attr="members")
+    return SharingGroup.objects.prefetch_related(members)
+
+
+def models_named(references: tuple[str, ...]) -> list[ServedModel]:
+    names = [public_name(reference) for reference in references]
+    candidates = ServedModel.objects.filter(name__in=names).select_related("server__dedicated_to")
+    return [model for model in candidates if model.reference in references]
+
+
+def clashes(tenant: Tenant, terms: Terms) -> list[Clash]:
+    """All that stands against `tenant` having these terms, given everyone else's."""
+    policy = rules()
+    found = []
+    if policy[terms.sensitivity].needs_dedicated and terms.isolation != Isolation.DEDICATED:
+        found.append(Clash("isolation", f"The policy puts {terms.sensitivity} tenants on a dedicated server."))
+    if Person.objects.filter(Q(is_active=False) | Q(is_automation=True), email=terms.owner).exists():
+        found.append(Clash("owner", f"{terms.owner} is deactivated or not a person. Name another owner."))
+    for model in models_named(terms.models):
+        found += _placement_clashes(tenant, terms, model)
+    if terms.group:
+        found += _sharing_clashes(tenant, terms, policy)
+    return found
+
+
+def _placement_clashes(tenant: Tenant, terms: Terms, model: ServedModel) -> list[Clash]:
+    server = model.server
+    if server.retired_at:
+        return [Clash("models", f"{model.name} is on the retired server {server}.")]
+    if server.isolation != terms.isolation:
+        reason = f"{model.name} is on the {server.isolation} server {server}, but the tenant is {terms.isolation}."
+        return [Clash("models", reason)]
+    if server.dedicated_to and server.dedicated_to != tenant:
+        return [Clash("models", f"{server} is dedicated to {server.dedicated_to}.", f"{server} is not available.")]
+    return []
+
+
+def _sharing_clashes(tenant: Tenant, terms: Terms, policy: dict[str, SensitivityRule]) -> list[Clash]:
+    found = []
+    if not policy[terms.sensitivity].may_share:
+        reason = f"The policy does not let {terms.sensitivity} tenants share a cache. Choose another cache scope."
+        found.append(Clash("cache_scope", reason))
+    if terms.isolation == Isolation.DEDICATED:
+        found.append(Clash("cache_scope", "A tenant on a dedicated server has nobody to share a cache with."))
+    discreet = "A member of the group may not share a cache with this tenant. Ask a security owner."
+    for other in sharing_with(tenant, terms.group):
+        if other.slug in terms.never_share:
+            found.append(Clash("group", f"{other} is in the group, and on this tenant's never-share list.", discreet))
+        if tenant.slug in other.never_share:
+            found.append(Clash("group", f"{other} is in the group, and must never share with this tenant.", discreet))
+        if not policy[other.sensitivity].may_share:
+            found.append(Clash("group", f"{other} is in the group, and is too sensitive to share.", discreet))
+    return found

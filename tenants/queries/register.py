@@ -1,0 +1,62 @@
+"""Tenants and keys as a viewer may see them. Pages and the API reach them through nothing else."""
+
+from typing import Any
+
+from django.db.models import Prefetch, QuerySet
+from django.shortcuts import get_object_or_404
+
+from tenants.models import Isolation, Key, Membership, Person, ServedModel, Tenant
+from tenants.models.register import APPROVED
+from tenants.terms import Terms
+
+
+def with_terms(tenants: QuerySet[Tenant]) -> QuerySet[Tenant]:
+    """Load all that `terms_of` reads, in a fixed number of queries."""
+    return tenants.select_related("owner", "group", "salt").prefetch_related(
+        Prefetch("allowlist", ServedModel.objects.select_related("server")),
+        Prefetch("memberships", Membership.objects.select_related("person")),
+    )
+
+
+def tenants_for(viewer: Person) -> QuerySet[Tenant]:
+    tenants = with_terms(Tenant.objects.all())
+    return tenants if viewer.sees_all else tenants.filter(slug__in=viewer.tenant_slugs)
+
+
+def tenant_for(viewer: Person, slug: str) -> Tenant:
+    """Another's tenant is a 404, exactly like one that does not exist."""
+    return get_object_or_404(tenants_for(viewer), slug=slug)
+
+
+def keys_for(viewer: Person) -> QuerySet[Key]:
+    keys = Key.objects.filter(probe=False).select_related("tenant", "owner")
+    return keys if viewer.sees_all else keys.filter(tenant__slug__in=viewer.tenant_slugs)
+
+
+def models_for(viewer: Person) -> QuerySet[ServedModel]:
+    """A dedicated server's name and models would tell an owner of another tenant."""
+    models = ServedModel.objects.filter(server__retired_at=None).select_related("server")
+    if viewer.sees_all:
+        return models
+    own = models.filter(server__dedicated_to__slug__in=viewer.tenant_slugs)
+    return models.filter(server__isolation=Isolation.SHARED) | own
+
+
+def terms_of(tenant: Tenant) -> Terms:
+    """The terms in force, or for a pending tenant those requested."""
+    memberships = [membership for membership in tenant.memberships.all() if not membership.from_provider]
+    related: dict[str, Any] = {
+        "owner": tenant.owner.email,
+        "members": tuple(sorted(membership.person.email for membership in memberships)),
+        "models": tuple(sorted(model.reference for model in tenant.allowlist.all())),
+        "group": tenant.group.name if tenant.group else "",
+        "data_classes": tuple(tenant.data_classes),
+        "never_share": tuple(tenant.never_share),
+    }
+    return Terms(**related, **{name: getattr(tenant, name) for name in Terms.__struct_fields__ if name not in related})
+
+
+def sharing_with(tenant: Tenant, group: str) -> QuerySet[Tenant]:
+    """The other tenants that use the cache of `group` now."""
+    others = Tenant.objects.filter(group__name=group, status__in=APPROVED).exclude(slug=tenant.slug)
+    return others.select_related("owner") if group else others.none()

@@ -1,0 +1,1 @@
+"""Gets the register to the gateways as versioned config, and tracks which replicas have it."""

@@ -1,0 +1,142 @@
+import uuid
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from audit import reconcilers
+from audit.actions import audited_transaction, record
+from audit.actors import Actor, require
+from audit.errors import Conflict
+from gateway import contract
+from tenants.actions import credentials
+from tenants.models import Key, Person
+from tenants.permissions import can_administer, can_operate
+from tenants.rollout.models import Divergence, GatewayCredential, Replica
+from tenants.rollout.queries import in_history
+
+
+@audited_transaction
+def issue_gateway_credential(
+    *, actor: Actor, name: str, expires_at: datetime | None = None
+) -> tuple[GatewayCredential, str]:
+    require(actor, can_operate)
+    credential = GatewayCredential(name=name, expires_at=expires_at, owner=actor if isinstance(actor, Person) else None)
+    secret, _ = credentials.issue(credential, "gateway_credential.issued", actor=actor)
+    return credential, secret
+
+
+@audited_transaction
+def replace_gateway_credential(
+    credential: GatewayCredential, *, actor: Actor, reason: str, grace: timedelta
+) -> tuple[GatewayCredential, str]:
+    require(actor, can_operate)
+    expires_at = credentials.renewed(credential)
+    credentials.begin_grace(credential, "gateway_credential.replaced", actor=actor, reason=reason, grace=grace)
+    return issue_gateway_credential(actor=actor, name=credential.name, expires_at=expires_at)
+
+
+@audited_transaction
+def revoke_gateway_credential(credential: GatewayCredential, *, actor: Actor, reason: str) -> None:
+    """Replicas that use it get no more config. They serve what they hold until it expires, so stop them too."""
+    require(actor, can_administer)
+    credentials.revoke(credential, "gateway_credential.revoked", actor=actor, reason=reason)
+
+
+@audited_transaction
+def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
+    """Stop waiting for a replica that is gone for good. If it reports again, it counts again."""
+    require(actor, can_operate)
+    replica.refresh_from_db()
+    if replica.retired_at:
+        raise Conflict(f"{replica} is already retired.")
+    replica.retired_at = timezone.now()
+    replica.save(update_fields=["retired_at"])
+    record(actor, "replica.retired", replica, before={"applied": replica.applied}, reason=reason)
+
+
+def hear_from(name: str, *, actor: GatewayCredential) -> Replica:
+    """Count a replica from its first call on. Later calls are heartbeats, which are not changes."""
+    now = timezone.now()
+    replica = Replica.objects.filter(name=name, retired_at=None).first() or _admit(name, actor=actor)
+    Replica.objects.filter(pk=replica.pk).update(last_seen=now, credential=actor)
+    if actor.last_used_at is None or now - actor.last_used_at > timedelta(minutes=1):
+        GatewayCredential.objects.filter(pk=actor.pk).update(last_used_at=now)
+    return replica
+
+
+def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
+    replica = hear_from(status.replica, actor=actor)
+    known = status.applied is not None and in_history(status.applied)
+    if status.applied and not known:
+        notice_divergence(replica, status.applied, actor=actor, held=status.held)
+    reported = {
+        "applied": status.applied.number if status.applied and known else None,
+        "diverged": status.applied is not None and not known,
+        "error": status.error[:2000],
+        "unread_salts": status.unread_salts,
+        "degraded": [problem[:500] for problem in status.degraded[:20]],
+        "url": status.url[:500],
+        "metrics_url": status.metrics_url[:500],
+        "policy": status.policy[:200],
+    }
+    if any(getattr(replica, name) != value for name, value in reported.items()):
+        Replica.objects.filter(pk=replica.pk).update(**reported)
+        transaction.on_commit(reconcilers.wake, robust=True)
+    _note_key_use(status.keys_used)
+    if status.leaving:
+        _see_off(replica, actor=actor)
+
+
+def notice_divergence(
+    replica: Replica, version: contract.Version, *, actor: GatewayCredential, held: contract.Config | None = None
+) -> Divergence:
+    """Raise the alarm. From then until it is reconciled no gateway gets config, which might revive a revoked key."""
+    lost = Divergence.objects.filter(number=version.number, digest=version.digest)
+    divergence = lost.first() or _raise_divergence(replica, version, actor=actor)
+    if held and held.version == version and not divergence.held:
+        lost.update(held=msgspec.json.encode(held).decode())
+    return divergence
+
+
+@audited_transaction
+def _raise_divergence(replica: Replica, version: contract.Version, *, actor: Actor) -> Divergence:
+    divergence, created = Divergence.objects.get_or_create(
+        number=version.number, digest=version.digest, defaults={"replica": replica}
+    )
+    if created:
+        record(actor, "config.diverged", divergence, after={"replica": replica, "digest": version.digest})
+    return divergence
+
+
+@audited_transaction
+def _admit(name: str, *, actor: GatewayCredential) -> Replica:
+    replica = Replica.objects.filter(name=name).first() or Replica(name=name, credential=actor)
+    if replica.pk is None or replica.retired_at:
+        replica.clean_fields(exclude=[field.name for field in Replica._meta.fields if field.name != "name"])
+        replica.retired_at = replica.applied = None
+        replica.save()
+        record(actor, "replica.joined", replica)
+    return replica
+
+
+@audited_transaction
+def _see_off(replica: Replica, *, actor: Actor) -> None:
+    Replica.objects.filter(pk=replica.pk).update(retired_at=timezone.now())
+    record(actor, "replica.retired", replica, reason="It stopped, and discarded its saved config.")
+
+
+def _note_key_use(keys_used: dict[str, float]) -> None:
+    """To the minute, so that a busy key costs one write a minute and many keys share a query."""
+    now = timezone.now().timestamp()
+    by_minute: dict[float, list[uuid.UUID]] = {}
+    for key_id, moment in keys_used.items():
+        by_minute.setdefault(min(max(moment, 0), now) // 60 * 60, []).append(uuid.UUID(key_id))
+    for minute, ids in by_minute.items():
+        at = datetime.fromtimestamp(minute, UTC)
+        stale = Key.objects.filter(Q(last_used_at=None) | Q(last_used_at__lt=at), id__in=ids)
+        with transaction.atomic():
+            # Skipping locked rows keeps a heartbeat from waiting on, or deadlocking with, a revocation.
+            Key.objects.filter(id__in=stale.select_for_update(skip_locked=True).values("id")).update(last_used_at=at)

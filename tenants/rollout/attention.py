@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.urls import reverse
+from django.utils import timezone
+
+from audit.models import ChangeRecord
+from tenants.models import Person
+from tenants.rollout import queries
+from web.attention import MOST, Item
+
+#: A replica that is behind for less than this is only busy applying.
+LAG = timedelta(seconds=15)
+
+
+def waiting_for(viewer: Person) -> Iterator[Item]:
+    if not viewer.sees_all:
+        return
+    url = reverse("rollout:gateways")
+    if divergence := queries.open_divergences().first():
+        detail = f"A gateway holds version {divergence.number}, which this database lacks. Config is frozen."
+        yield Item("Restore", "The database was restored", detail, divergence.noticed_at, "Reconcile", url, True)
+    fleet, newest = queries.Fleet.now(), queries.newest_version()
+    if not fleet.replicas:
+        yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)
+    troubled = [(replica, queries.replica_state(replica, newest)) for replica in fleet.replicas]
+    for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MOST]:
+        since, detail = replica.last_seen, replica.error or " ".join(replica.degraded)
+        if state == "stalled":
+            detail = "It has stopped reporting. Changes wait until it returns, is retired or its config expires."
+        elif state == "lagging":
+            missed = ChangeRecord.objects.filter(config_version__pk__gt=replica.applied or 0).order_by("number").first()
+            since, detail = missed.at if missed else since, detail or f"It lacks config version {newest.number}."
+            if timezone.now() - since < LAG:
+                continue
+        yield Item("Gateway", f"{replica} is {state}", detail, since, "Inspect", url, urgent=state == "stalled")

@@ -1,0 +1,98 @@
+"""Turns the register into config entries. An action calls `publish` with the change record that it has just written."""
+
+from collections.abc import Iterable, Mapping
+
+import msgspec
+from django.db.models import Prefetch
+
+from audit.models import ChangeRecord
+from gateway import contract
+from tenants.models import Key, Server, Status, Tenant
+from tenants.models.credentials import usable
+from tenants.rollout.models import ConfigEntry, ConfigVersion
+
+
+def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: Iterable[Server] = ()) -> None:
+    """Make `change` a config version, if it altered what gateways need to know of these tenants and servers."""
+    instances = list(tenants)
+    stored = (
+        Tenant.objects.filter(pk__in=[tenant.pk for tenant in instances])
+        .select_related("salt")
+        .prefetch_related("allowlist__server", Prefetch("keys", Key.objects.filter(usable()).order_by("id")))
+    )
+    slugs = _store(change, "tenant", {tenant.slug: _tenant(tenant) for tenant in stored})
+    names = _store(change, "server", {server.name: _server(server) for server in servers})
+    if slugs or names:
+        ConfigVersion.objects.bulk_create([ConfigVersion(change=change)], ignore_conflicts=True)
+    Tenant.objects.filter(slug__in=slugs).update(config_version=change.number)
+    for tenant in instances:
+        if tenant.slug in slugs:
+            tenant.config_version = change.number
+
+
+def _store(change: ChangeRecord, kind: str, parts: Mapping[str, msgspec.Struct | None]) -> set[str]:
+    """Start a new entry for each part that differs from the one in force, and give their names."""
+    in_force = ConfigEntry.objects.filter(kind=kind, until=None)
+    old = dict(in_force.filter(name__in=parts).values_list("name", "body"))
+    bodies = {name: msgspec.json.encode(part).decode() if part else "" for name, part in parts.items()}
+    changed = {name for name, body in bodies.items() if body != old.get(name, "")}
+    in_force.filter(name__in=changed).update(until=change.number)
+    ConfigEntry.objects.bulk_create(
+        ConfigEntry(kind=kind, name=name, since=change.number, body=bodies[name]) for name in changed
+    )
+    return changed
+
+
+def _tenant(tenant: Tenant) -> contract.Tenant | None:
+    if not tenant.is_approved or tenant.salt is None:
+        return None
+    state: contract.TenantState = "serving" if tenant.cleared_at else "verifying"
+    return contract.Tenant(
+        slug=tenant.slug,
+        state="suspended" if tenant.status == Status.SUSPENDED else state,
+        scope=msgspec.convert(str(tenant.cache_scope), contract.Scope),
+        salt=contract.Salt(tenant.salt.path or None, tenant.salt.fallback_path or None),
+        models={model.name: model.server.name for model in tenant.allowlist.all()},
+        limits=_limits(tenant),
+        keys=[_key(key) for key in tenant.keys.all()],
+    )
+
+
+def _key(key: Key) -> contract.Key:
+    return contract.Key(
+        id=str(key.id),
+        digest=key.digest,
+        account=str(key.account),
+        expires_at=key.expires_at.timestamp() if key.expires_at else None,
+        models=key.only_models or None,
+        limits=_limits(key),
+        probe=key.probe,
+    )
+
+
+def _limits(holder: Tenant | Key) -> contract.Limits:
+    return contract.Limits(holder.rpm, holder.tpm, holder.concurrency, holder.budget)
+
+
+def _server(server: Server) -> contract.Server | None:
+    if server.retired_at:
+        return None
+    return contract.Server(
+        name=server.name,
+        urls=server.urls,
+        models=[
+            contract.Model(
+                name=model.name,
+                upstream_name=model.upstream_name,
+                routes=model.open_routes,
+                price=contract.Price(model.prompt_price, model.cached_price, model.completion_price),
+                max_tokens=model.max_tokens,
+            )
+            for model in server.served_models.order_by("name")
+        ],
+        api_key_path=server.api_key_path or None,
+        previous_api_key_path=server.previous_api_key_path or None,
+        extra_fields=server.extra_fields,
+        media_hosts=server.media_hosts,
+        simulated=server.simulated,
+    )

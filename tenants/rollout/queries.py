@@ -1,0 +1,99 @@
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Self
+
+import msgspec
+from django.conf import settings
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from audit.chain import ORIGIN
+from gateway import contract
+from tenants.rollout.models import ConfigEntry, ConfigVersion, Divergence, Replica
+
+EMPTY = contract.Version(0, ORIGIN)
+
+
+def newest_version() -> contract.Version:
+    newest = ConfigVersion.objects.order_by("-change_id").values_list("change_id", "change__digest").first()
+    return contract.Version(*newest) if newest else EMPTY
+
+
+def in_history(version: contract.Version) -> bool:
+    return version == EMPTY or ConfigVersion.objects.filter(pk=version.number, change__digest=version.digest).exists()
+
+
+def open_divergences() -> QuerySet[Divergence]:
+    return Divergence.objects.filter(reconciled_at=None).order_by("noticed_at")
+
+
+def config_at(version: contract.Version, since: contract.Version | None = None) -> contract.Config:
+    """The config of any version, whole or as the changes since an earlier one.
+
+    It takes no lock: writers commit in the order of their numbers, so later ones cannot alter what this selects.
+    """
+    entries = ConfigEntry.objects.filter(Q(until=None) | Q(until__gt=version.number), since__lte=version.number)
+    entries = entries.filter(since__gt=since.number) if since else entries.exclude(body="")
+    config = contract.Config(version=version, since=since, lifetime=settings.CONFIG_LIFETIME_SECONDS)
+    for kind, name, body in entries.order_by("name").values_list("kind", "name", "body"):
+        if not body:
+            (config.removed_tenants if kind == "tenant" else config.removed_servers).append(name)
+        elif kind == "tenant":
+            config.tenants.append(msgspec.json.decode(body, type=contract.Tenant))
+        else:
+            config.servers.append(msgspec.json.decode(body, type=contract.Server))
+    return config
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """How far one config version has got."""
+
+    version: int
+    confirmed_by: list[Replica]
+    waiting_for: list[Replica]
+
+    @property
+    def replicas(self) -> int:
+        return len(self.confirmed_by) + len(self.waiting_for)
+
+    @property
+    def confirmed(self) -> bool:
+        """With no replica at all nothing has been confirmed, so nothing goes live."""
+        return bool(self.confirmed_by) and not self.waiting_for
+
+
+@dataclass(frozen=True)
+class Fleet:
+    """The replicas that may be serving: all but those retired, and those silent until their config expired."""
+
+    replicas: list[Replica]
+
+    @classmethod
+    def now(cls) -> Self:
+        horizon = timezone.now() - timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)
+        return cls(list(Replica.objects.filter(retired_at=None, last_seen__gt=horizon)))
+
+    def rollout(self, version: int, salt_path: str = "") -> Rollout:
+        """With `salt_path`, a replica confirms only once it has also read that salt from Vault."""
+        confirmed_by = [replica for replica in self.replicas if replica.has(version, salt_path)]
+        return Rollout(version, confirmed_by, [replica for replica in self.replicas if replica not in confirmed_by])
+
+
+def replica_state(replica: Replica, newest: contract.Version) -> str:
+    if replica.retired_at:
+        return "retired"
+    if replica.expires_at <= timezone.now():
+        return "expired"
+    if replica.is_silent:
+        return "stalled"
+    if replica.diverged:
+        return "diverged"
+    if not replica.has(newest.number):
+        return "lagging"
+    return "degraded" if replica.degraded or replica.unread_salts else "current"
+
+
+def gateway_url() -> str:
+    """Where tenants send their requests."""
+    return settings.GATEWAY_URLS[0] if settings.GATEWAY_URLS else "https://GATEWAY"

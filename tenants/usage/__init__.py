@@ -1,0 +1,1 @@
+"""What tenants use: the ledger, and their series in Prometheus."""

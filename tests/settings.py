@@ -1,0 +1,16 @@
+"""Settings for tests in this process. Fixtures point them at the real services that they start."""
+
+import os
+from unittest.mock import patch
+
+with patch.dict(
+    os.environ,
+    SALTERN_MODE="local",
+    SALTERN_SECRET_KEY="for the tests alone",
+    SALTERN_PORTAL_URL="http://testserver",
+    SALTERN_DATABASE_URL="postgres://saltern@127.0.0.1/saltern",
+    # No worker listens here: these tests call the reconcilers themselves. Those in tests/e2e use real queues.
+    SALTERN_BROKER_URL="memory://",
+    SALTERN_LIMITS_URL="unix:///set-by-a-fixture",
+):
+    from portal.settings import *  # noqa: F403
