@@ -12,6 +12,8 @@ class WebServer(BaseApplication):
     def load_config(self) -> None:
         for name, value in self._options.items():
             self.cfg.set(name, value)
+        if "control_socket_disable" in self.cfg.settings:  # The gunicorn that LiteLLM pins has no such socket.
+            self.cfg.set("control_socket_disable", True)
 
     def load(self) -> Any:
         from portal.wsgi import application
@@ -33,6 +35,5 @@ def command(listen: str, processes: int, threads: int) -> None:
         "preload_app": True,  # A wrong setting stops the command with its message, instead of a loop of failing forks.
         "graceful_timeout": 5,
         "accesslog": None,  # A sign-in link carries its secret in the URL.
-        "control_socket_disable": True,
     }
     WebServer(options).run()

@@ -144,7 +144,7 @@ class LocalStack:
         }
         step = Step("prepare_local", self.state, ["manage", "prepare_local"], environment)
         prepared = json.loads(step.run(json.dumps(request)))
-        kept = {name: prepared[name] for name in ("tokens", "gateway_token", "monitoring_token")}
+        kept = {name: prepared[name] for name in ("tokens", "gateway_token", "monitoring_token", "upstream_key_digest")}
         self.state.secrets.write("prepared", kept)
         return prepared
 

@@ -1,0 +1,3 @@
+from gateway.nginx import command
+
+__all__ = ["command"]
