@@ -21,5 +21,5 @@ def waiting_for(viewer: Person) -> list[Item]:
 
 
 def tenant_counts(viewer: Person) -> dict[str, int]:
-    counted = dict(tenants_for(viewer).prefetch_related(None).order_by().values_list("status").annotate(Count("*")))
+    counted = dict(tenants_for(viewer).prefetch_related(None).order_by().values_list("status").annotate(Count("pk")))
     return {status: counted[status] for status in Status.values if status in counted}
