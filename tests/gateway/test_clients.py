@@ -169,7 +169,7 @@ def test_each_client_lists_models_and_sees_errors_in_its_own_shape(rig, served):
             (library.PermissionDeniedError, "a", {"model": "other"}, "Allowed"),
             (library.RateLimitError, "b", {}, "requests a minute"),
             (library.BadRequestError, "a", {"extra_body": {"use_beam_search": True}}, "use_beam_search"),
-            (library.BadRequestError, "a", {"messages": 1}, "messages"),
+            (library.BadRequestError, "a", {"extra_body": {"temperature": -1}}, "temperature"),
         ]:
             with pytest.raises(error) as caught:
                 create(make(served, name))(**{"model": "chat", "max_tokens": 1, "messages": HELLO} | fields)
