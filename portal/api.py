@@ -47,6 +47,8 @@ urlpatterns = [
     path("", include("tenants.rollout.api")),
     path("", include("tenants.usage.api")),
     path("", include("rotation.api")),
+    path("", include("rotation.notices.api")),
+    path("", include("rotation.recovery.api")),
     path("", include("isolation.api")),
     path("", include("audit.api")),
 ]

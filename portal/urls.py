@@ -9,6 +9,8 @@ urlpatterns = [
     path("", include("tenants.rollout.urls")),
     path("", include("tenants.usage.urls")),
     path("", include("rotation.urls")),
+    path("", include("rotation.notices.urls")),
+    path("", include("rotation.recovery.urls")),
     path("", include("isolation.urls")),
     path("", include("audit.urls")),
     path("api/v1/", include("portal.api")),

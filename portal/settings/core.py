@@ -56,6 +56,8 @@ INSTALLED_APPS = [
     "tenants.rollout",
     "tenants.usage",
     "rotation",
+    "rotation.notices",
+    "rotation.recovery",
     "isolation",
     "portal",
 ]

@@ -1,7 +1,7 @@
 """Celery. State lives in PostgreSQL, so no task takes arguments, returns a result or is scheduled far ahead."""
 
 from gateway.environment import setting
-from portal.settings import isolation, rotation, usage
+from portal.settings import isolation, notices, rotation, usage
 
 CELERY_BROKER_URL = setting("BROKER_URL")
 # Redis sockets have no timeout unless they are given one, and a commit must never hang on the broker.
@@ -21,6 +21,7 @@ RECONCILERS = [
     "tenants.tasks.take_live",
     *rotation.ROTATION_RECONCILERS,
     *isolation.ISOLATION_RECONCILERS,
+    *notices.NOTICES_RECONCILERS,
 ]
 
 #: Seconds between runs.
@@ -30,6 +31,7 @@ PERIODIC_TASKS = {
     **rotation.ROTATION_PERIODIC_TASKS,
     **isolation.ISOLATION_PERIODIC_TASKS,
     **usage.USAGE_PERIODIC_TASKS,
+    **notices.NOTICES_PERIODIC_TASKS,
 }
 
 CELERY_BEAT_SCHEDULE = {
@@ -39,5 +41,10 @@ CELERY_BEAT_SCHEDULE = {
 #: Slow work has its own queue and worker, so it never delays a revocation.
 CELERY_TASK_ROUTES = {
     name: {"queue": "slow"}
-    for name in (*rotation.ROTATION_SLOW_TASKS, *isolation.ISOLATION_SLOW_TASKS, *usage.USAGE_SLOW_TASKS)
+    for name in (
+        *rotation.ROTATION_SLOW_TASKS,
+        *isolation.ISOLATION_SLOW_TASKS,
+        *usage.USAGE_SLOW_TASKS,
+        *notices.NOTICES_SLOW_TASKS,
+    )
 }

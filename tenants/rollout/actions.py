@@ -95,19 +95,20 @@ def notice_divergence(
 ) -> Divergence:
     """Raise the alarm. From then until it is reconciled no gateway gets config, which might revive a revoked key."""
     lost = Divergence.objects.filter(number=version.number, digest=version.digest)
-    divergence = lost.first() or _raise_divergence(replica, version, actor=actor)
+    divergence = lost.first() or raise_divergence(version.number, version.digest, actor=actor, replica=replica)
+    if divergence.replica_id is None:
+        lost.update(replica=replica, silent_since=replica.last_seen)
     if held and held.version == version and not divergence.held:
         lost.update(held=msgspec.json.encode(held).decode())
     return divergence
 
 
 @audited_transaction
-def _raise_divergence(replica: Replica, version: contract.Version, *, actor: Actor) -> Divergence:
-    divergence, created = Divergence.objects.get_or_create(
-        number=version.number, digest=version.digest, defaults={"replica": replica}
-    )
+def raise_divergence(number: int, digest: str, *, actor: Actor, replica: Replica | None = None) -> Divergence:
+    witness = {"replica": replica, "silent_since": replica.last_seen if replica else None}
+    divergence, created = Divergence.objects.get_or_create(number=number, digest=digest, defaults=witness)
     if created:
-        record(actor, "config.diverged", divergence, after={"replica": replica, "digest": version.digest})
+        record(actor, "config.diverged", divergence, after={"replica": replica, "digest": digest})
     return divergence
 
 

@@ -88,11 +88,12 @@ class Replica(models.Model):
 
 
 class Divergence(models.Model):
-    """A config version that a replica holds and the portal's history lacks: the database was restored or rewritten."""
+    """A change that a replica or Vault remembers and the database lacks: it was restored or rewritten."""
 
     number = models.BigIntegerField()
     digest = models.CharField(max_length=64)
-    replica = models.ForeignKey(Replica, models.PROTECT, related_name="divergences")
+    replica = models.ForeignKey(Replica, models.PROTECT, null=True, related_name="divergences")
+    silent_since = models.DateTimeField(null=True, help_text="When the replica had last been heard before this.")
     held = models.TextField(blank=True, help_text="The config that the replica serves, once it has sent it.")
     noticed_at = models.DateTimeField(default=timezone.now)
     reconciled_at = models.DateTimeField(null=True)
@@ -101,7 +102,11 @@ class Divergence(models.Model):
         constraints = (models.UniqueConstraint(fields=["number", "digest"], name="one_per_lost_version"),)
 
     def __str__(self) -> str:
-        return f"lost config version {self.number}"
+        return f"lost change {self.number}"
+
+    @property
+    def witness(self) -> str:
+        return f"The replica {self.replica}" if self.replica else "Vault"
 
     @property
     def version(self) -> contract.Version:

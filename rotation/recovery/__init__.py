@@ -1,0 +1,1 @@
+"""Notices a restored database, and reconciles it with what Vault and the gateways remember."""
