@@ -1,11 +1,8 @@
-import os
 import signal
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.services", "tests.browser"]
-if os.path.exists(os.path.join(os.path.dirname(__file__), "cast.py")):
-    pytest_plugins.append("tests.cast")
+pytest_plugins = ["tests.services", "tests.browser", "tests.cast"]
 
 # The same examples on every run, and no deadline: a busy machine must not fail a test.
 settings.register_profile(

@@ -1,9 +1,11 @@
 """Saltern's own processes in the local stack: the same `saltern` subcommands that a deployment runs."""
 
+import re
 import subprocess
 import sys
 from typing import Any
 
+from portal.stack import StackError
 from portal.stack.environments import Settings
 from portal.stack.service import Service, http_status
 from portal.stack.state import State
@@ -56,5 +58,6 @@ class Step(Program):
         finally:
             self.stop()
         if process.returncode:
-            raise self.failure("failed")
+            plain = re.search(r"^(?:Command)?Error: (.+)", self.logged(), re.MULTILINE | re.DOTALL)
+            raise StackError(plain[1].strip()) if plain else self.failure("failed")
         return printed.decode()

@@ -129,8 +129,12 @@ class Service:
             self.log_path.replace(self.log_path.with_suffix(".log.1"))
         return open(self.log_path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
+    def logged(self) -> str:
+        """What the process has written since it last started."""
+        return self.log_path.read_bytes()[self._log_start :].decode(errors="replace")
+
     def failure(self, what: str) -> StackError:
-        last_lines = self.log_path.read_bytes()[self._log_start :].decode(errors="replace").splitlines()[-8:]
+        last_lines = self.logged().splitlines()[-8:]
         return StackError("\n    ".join([f"{self.name} {what}. Its log, {self.log_path}, ends:", *last_lines]))
 
 
