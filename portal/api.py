@@ -3,6 +3,7 @@ from typing import Any
 from csp.constants import SELF, UNSAFE_INLINE
 from csp.decorators import csp_replace
 from django.urls import include, path
+from django.views.decorators.cache import cache_page
 from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 from rest_framework import serializers, views
@@ -40,7 +41,7 @@ docs = csp_replace({"style-src": [SELF, UNSAFE_INLINE]})(SpectacularSwaggerSplit
 
 app_name = "api"
 urlpatterns = [
-    path("schema/", SpectacularJSONAPIView.as_view(), name="schema"),
+    path("schema/", cache_page(3600)(SpectacularJSONAPIView.as_view()), name="schema"),
     path("docs/", docs, name="docs"),
     path("overview/", Overview.as_view(), name="overview"),
     path("", include("tenants.api.urls")),
