@@ -1,0 +1,3 @@
+from tenants.usage.api import ledger
+
+urlpatterns = [pattern for part in (ledger,) for pattern in part.urlpatterns]

@@ -1,0 +1,147 @@
+import uuid
+
+from django.db import models
+from django.db.models import Q
+from django.urls import reverse
+from django.utils import timezone
+
+from tenants.models import Tenant
+from tenants.models.servers import price_field
+
+
+class ReceivedBatch(models.Model):
+    """The id of a usage batch that has been counted, so that a repeat is not."""
+
+    id = models.CharField(max_length=100, primary_key=True)
+    replica = models.CharField(max_length=100)
+    received_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"batch {self.id}"
+
+
+class Totals(models.Model):
+    """Tenant, key, server and model are names, not foreign keys: a restored database may lack what a gateway served."""
+
+    tenant = models.CharField(max_length=50)
+    key = models.UUIDField()
+    server = models.CharField(max_length=50)
+    model = models.CharField(max_length=200)
+
+    requests = models.BigIntegerField()
+    estimated_requests = models.BigIntegerField(help_text="Those that ended without the server's own count.")
+    prompt_tokens = models.BigIntegerField(help_text="Including the cached ones.")
+    cached_tokens = models.BigIntegerField()
+    completion_tokens = models.BigIntegerField()
+    # A price has six places and is per million tokens, so twelve hold any cost without rounding.
+    cost = models.DecimalField(max_digits=38, decimal_places=12)
+
+    class Meta:
+        abstract = True
+
+
+class HourTotal(Totals):
+    """A line of the ledger. A price that changes within the hour starts another."""
+
+    hour = models.DateTimeField()
+    prompt_price = price_field()
+    cached_price = price_field()
+    completion_price = price_field()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["tenant", "hour", "key", "server", "model", "prompt_price", "cached_price", "completion_price"],
+                name="one_total_an_hour",
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"usage of {self.tenant} at {self.hour}"
+
+
+class MonthTotal(Totals):
+    """The sum of a month's hours, written with them, so that budgets and statements never read 744 times as much."""
+
+    month = models.DateField(help_text="Its first day, in UTC.")
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["month", "tenant", "key", "server", "model"], name="one_total_a_month"),
+        )
+
+    def __str__(self) -> str:
+        return f"usage of {self.tenant} in {self.month:%Y-%m}"
+
+
+class Alert(models.Model):
+    """One episode of something unusual in a tenant's traffic. It holds no figure of any other tenant."""
+
+    class Kind(models.TextChoices):
+        ONE_TOKEN_BURST = "one_token_burst", "Burst of one-token requests"
+        CLIENT_SALTS = "client_salts", "Client-supplied salts"
+        DENIED_PATHS = "denied_paths", "Denied paths"
+        HIT_SHARE_JUMP = "hit_share_jump", "Jump in cache hit share"
+        HIT_SHARE_FALL = "hit_share_fall", "Fall in cache hit share"
+        LATENCY_JUMP = "latency_jump", "Jump in latency"
+        LATENCY_FALL = "latency_fall", "Fall in latency"
+        REQUEST_RATE_JUMP = "request_rate_jump", "Jump in request rate"
+        REQUEST_RATE_FALL = "request_rate_fall", "Fall in request rate"
+        OBJECTIVE_MISSED = "objective_missed", "Missed latency objective"
+        BUDGET_NEAR = "budget_80", "Budget at 80%"
+        BUDGET_SPENT = "budget_100", "Budget spent"
+
+    PROBING = (Kind.ONE_TOKEN_BURST, Kind.CLIENT_SALTS, Kind.DENIED_PATHS)
+    BUDGET = (Kind.BUDGET_NEAR, Kind.BUDGET_SPENT)
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="alerts")
+    kind = models.CharField(max_length=30, choices=Kind)
+    summary = models.TextField()
+    evidence = models.JSONField(default=dict, help_text="The figures that raised it, by name, in words.")
+    baseline = models.FloatField(null=True, help_text="What was usual then. It clears on a return to this.")
+    raised_at = models.DateTimeField(default=timezone.now, db_index=True)
+    seen_at = models.DateTimeField(default=timezone.now, help_text="When its cause was last found.")
+    cleared_at = models.DateTimeField(null=True)
+    acknowledged_at = models.DateTimeField(null=True)
+    acknowledged_by = models.TextField(blank=True)
+    acknowledgement = models.TextField(blank=True)
+
+    class Meta:
+        ordering = ("-raised_at",)
+        constraints = (
+            models.UniqueConstraint(fields=["tenant", "kind"], condition=Q(cleared_at=None), name="raised_once"),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.get_kind_display()} in {self.tenant}"
+
+    def get_absolute_url(self) -> str:
+        return reverse("usage:alert", args=[self.pk])
+
+    @property
+    def tenant_slug(self) -> str:
+        return self.tenant.slug
+
+    @property
+    def is_probing(self) -> bool:
+        return self.kind in self.PROBING
+
+    @property
+    def state(self) -> str:
+        return "cleared" if self.cleared_at else "acknowledged" if self.acknowledged_at else "firing"
+
+
+class Heartbeat(models.Model):
+    """When a periodic job last ran, which shows that its worker and the scheduler are alive."""
+
+    class Job(models.TextChoices):
+        WORKER = "worker"
+        ALERTS = "alerts"
+
+    job = models.CharField(max_length=20, choices=Job, primary_key=True)
+    at = models.DateTimeField()
+    problem = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"heartbeat of {self.job}"

@@ -1,0 +1,50 @@
+"""Reads of the ledger and of alerts."""
+
+from decimal import Decimal
+from typing import Any
+
+from django.db.models import OuterRef, QuerySet, Subquery, Sum
+
+from gateway.contract import Spend
+from tenants.models import Key, Person, Tenant
+from tenants.usage.ledger import AMOUNTS
+from tenants.usage.models import Alert, HourTotal, MonthTotal
+from tenants.usage.months import Month
+
+SUMS = {name: Sum(name, default=0) for name in AMOUNTS}
+
+
+def totals_in(month: Month) -> QuerySet[MonthTotal]:
+    return MonthTotal.objects.filter(month=month.first_day)
+
+
+def usage_of(tenant: Tenant, month: Month) -> dict[str, Any]:
+    totals = totals_in(month).filter(tenant=tenant.slug).aggregate(**SUMS)
+    return {"month": month, "budget": tenant.budget, **totals}
+
+
+def usage_by_key(tenant: Tenant, month: Month) -> list[dict[str, Any]]:
+    """A row for each key and model, the dearest first. `key_name` is None for a key that the register lacks."""
+    name = Subquery(Key.objects.filter(pk=OuterRef("key"), tenant=tenant).values("name"))
+    rows = totals_in(month).filter(tenant=tenant.slug).order_by("-cost", "-requests", "pk")
+    return list(rows.values("key", "server", "model", *AMOUNTS, key_name=name))
+
+
+def hours_of(tenant: Tenant, month: Month) -> QuerySet[HourTotal]:
+    return HourTotal.objects.filter(tenant=tenant.slug, hour__gte=month.start, hour__lt=month.end).order_by(
+        "hour", "pk"
+    )
+
+
+def spend_in(month: Month) -> Spend:
+    """What gateways rebuild their budget counters from. A key's spend counts for the keys that replaced it too."""
+    totals = totals_in(month).filter(cost__gt=0)
+    account = Subquery(Key.objects.filter(pk=OuterRef("key")).values("account"))
+    by_account = totals.annotate(account=account).values_list("account").annotate(Sum("cost"))
+    tenants: dict[str, Decimal] = dict(totals.values_list("tenant").annotate(Sum("cost")))
+    return Spend(str(month), tenants, {str(account): cost for account, cost in by_account if account})
+
+
+def alerts_for(viewer: Person) -> QuerySet[Alert]:
+    alerts = Alert.objects.select_related("tenant")
+    return alerts if viewer.sees_all else alerts.filter(tenant__slug__in=viewer.tenant_slugs)
