@@ -31,6 +31,8 @@ def grants(role: str, mounts: Mounts) -> dict[str, list[str]]:
         "web": {
             f"{kv}/data/servers/*": ["create"],
             f"{kv}/metadata/servers/*": ["read"],
+            f"{kv}/data/webhooks/*": ["create"],
+            f"{kv}/metadata/webhooks/*": ["read"],
             f"{kv}/data/marks/*": ["read"],
             f"{transit}/keys/{CHECKPOINT_KEY}": ["read"],
         },
@@ -41,6 +43,9 @@ def grants(role: str, mounts: Mounts) -> dict[str, list[str]]:
             f"{kv}/data/servers/*": ["read"],
             f"{kv}/metadata/servers/*": ["read", "list"],
             f"{kv}/destroy/servers/*": ["update"],
+            f"{kv}/data/webhooks/*": ["read"],
+            f"{kv}/metadata/webhooks/*": ["read"],
+            f"{kv}/destroy/webhooks/*": ["update"],
             f"{kv}/data/marks/*": ["create", "update", "read"],
             f"{transit}/keys/{CHECKPOINT_KEY}": ["read"],
             f"{transit}/sign/{CHECKPOINT_KEY}": ["update"],

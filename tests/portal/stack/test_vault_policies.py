@@ -54,12 +54,15 @@ def allowed(vault, operation):
     [
         ("web", "salts", set()),
         ("web", "servers", {"create", "metadata"}),
+        ("web", "webhooks", {"create", "metadata"}),
         ("web", "marks", {"read"}),
         ("worker", "salts", {"create", "metadata", "list", "destroy"}),
         ("worker", "servers", {"read", "metadata", "list", "destroy"}),
+        ("worker", "webhooks", {"read", "metadata", "destroy"}),
         ("worker", "marks", {"create", "overwrite", "read"}),
         ("gateway", "salts", {"read"}),
         ("gateway", "servers", {"read"}),
+        ("gateway", "webhooks", set()),
         ("gateway", "marks", {"read"}),
     ],
 )
