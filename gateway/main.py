@@ -66,7 +66,9 @@ async def _run(settings: Settings) -> None:
         asyncio.get_running_loop().add_signal_handler(number, stop)
     with suppress(asyncio.CancelledError):
         async with serving(settings, sys.stdout.buffer):
+            # Requests leave little cyclic garbage, so the default of looking every 700 objects is wasted time.
             gc.freeze()
+            gc.set_threshold(20_000)
             await asyncio.Event().wait()
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -13,9 +14,10 @@ from gateway.limits.meter import rate_headers
 from gateway.logs import RequestLog
 from gateway.metrics import Metrics
 from gateway.policy import POLICY
-from gateway.policy.endpoints import no_route
+from gateway.policy.endpoints import no_route, require_within
 from gateway.policy.errors import Refusal
 from gateway.policy.fence import Call, fence, place
+from gateway.policy.parsing import parse
 from gateway.policy.register import Caller, Change, Register
 from gateway.policy.tokens import Tokens
 from gateway.series import Reason
@@ -30,10 +32,14 @@ from gateway.vault import Vault
 from gateway.visit import Visit
 
 # How long a starting replica waits for the portal, and then for Vault, before it serves what it has.
-_PORTAL_PATIENCE = 25
+_PORTAL_PATIENCE = 10
 _VAULT_PATIENCE = 5
 _FAREWELL_PATIENCE = 3
 _LEDGER_INTERVAL = 300
+
+#: One tenant's open requests may hold this many bodies of the largest size. Its limits cannot see to this, because
+#: they are applied only once a body has been read.
+_BODIES_PER_TENANT = 16
 
 
 class Replica:
@@ -56,12 +62,13 @@ class Replica:
         self._metrics = Metrics(self.register)
         self._log = RequestLog(log)
         self._keys_used: dict[str, float] = {}
+        self._bytes_held: Counter[str] = Counter()
         self._unread_when_saved: list[str] = []
         self._jobs: list[asyncio.Task[None]] = []
         self.open_requests = 0
         self.started = self._announced = False
 
-    # A request takes these four steps in order, and always the last.
+    # A request takes these steps in order, and always the last.
 
     def arrive(self, method: str, path: str, headers: Mapping[str, str]) -> Visit:
         self.open_requests += 1
@@ -77,13 +84,25 @@ class Replica:
         self._keys_used[caller.key.id] = now
         return caller
 
-    async def admit(self, visit: Visit, caller: Caller, body: dict[str, Any], size: int) -> tuple[Call, list[str]]:
+    def receive(self, visit: Visit, caller: Caller, size: int) -> None:
+        """Call for each piece of the body."""
+        slug, limit = caller.tenant.slug, self.settings.max_body_bytes
+        visit.size += size
+        visit.sender = slug
+        self._bytes_held[slug] += size
+        require_within(visit.size, limit)
+        if self._bytes_held[slug] > limit * _BODIES_PER_TENANT:
+            message = f"The tenant's open requests hold over {limit * _BODIES_PER_TENANT:,} bytes. Let some finish."
+            raise Refusal(429, Reason.CONCURRENCY, message, headers={"Retry-After": "1"})
+
+    async def admit(self, visit: Visit, caller: Caller, raw: bytes) -> tuple[Call, list[str]]:
         """Model, fields, salt and limits. Returns what may be sent, and the server's API keys to try."""
+        body = parse(raw)
         visit.sent_salt = visit.sent_salt or "cache_salt" in body
         server, model = place(self.register, caller, body)
         visit.model = model.name
         visit.call = call = fence(
-            caller, visit.route, server, model, body, size=size, salt=self._keyring.salt(caller.tenant)
+            caller, visit.route, server, model, body, size=len(raw), salt=self._keyring.salt(caller.tenant)
         )
         api_keys = self._keyring.api_keys(server)
         if not server.urls or (server.api_key_path and not api_keys):
@@ -99,6 +118,7 @@ class Replica:
 
     def leave(self, visit: Visit) -> None:
         self.open_requests -= 1
+        self._bytes_held[visit.sender] -= visit.size
         now, duration = time.time(), visit.elapsed
         if visit.reservation and visit.call and visit.caller:
             self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)

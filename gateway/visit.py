@@ -23,6 +23,9 @@ class Visit:
     caller: Caller | None = None
     #: The number of the config version that decided it.
     version: int | None = None
+    #: The bytes of its body read so far, and the tenant that they count against.
+    size = 0
+    sender = ""
     #: Only ever a model that the caller may use, so that it is safe as a label and in a log.
     model = ""
     call: Call | None = None
@@ -79,6 +82,8 @@ class Visit:
             self.first_token = self.elapsed
         if reply.failed:
             self.status, self.outcome = 502, Outcome.SERVER_ERROR
+            if not reply.tokens_seen:
+                self.tokens = None
         elif reply.ended or not chunk:
             # Clients hang up as soon as they see the last event, which is not abandoning the request.
             self.succeed()

@@ -21,7 +21,7 @@ from gateway.policy.tokens import Tokens
 logger = logging.getLogger(__name__)
 
 #: How long a settlement waits to share a round trip with the next reservation.
-_LINGER = 0.005
+_LINGER = 0.02
 _MOST_PER_TRIP = 500
 _IDLE = 120
 

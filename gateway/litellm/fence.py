@@ -15,7 +15,7 @@ from gateway.contract import ROUTES, UPSTREAM_HEADER
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
-from gateway.policy.parsing import parse
+from gateway.policy.register import Caller
 from gateway.policy.replies import MAX_ERROR_BYTES, Reply, upstream_error
 from gateway.replica import Replica
 from gateway.series import Reason
@@ -63,9 +63,9 @@ class Fence:
         if visit.route == "rerank":
             raise Refusal(403, Reason.ROUTE, f"{ROUTES['rerank']} is closed: LiteLLM sends it without the salt.")
         endpoints.require_readable(headers, replica.settings.max_body_bytes)
-        raw = await self._read(receive)
+        raw = await self._read(receive, visit, caller)
         caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
-        call, api_keys = await replica.admit(visit, caller, parse(raw), len(raw))
+        call, api_keys = await replica.admit(visit, caller, raw)
         if caller.key.probe and UPSTREAM_HEADER.lower() in headers and len(call.server.urls) > 1:
             raise Refusal(400, Reason.FIELD, f"{UPSTREAM_HEADER} cannot be honoured: LiteLLM chooses the URL.")
 
@@ -86,13 +86,13 @@ class Fence:
             hang_up.cancel()
             work.cancel()
 
-    async def _read(self, receive: Receive) -> bytes:
+    async def _read(self, receive: Receive, visit: Visit, caller: Caller) -> bytes:
         settings, body = self._replica.settings, bytearray()
         try:
             async with asyncio.timeout(settings.client_timeout):
                 while (message := await receive())["type"] == "http.request":
                     body += message.get("body", b"")
-                    endpoints.require_within(len(body), settings.max_body_bytes)
+                    self._replica.receive(visit, caller, len(body) - visit.size)
                     if not message.get("more_body"):
                         return bytes(body)
         except TimeoutError:

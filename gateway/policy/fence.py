@@ -82,8 +82,9 @@ def fence(
 
     prompts, sequences = _fan_out(body, fields)
     caps = [cap for name in fields.output_caps if (cap := _count(body, name, 0, MAX_OUTPUT_TOKENS)) is not None]
-    # vLLM reads a cap of 0 as no cap on some routes.
-    output = (caps and caps[0]) or UNSTATED_OUTPUT_TOKENS if fields.output_caps else 0
+    output = 0
+    if fields.output_caps:
+        output = caps[0] if caps and caps[0] else UNSTATED_OUTPUT_TOKENS
     if route == "rerank" and type(query := body.get("query")) is str:
         size += len(query) * (prompts - 1)  # The query is read again with each document.
     prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM

@@ -9,7 +9,6 @@ from gateway.contract import UPSTREAM_HEADER
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
-from gateway.policy.parsing import parse
 from gateway.policy.register import Caller
 from gateway.proxy.relay import interruption, relay
 from gateway.proxy.upstream import Upstream
@@ -52,11 +51,11 @@ class Front:
         endpoints.require_readable(request.headers, self._settings.max_body_bytes)
         if request.content.is_eof():
             raw = request.content.read_nowait()
-            endpoints.require_within(len(raw), self._settings.max_body_bytes)
+            replica.receive(visit, caller, len(raw))
         else:
-            raw = await self._read_slowly(request)
+            raw = await self._read_slowly(request, visit, caller)
             caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
-        call, api_keys = await replica.admit(visit, caller, parse(raw), len(raw))
+        call, api_keys = await replica.admit(visit, caller, raw)
         del raw
 
         try:
@@ -82,16 +81,15 @@ class Front:
             raise Refusal(400, Reason.FIELD, f"{UPSTREAM_HEADER} must be a number from 0 to {len(urls) - 1}.")
         return [urls[int(index)]]
 
-    async def _read_slowly(self, request: web.BaseRequest) -> bytes:
+    async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts, size = [], 0
+        parts = []
         try:
             async with asyncio.timeout(self._settings.client_timeout):
                 while chunk := await request.content.readany():
                     parts.append(chunk)
-                    size += len(chunk)
-                    endpoints.require_within(size, self._settings.max_body_bytes)
+                    self._replica.receive(visit, caller, len(chunk))
         except TimeoutError:
             raise endpoints.too_slow(self._settings.client_timeout) from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, ConnectionError):

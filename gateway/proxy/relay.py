@@ -68,8 +68,8 @@ async def _stream(
                 events = visit.pass_chunk(reply, chunk)
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, RequestError) as error:
                 chunk, events = b"", visit.fail(interruption(error)).event(anthropic=visit.route == "messages")
-            if not chunk or answer.content.at_eof():
-                await response.write_eof(events + visit.pass_chunk(reply, b"") if chunk else events)
+            if not chunk:
+                await response.write_eof(events)
                 break
             # Waits while the caller is behind. Nothing is read meanwhile, which in turn holds the server back.
             await response.write(events)

@@ -77,14 +77,13 @@ class Keyring:
             if not self._wanted[secret]:
                 del self._wanted[secret]
                 self._unread.pop(secret, None)
+                self._queue.pop(secret, None)
                 if secret not in self._fallbacks:
                     self._values.pop(secret, None)
-        # In front of any retries, and in order, so that API keys come before ten thousand salts.
         for secret in reversed(new):
             if secret not in self._values and secret not in self._unread:
                 self._unread[secret] = ""
-                self._enqueue(secret)
-                self._queue.move_to_end(secret, last=False)
+                self._enqueue(secret, first=True)
                 self.tried.clear()
 
     async def run(self) -> None:
@@ -95,9 +94,11 @@ class Keyring:
         finally:
             threads.shutdown(wait=False, cancel_futures=True)
 
-    def _enqueue(self, secret: Secret) -> None:
+    def _enqueue(self, secret: Secret, *, first: bool = False) -> None:
         if secret in self._unread:
             self._queue[secret] = None
+            # A missing salt costs a cold cache, but a missing API key stops a whole server's requests.
+            self._queue.move_to_end(secret, last=not first and secret[1] == SALT_FIELD)
             self._queued.set()
 
     async def _read_forever(self, threads: ThreadPoolExecutor) -> None:
@@ -107,8 +108,6 @@ class Keyring:
                 self._queued.clear()
                 await self._queued.wait()
             secret, _ = self._queue.popitem(last=False)
-            if secret not in self._unread:
-                continue
             try:
                 value = await loop.run_in_executor(threads, self._read, secret)
             except VaultError as error:

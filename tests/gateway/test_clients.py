@@ -18,6 +18,9 @@ from tests.gateway.configs import SALT, model, secret, server, tenant
 from tests.gateway.rig import store
 from tests.polling import wait_for
 
+# The official client marks a call that vLLM still serves, and so must the gateway.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 HELLO = [{"role": "user", "content": "Hello"}]
 SCHEMA = {
     "type": "object",

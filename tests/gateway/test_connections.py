@@ -1,5 +1,6 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import msgspec
 import pytest
@@ -88,6 +89,16 @@ def test_an_oversized_body_is_refused_whether_or_not_it_declares_its_length(rig,
     reply = requests.post(gateway.url + ROUTES["chat"], iter([b" " * 600] * 3), headers={"x-api-key": secret("a")})
     assert (reply.status_code, sim.requests) == (413, [])
     assert gateway.post(headers={"Content-Encoding": "gzip"}).status_code == 415
+
+
+def test_one_tenants_unfinished_uploads_cannot_fill_the_memory_that_all_share(rig):
+    gateway = rig.start(max_body_bytes=1000)
+    with ExitStack() as uploads:
+        for _ in range(16):
+            uploads.enter_context(connect(gateway, head(1000) + b" " * 999))
+        wait_for(lambda: gateway.post().status_code == 429)
+        assert gateway.post(name="b").status_code == 200
+    wait_for(lambda: gateway.post().status_code == 200)
 
 
 def test_a_large_body_within_the_limit_passes_whole(gateway, sim):

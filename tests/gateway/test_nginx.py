@@ -1,9 +1,16 @@
 import http.client
 import json
+import ssl
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 
 import pytest
 from click.testing import CliRunner
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from gateway.contract import ROUTES
 from gateway.nginx import command
@@ -67,6 +74,28 @@ def test_the_server_sees_the_matched_path_and_no_stray_header(sim, port):
     assert ask(port, GATEWAY, "POST", f"/invocations/..{ROUTES['chat']}", **{"X-Cache-Salt": "mine"}) == 200
     assert sim.requests[-1].path == ROUTES["chat"]
     assert "X-Cache-Salt" not in sim.requests[-1].headers
+
+
+def self_signed(folder):
+    private = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=vllm.test"), datetime.now(UTC)
+    certificate = (
+        x509.CertificateBuilder(name, name, private.public_key(), 1, now - timedelta(1), now + timedelta(1))
+        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), critical=False)
+        .sign(private, hashes.SHA256())
+    )
+    (folder / "cert.pem").write_bytes(certificate.public_bytes(Encoding.PEM))
+    (folder / "key.pem").write_bytes(private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    return str(folder / "cert.pem"), str(folder / "key.pem")
+
+
+def test_over_tls_the_gateway_sends_a_salt_only_to_a_certificate_it_trusts(nginx_binary, tmp_path, rig, sim, shared):
+    port, files = free_port(), self_signed(tmp_path)
+    result = generate("--tls", *files, listen=f"127.0.0.1:{port}", upstream=sim.url.split("/")[2])
+    rig.portal.change(servers=[shared(f"https://127.0.0.1:{port}")])
+    with nginx(nginx_binary, tmp_path, result.output, port):
+        assert (rig.start().post().status_code, sim.requests) == (502, [])
+        assert rig.start(upstream_tls=ssl.create_default_context(cafile=files[0])).post().status_code == 200
 
 
 @pytest.mark.parametrize(
