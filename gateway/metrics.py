@@ -17,25 +17,27 @@ from gateway.visit import Visit
 #: Beyond that a tenant's appear with its first request, or idle tenants would fill every scrape.
 ZEROED_TENANTS = 200
 
-_BOUNDS = [*map(str, series.BUCKETS), "+Inf"]
-
 
 class _Histogram:
-    def __init__(self) -> None:
-        self.counts = [0] * len(_BOUNDS)
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self._bounds = bounds
+        self._counts = [0] * (len(bounds) + 1)
         self.total = 0.0
 
     def observe(self, seconds: float) -> None:
-        self.counts[bisect_left(series.BUCKETS, seconds)] += 1
+        self._counts[bisect_left(self._bounds, seconds)] += 1
         self.total += seconds
+
+    def buckets(self) -> list[tuple[str, int]]:
+        return list(zip([*map(str, self._bounds), "+Inf"], accumulate(self._counts), strict=True))
 
 
 class _ModelCounts:
     def __init__(self) -> None:
         self.outcomes = dict.fromkeys(Outcome, 0)
         self.prompt = self.cached = self.completion = 0
-        self.first_token = _Histogram()
-        self.duration = _Histogram()
+        self.first_token = _Histogram(series.BUCKETS)
+        self.duration = _Histogram(series.DURATION_BUCKETS)
 
 
 class _TenantCounts:
@@ -146,7 +148,5 @@ def _model_series(models: list[tuple[list[str], _ModelCounts]]) -> Iterator[Metr
             cached.add_metric(labels, counts.cached)
             completion.add_metric(labels, counts.completion)
             for family, histogram in ((first_token, counts.first_token), (duration, counts.duration)):
-                family.add_metric(
-                    labels, list(zip(_BOUNDS, accumulate(histogram.counts), strict=True)), histogram.total
-                )
+                family.add_metric(labels, histogram.buckets(), histogram.total)
     yield from (requests, prompt, cached, completion, first_token, duration)

@@ -21,7 +21,30 @@ COMPLETION_TOKENS = "saltern_completion_tokens_total"
 #: reply of a single token.
 FIRST_TOKEN_SECONDS = "saltern_first_token_seconds"  # noqa: S105
 DURATION_SECONDS = "saltern_request_duration_seconds"
-BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
+#: Of the first token. Usual latency objectives lie on a bound, so that whether one is met is counted, not interpolated.
+BUCKETS = (
+    0.01,
+    0.025,
+    0.05,
+    0.075,
+    0.1,
+    0.15,
+    0.2,
+    0.3,
+    0.4,
+    0.5,
+    0.75,
+    1.0,
+    1.5,
+    2.0,
+    3.0,
+    5.0,
+    10.0,
+    30.0,
+    60.0,
+    300.0,
+)
+DURATION_BUCKETS = (0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 
 #: Counters by `tenant`, of the signs of cache probing. The third sign is `REFUSALS` with the reason `path`.
 CLIENT_SALTS = "saltern_client_salts_total"
