@@ -19,7 +19,7 @@ def overview(request: Any) -> HttpResponse:
     context: dict[str, Any] = {
         "items": waiting_for(viewer),
         "counts": tenant_counts(viewer),
-        "changes": changes_for(viewer)[:8],
+        "changes": changes_for(viewer)[:6],
         "own_tenants": tenants_for(viewer).prefetch_related(None).filter(slug__in=viewer.tenant_slugs)[:8],
     }
     if viewer.sees_all:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from django.core.exceptions import ValidationError
+from django.db import DataError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest
+from rest_framework.exceptions import NotFound
 from rest_framework.pagination import CursorPagination
 from rest_framework.response import Response
 
@@ -34,6 +37,14 @@ class ApiPages(CursorPagination):
     page_size = 100
     page_size_query_param = "page_size"
     max_page_size = 1000
+    # A cursor counts through rows that tie on the sorted column. DRF stops counting at 1,000, and then loops.
+    offset_cutoff = 10_000_000
+
+    def paginate_queryset(self, queryset: Any, request: Any, view: Any = None) -> Any:
+        try:
+            return super().paginate_queryset(queryset, request, view)
+        except (ValueError, OverflowError, ValidationError, DataError):
+            raise NotFound("That cursor was not made by this route. Start again without one.") from None
 
     def get_ordering(self, request: Any, queryset: QuerySet[Any], view: Any) -> tuple[str, ...]:
         return tuple(map(str, queryset.query.order_by or queryset.model._meta.ordering or ["pk"]))

@@ -39,7 +39,7 @@ class TermsForm(LimitsForm):
         label="Isolation model",
         choices=[(Isolation.SHARED, "Shared server, with a secret salt"), (Isolation.DEDICATED, "Dedicated server")],
     )
-    isolation_reason = forms.CharField(label="Why this model is enough", max_length=1000, required=False)
+    isolation_reason = forms.CharField(label="Reason for this isolation", max_length=1000, required=False)
     cache_scope = forms.ChoiceField(choices=CacheScope.choices)
     group = forms.ChoiceField(
         label="Sharing group", required=False, help_text="The owners of all its members must agree."
@@ -110,4 +110,5 @@ class OffboardForm(ReasonForm):
 
 def _label(model: ServedModel) -> str:
     server = model.server
-    return f"{model.name} on {server.name} ({server.isolation}{', simulated' if server.simulated else ''})"
+    notes = ["dedicated"] * (server.isolation == Isolation.DEDICATED) + ["simulated"] * server.simulated
+    return f"{model.name} on {server.name}" + (f" ({', '.join(notes)})" if notes else "")

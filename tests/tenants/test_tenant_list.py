@@ -1,0 +1,43 @@
+import pytest
+
+
+@pytest.fixture
+def slugs(cast):
+    cast.tenant("alpha", name="Zeta 100%", funder="Legal")
+    cast.request("bravo", name="Yankee", sensitivity="public")
+    cast.request("charlie", name="X-ray", owner=cast.outsider.email)
+
+    def listed(person, **query):
+        api = [tenant["slug"] for tenant in cast.api(person).get("/api/v1/tenants/", query).json()["results"]]
+        assert api == [tenant.slug for tenant in cast.browser(person).get("/tenants/", query).context["page"].rows]
+        return api
+
+    return listed
+
+
+def test_search_filters_and_sorting_agree_between_page_and_api(cast, slugs):
+    assert slugs(cast.auditor) == ["alpha", "bravo", "charlie"]
+    assert slugs(cast.auditor, sort="name") == ["charlie", "bravo", "alpha"]
+    assert slugs(cast.auditor, q="legal") == slugs(cast.auditor, q="%") == ["alpha"]
+    assert slugs(cast.auditor, q="outsider@") == ["charlie"]
+    assert slugs(cast.auditor, status="pending", sensitivity="public") == ["bravo"]
+    assert slugs(cast.owner, status="pending") == ["bravo"]
+
+
+def test_following_next_gives_every_tenant_once(cast, slugs):
+    api, url, seen = cast.api(cast.auditor), "/api/v1/tenants/?page_size=1&sort=status", []
+    while url:
+        page = api.get(url).json()
+        seen, url = seen + [tenant["slug"] for tenant in page["results"]], page["next"]
+    assert seen == ["alpha", "bravo", "charlie"]
+
+
+@pytest.mark.parametrize("query", [{"status": "nonesuch"}, {"q": "a\x00"}, {"sort": "owner__password"}], ids=repr)
+def test_a_bad_filter_is_named(cast, query):
+    assert list(cast.api(cast.auditor).get("/api/v1/tenants/", query).json()) == list(query)
+    assert list(cast.browser(cast.auditor).get("/tenants/", query).context["filters"].errors) == list(query)
+
+
+@pytest.mark.parametrize("route", ["changes", "rotations", "tenants"])
+def test_a_made_up_cursor_is_refused(cast, route):
+    assert cast.api(cast.auditor).get(f"/api/v1/{route}/", {"cursor": "cD14JTAw"}).status_code in {400, 404}
