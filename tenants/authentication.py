@@ -11,6 +11,7 @@ from rest_framework.request import Request
 
 from audit.actors import can_see_all
 from tenants.models import ApiToken, Credential
+from tenants.queries.tokens import PAUSED, is_paused
 from tenants.rollout.models import GatewayCredential
 
 
@@ -24,6 +25,8 @@ class BearerAuthentication(authentication.BaseAuthentication):
             if credential := GatewayCredential.presented(secret):
                 return AnonymousUser(), credential
         elif (token := ApiToken.presented(secret)) and token.owner and token.owner.is_active:
+            if is_paused(token.owner):
+                raise exceptions.AuthenticationFailed(PAUSED)
             now = timezone.now()
             if token.last_used_at is None or now - token.last_used_at > timedelta(minutes=1):
                 ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)

@@ -8,7 +8,7 @@ with patch.dict(
     SALTERN_MODE="local",
     SALTERN_SECRET_KEY="for the tests alone",
     SALTERN_PORTAL_URL="http://testserver",
-    SALTERN_DATABASE_URL="postgres://saltern@127.0.0.1/saltern",
+    SALTERN_DATABASE_URL="postgres://saltern@%2Fset-by-a-fixture/saltern",
     # No worker listens here: these tests call the reconcilers themselves. Those in tests/e2e use real queues.
     SALTERN_BROKER_URL="memory://",
     SALTERN_LIMITS_URL="unix:///set-by-a-fixture",

@@ -45,7 +45,7 @@ def move_cache(tenant: Tenant, *, leaving: str, joining: str) -> None:
     """
     leave_cache(tenant, leaving)
     partners = list(sharing_with(tenant, joining))
-    _new_salt([tenant, *partners])
+    new_salt([tenant, *partners])
     _tell(partners, f"{tenant.name} joined the sharing group {joining}.")
 
 
@@ -53,11 +53,11 @@ def leave_cache(tenant: Tenant, group: str) -> None:
     """Retire the tenant's salt. Those that shared it get a new one."""
     _retire([tenant])
     if partners := list(sharing_with(tenant, group)):
-        _new_salt(partners)
+        new_salt(partners)
         _tell(partners, f"{tenant.name} left the sharing group {group}.")
 
 
-def _new_salt(tenants: Sequence[Tenant]) -> None:
+def new_salt(tenants: Sequence[Tenant]) -> None:
     _retire(tenants)
     salt = Salt.objects.create(renewal_reason="A new cache needs its first salt.")
     Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]).update(salt=salt)
