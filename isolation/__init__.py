@@ -1,1 +1,5 @@
-"""Decides whether a tenant may be served."""
+"""Measures whether tenants are kept apart, and opens routes and clears tenants only where they are.
+
+`probes` sends requests and judges replies, without Django. `suite` gives it probe keys and stores what it finds.
+`actions` draws the consequences, and `planning` decides when to measure again.
+"""

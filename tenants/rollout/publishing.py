@@ -11,6 +11,9 @@ from tenants.models import Key, Server, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.rollout.models import ConfigEntry, ConfigVersion
 
+#: Starts the slug of a check's probe tenant, which is in the config and never in the register. No real slug can.
+PROBE_PREFIX = "_probe-"
+
 
 def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: Iterable[Server] = ()) -> None:
     """Make `change` a config version, if it altered what gateways need to know of these tenants and servers."""
@@ -28,6 +31,12 @@ def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: It
     for tenant in instances:
         if tenant.slug in slugs:
             tenant.config_version = change.number
+
+
+def publish_probes(change: ChangeRecord, tenants: Mapping[str, contract.Tenant | None]) -> None:
+    """Put probe tenants in the config by slug, or with None take them out."""
+    if _store(change, "tenant", tenants):
+        ConfigVersion.objects.bulk_create([ConfigVersion(change=change)], ignore_conflicts=True)
 
 
 def _store(change: ChangeRecord, kind: str, parts: Mapping[str, msgspec.Struct | None]) -> set[str]:

@@ -1,0 +1,15 @@
+from isolation.models.releases import Release
+from isolation.models.routes import RouteException, Standing
+from isolation.models.runs import CheckRun, ProbeTenants, Result, ServerSchedule, TenantSchedule, Trigger
+
+__all__ = [
+    "CheckRun",
+    "ProbeTenants",
+    "Release",
+    "Result",
+    "RouteException",
+    "ServerSchedule",
+    "Standing",
+    "TenantSchedule",
+    "Trigger",
+]
