@@ -63,7 +63,7 @@ def allowed(vault, operation):
         ("gateway", "salts", {"read"}),
         ("gateway", "servers", {"read"}),
         ("gateway", "webhooks", set()),
-        ("gateway", "marks", {"read"}),
+        ("gateway", "marks", set()),
     ],
 )
 def test_each_role_can_do_exactly_its_part(vault_server, role, folder, expected):
