@@ -53,7 +53,6 @@ def grants(role: str, mounts: Mounts) -> dict[str, list[str]]:
         "gateway": {
             f"{kv}/data/salts/*": ["read"],
             f"{kv}/data/servers/*": ["read"],
-            f"{kv}/data/marks/*": ["read"],
         },
     }[role]
 
