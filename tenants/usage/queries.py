@@ -1,14 +1,17 @@
 """Reads of the ledger and of alerts."""
 
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
+from django.conf import settings
 from django.db.models import OuterRef, QuerySet, Subquery, Sum
+from django.utils import timezone
 
 from gateway.contract import Spend
 from tenants.models import Key, Person, Tenant
 from tenants.usage.ledger import AMOUNTS
-from tenants.usage.models import Alert, HourTotal, MonthTotal
+from tenants.usage.models import Alert, Heartbeat, HourTotal, MonthTotal
 from tenants.usage.months import Month
 
 SUMS = {name: Sum(name, default=0) for name in AMOUNTS}
@@ -48,3 +51,11 @@ def spend_in(month: Month) -> Spend:
 def alerts_for(viewer: Person) -> QuerySet[Alert]:
     alerts = Alert.objects.select_related("tenant")
     return alerts if viewer.sees_all else alerts.filter(tenant__slug__in=viewer.tenant_slugs)
+
+
+def lapse_in_watching() -> str:
+    """Why the absence of an alert means nothing at present, if that is so."""
+    last = Heartbeat.objects.filter(job=Heartbeat.Job.ALERTS).first()
+    if last and timezone.now() - last.at > timedelta(seconds=max(5 * settings.ALERT_SECONDS, 120)):
+        return "The job that looks for alerts has stopped. An operator should check the slow worker and the scheduler."
+    return f"Only budgets are being watched. {last.problem}" if last and last.problem else ""

@@ -1,3 +1,3 @@
-from tenants.usage.api import ledger
+from tenants.usage.api import alerts, ledger
 
-urlpatterns = [pattern for part in (ledger,) for pattern in part.urlpatterns]
+urlpatterns = [pattern for part in (ledger, alerts) for pattern in part.urlpatterns]
