@@ -8,9 +8,8 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
 from audit.actors import Actor, require
-from tenants.models import CacheScope, Isolation, Person, ServedModel, SharingGroup, Tenant
-from tenants.queries.policy import clashes
-from tenants.queries.register import models_for
+from tenants.models import CacheScope, Isolation, Person, ServedModel, Tenant
+from tenants.queries.policy import Facts, clashes
 from tenants.terms import Terms, public_name
 
 MOST_MEMBERS = 200
@@ -27,8 +26,11 @@ def can_arrange_sharing(person: Person) -> bool:
     return person.is_operator or person.is_security
 
 
-def draft(tenant: Tenant, values: Mapping[str, Any], *, actor: Actor, base: Terms | None = None) -> Terms:
+def draft(
+    tenant: Tenant, values: Mapping[str, Any], *, actor: Actor, base: Terms | None = None, facts: Facts | None = None
+) -> Terms:
     """`base` with `values` in place. A clash that `base` already has is let through, or it could block a narrowing."""
+    facts = facts or Facts()
     terms = _tidy(base.with_values(**values) if base else Terms(**values), values)
     if "never_share" in values or terms.group not in {"", base.group if base else ""}:
         require(actor, can_arrange_sharing)
@@ -39,15 +41,15 @@ def draft(tenant: Tenant, values: Mapping[str, Any], *, actor: Actor, base: Term
         sample.clean_fields(exclude=["owner"])
     except ValidationError as error:
         error.update_error_dict(errors)
-    for name, problem in _problems(tenant, terms):
+    for name, problem in _problems(tenant, terms, facts):
         errors.setdefault(name, []).append(problem)
     try:
-        terms = terms.with_values(models=_references(terms, actor, base.models if base else ()))
+        terms = terms.with_values(models=_references(terms, actor, base.models if base else (), facts))
     except ValidationError as error:
         errors["models"] = error.messages
     if not errors:
-        standing = clashes(tenant, base) if base else []
-        for clash in clashes(tenant, terms):
+        standing = clashes(tenant, base, facts) if base else []
+        for clash in clashes(tenant, terms, facts):
             if clash not in standing:
                 errors.setdefault(clash.field, []).append(clash.told_to(actor))
     if errors:
@@ -78,7 +80,7 @@ def _sorted(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({item.strip() for item in items}))
 
 
-def _problems(tenant: Tenant, terms: Terms) -> Iterable[tuple[str, str]]:
+def _problems(tenant: Tenant, terms: Terms, facts: Facts) -> Iterable[tuple[str, str]]:
     if len(terms.members) > MOST_MEMBERS:
         yield "members", f"Name at most {MOST_MEMBERS}. For more, map a group of the sign-in provider."
     for name, address in [("owner", terms.owner), *(("members", member) for member in terms.members)]:
@@ -88,20 +90,20 @@ def _problems(tenant: Tenant, terms: Terms) -> Iterable[tuple[str, str]]:
             yield name, f"“{address[:80]}” is not an e-mail address."
     if (terms.cache_scope == CacheScope.GROUP) != bool(terms.group):
         yield "group", "Name a sharing group when the cache scope is “group”, and only then."
-    elif terms.group and not SharingGroup.objects.filter(name=terms.group).exists():
+    elif terms.group and terms.group not in facts.groups:
         yield "group", f"There is no sharing group “{terms.group[:80]}”. Create it first."
     if tenant.slug in terms.never_share:
         yield "never_share", "A tenant cannot be on its own never-share list."
 
 
-def _references(terms: Terms, actor: Actor, already_had: tuple[str, ...]) -> tuple[str, ...]:
+def _references(terms: Terms, actor: Actor, already_had: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
     """Resolve each public name, or `name@server` where a name alone fits several servers."""
     if len(terms.models) > MOST_MODELS:
         raise ValidationError(f"An allowlist holds at most {MOST_MODELS} models.")
     references = {text for text in terms.models if text in already_had}
     if asked := [text for text in terms.models if text not in already_had]:
-        visible = models_for(actor) if isinstance(actor, Person) else ServedModel.objects.select_related("server")
-        known = list(visible.filter(name__in=[*asked, *map(public_name, asked)], server__retired_at=None))
+        wanted = {*asked, *map(public_name, asked)}
+        known = [model for model in facts.models_for(actor) if model.name in wanted]
         references |= {_reference(text, known, terms.isolation, already_had) for text in asked}
     names = [public_name(reference) for reference in references]
     if twice := sorted({name for name in names if names.count(name) > 1}):

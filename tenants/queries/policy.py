@@ -1,12 +1,13 @@
 """The isolation policy, and the ways in which a tenant's terms can break it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from django.db.models import Prefetch, Q, QuerySet
 
 from tenants.models import Isolation, Person, Sensitivity, SensitivityRule, ServedModel, SharingGroup, Tenant
 from tenants.models.register import APPROVED
-from tenants.queries.register import sharing_with
+from tenants.queries.register import models_for, sharing_with
 from tenants.terms import Terms, public_name
 
 
@@ -43,18 +44,57 @@ def models_named(references: tuple[str, ...]) -> list[ServedModel]:
     return [model for model in candidates if model.reference in references]
 
 
-def clashes(tenant: Tenant, terms: Terms) -> list[Clash]:
+class Facts:
+    """What terms are checked against. Each part is read once, so many tenants take no more queries than one."""
+
+    def __init__(self) -> None:
+        self._members: dict[str, dict[str, Tenant]] = {}
+        self._choosable: dict[object, list[ServedModel]] = {}
+
+    @cached_property
+    def rules(self) -> dict[str, SensitivityRule]:
+        return rules()
+
+    @cached_property
+    def unfit_owners(self) -> set[str]:
+        return set(Person.objects.filter(Q(is_active=False) | Q(is_automation=True)).values_list("email", flat=True))
+
+    @cached_property
+    def groups(self) -> dict[str, int]:
+        return dict(SharingGroup.objects.values_list("name", "pk"))
+
+    @cached_property
+    def models(self) -> dict[str, ServedModel]:
+        return {model.reference: model for model in ServedModel.objects.select_related("server__dedicated_to")}
+
+    def models_for(self, actor: object) -> list[ServedModel]:
+        """Those that the actor can put on an allowlist."""
+        if actor not in self._choosable:
+            every = (model for model in self.models.values() if not model.server.retired_at)
+            self._choosable[actor] = list(models_for(actor) if isinstance(actor, Person) else every)
+        return self._choosable[actor]
+
+    def members(self, group: str) -> dict[str, Tenant]:
+        """The tenants that use the group's cache, by slug."""
+        if group not in self._members:
+            self._members[group] = {member.slug: member for member in sharing_with(Tenant(), group)}
+        return self._members[group]
+
+
+def clashes(tenant: Tenant, terms: Terms, facts: Facts | None = None) -> list[Clash]:
     """All that stands against `tenant` having these terms, given everyone else's."""
-    policy = rules()
+    facts = facts or Facts()
+    policy = facts.rules
     found = []
     if policy[terms.sensitivity].needs_dedicated and terms.isolation != Isolation.DEDICATED:
         found.append(Clash("isolation", f"The policy puts {terms.sensitivity} tenants on a dedicated server."))
-    if Person.objects.filter(Q(is_active=False) | Q(is_automation=True), email=terms.owner).exists():
+    if terms.owner in facts.unfit_owners:
         found.append(Clash("owner", f"{terms.owner} is deactivated or not a person. Name another owner."))
-    for model in models_named(terms.models):
-        found += _placement_clashes(tenant, terms, model)
+    for reference in terms.models:
+        if model := facts.models.get(reference):
+            found += _placement_clashes(tenant, terms, model)
     if terms.group:
-        found += _sharing_clashes(tenant, terms, policy)
+        found += _sharing_clashes(tenant, terms, facts)
     return found
 
 
@@ -70,15 +110,17 @@ def _placement_clashes(tenant: Tenant, terms: Terms, model: ServedModel) -> list
     return []
 
 
-def _sharing_clashes(tenant: Tenant, terms: Terms, policy: dict[str, SensitivityRule]) -> list[Clash]:
-    found = []
+def _sharing_clashes(tenant: Tenant, terms: Terms, facts: Facts) -> list[Clash]:
+    found, policy = [], facts.rules
     if not policy[terms.sensitivity].may_share:
         reason = f"The policy does not let {terms.sensitivity} tenants share a cache. Choose another cache scope."
         found.append(Clash("cache_scope", reason))
     if terms.isolation == Isolation.DEDICATED:
         found.append(Clash("cache_scope", "A tenant on a dedicated server has nobody to share a cache with."))
     discreet = "A member of the group may not share a cache with this tenant. Ask a security owner."
-    for other in sharing_with(tenant, terms.group):
+    for other in facts.members(terms.group).values():
+        if other.slug == tenant.slug:
+            continue
         if other.slug in terms.never_share:
             found.append(Clash("group", f"{other} is in the group, and on this tenant's never-share list.", discreet))
         if tenant.slug in other.never_share:

@@ -1,3 +1,10 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from tenants.views import imports
+
+urlpatterns = [
+    path("tenants/import/", imports.upload, name="import"),
+    path("tenants/import/confirm/", imports.confirm, name="confirm-import"),
+    path("tenants/import/template/", imports.template, name="import-template"),
+    path("tenants/export/", imports.export, name="export"),
+]

@@ -1,0 +1,85 @@
+"""Carries out a plan, all or nothing. Revocations wait for the writers' lock, so only the writing is done under it."""
+
+from typing import Any
+
+from audit.actions import audited_transaction
+from audit.actors import Actor, require
+from audit.errors import Conflict
+from tenants import permissions
+from tenants.actions.requests import change_tenant
+from tenants.imports.pending import PendingTenants
+from tenants.imports.planning import Plan, Step, plan_import
+from tenants.imports.table import Table
+from tenants.models import Person, Tenant
+from tenants.models.register import APPROVED
+from tenants.queries.policy import Facts
+
+DEFAULT_REASON = "Imported from a spreadsheet."
+ATTEMPTS = 3
+
+
+class NotAsPreviewed(Conflict):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__("Importing would no longer do what the preview showed. Nothing was imported. Look again.")
+        self.plan = plan
+
+
+def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str = "") -> Plan:
+    """Give the plan, which has been carried out unless it has problems. `previewed` is the digest it must have."""
+    reason = reason or DEFAULT_REASON
+    for _ in range(ATTEMPTS):
+        grounds = _grounds(table)
+        plan = plan_import(table, actor=actor)
+        if plan.problems:
+            return plan
+        steps = [step for step in plan.steps if step.writes]
+        if not steps:
+            return plan
+        if previewed and previewed != plan.digest:
+            raise NotAsPreviewed(plan)
+        pending = PendingTenants(
+            [step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason
+        )
+        if _write(table, grounds, [step for step in steps if step.is_approved], pending, actor=actor, reason=reason):
+            return plan
+    raise Conflict("Others kept changing these tenants while the file was checked. Nothing was imported. Try again.")
+
+
+@audited_transaction
+def _write(
+    table: Table, grounds: list[Any], approved: list[Step], pending: PendingTenants, *, actor: Actor, reason: str
+) -> bool:
+    """False, with nothing written, if what the plan rests on has changed."""
+    require(actor, permissions.can_operate)
+    if _grounds(table) != grounds or Person.objects.filter(email__in=pending.new_emails).exists():
+        return False
+    tenants = Tenant.objects.in_bulk([step.slug for step in approved], field_name="slug")
+    for step in approved:
+        change_tenant(tenants[step.slug], actor=actor, reason=reason, **step.wanted.values())
+    pending.save()
+    return True
+
+
+def _grounds(table: Table) -> list[Any]:
+    """All that planning reads, in a form that is quick to fetch and compare. An edit raises the revision."""
+    facts = Facts()
+    listed = Tenant.objects.filter(slug__in=[row.slug for row in table.rows])
+    sharing = Tenant.objects.filter(status__in=APPROVED, group__isnull=False)
+    return [
+        list(listed.values_list("slug", "revision")),
+        list(listed.filter(status__in=APPROVED).values_list("slug")),
+        list(sharing.values_list("slug", "revision")),
+        {name: (rule.needs_dedicated, rule.may_share) for name, rule in facts.rules.items()},
+        {
+            reference: (
+                model.pk,
+                model.offered,
+                model.server.isolation,
+                model.server.dedicated_to_id,
+                model.server.retired_at,
+            )
+            for reference, model in facts.models.items()
+        },
+        facts.unfit_owners,
+        facts.groups,
+    ]

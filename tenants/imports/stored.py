@@ -1,0 +1,56 @@
+"""Many tenants with their terms, in one query and without a model instance for each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from django.contrib.postgres.expressions import ArraySubquery
+from django.db.models import F, FilteredRelation, OuterRef, Q, QuerySet, Value
+from django.db.models.functions import Coalesce, Concat
+
+from tenants.actions.drafting import COLUMNS
+from tenants.models import Membership, ServedModel, Tenant, TenantRequest
+from tenants.terms import Terms
+
+
+@dataclass(frozen=True)
+class Stored:
+    pk: int
+    slug: str
+    status: str
+    revision: int
+    #: What `terms_of` gives.
+    terms: Terms
+    #: The open request, and the terms that wait in it.
+    request_pk: int | None
+    waiting: Terms | None
+
+
+def stored(tenants: QuerySet[Tenant]) -> Iterator[Stored]:
+    members = Membership.objects.filter(tenant=OuterRef("pk"), from_provider=False).values("person__email")
+    models = ServedModel.objects.filter(tenants=OuterRef("pk")).order_by()
+    rows = (
+        tenants.prefetch_related(None)
+        .annotate(open=FilteredRelation("requests", condition=Q(requests__state=TenantRequest.State.OPEN)))
+        .values(
+            *("pk", "slug", "status", "revision", "open__pk", "open__content", *COLUMNS),
+            address=F("owner__email"),
+            group_name=Coalesce("group__name", Value("")),
+            members=ArraySubquery(members),
+            models=ArraySubquery(models.values(text=Concat("name", Value("@"), "server__name"))),
+        )
+    )
+    for row in rows.iterator(chunk_size=1000):
+        plain: dict[str, Any] = {
+            name: tuple(row[name]) if isinstance(row[name], list) else row[name] for name in COLUMNS
+        }
+        terms = Terms(
+            owner=row["address"],
+            group=row["group_name"],
+            members=tuple(sorted(row["members"])),
+            models=tuple(sorted(row["models"])),
+            **plain,
+        )
+        waiting = msgspec.convert(row["open__content"], Terms) if row["open__pk"] else None
+        yield Stored(row["pk"], row["slug"], row["status"], row["revision"], terms, row["open__pk"], waiting)

@@ -1,0 +1,169 @@
+"""A sheet to rows of values. Nothing here looks at the register."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from openpyxl.utils import get_column_letter
+
+from tenants.imports import cells
+from tenants.imports.headings import SYNONYMS, bare, heading_row, is_vague, meanings, nearly
+from tenants.imports.sheets import BadFile, Cell, Problem, Sheet, check_rows, quoted
+from tenants.models.register import ENDED
+
+#: An export has these for its reader. No import can set them.
+READ_ONLY = ("status", "waiting_for_approval")
+
+
+@dataclass
+class Row:
+    number: int
+    slug: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    #: The fields whose cells could not be read, and why.
+    faults: dict[str, str] = field(default_factory=dict)
+    #: The text of those cells. It is no fault if the register holds the very same.
+    unread: dict[str, str] = field(default_factory=dict)
+    marked_ended: bool = False
+
+
+@dataclass
+class Table:
+    #: For each field, the index of its column and its heading as written.
+    columns: dict[str, tuple[int, str]] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    ignored_columns: list[str] = field(default_factory=list)
+
+    def problem(self, row: int, name: str, message: str) -> Problem:
+        if name not in self.columns:
+            return Problem(message, row, None, name)
+        index, heading = self.columns[name]
+        return Problem(message, row, get_column_letter(index + 1), heading)
+
+
+def read_table(sheet: Sheet) -> Table:
+    top = heading_row(sheet)
+    if top is None:
+        raise BadFile(
+            "No row of headings was found. The list needs one above the tenants, such as: slug, name, owner, "
+            "sensitivity, models. In a CSV file, separate the columns with commas, semicolons, tabs or bars."
+        )
+    headings = [" ".join(cell.split())[:100] if isinstance(cell, str) else "" for cell in sheet.rows[top]]
+    body = {number: row for number, row in sheet.rows.items() if number > top}
+    check_rows(len(body))
+    table = Table(notes=list(sheet.notes))
+    _assign_columns(table, headings, top)
+    _report_unread_columns(table, headings, top, body, is_text=bool(sheet.separator))
+    if table.problems:
+        return table
+
+    slug_index = table.columns["slug"][0]
+    # Some programs end every line with a separator. One line with a cell more than the others has slipped.
+    usual_width = max(len(headings), min(map(len, body.values())) if len(body) > 1 else 0)
+    repeated = []
+    for number, row in body.items():
+        if _repeats(row, headings, slug_index):
+            repeated.append(number)
+        elif sheet.separator and (len(row) > usual_width or any(map(_is_filled, row[len(headings) :]))):
+            message = (
+                f"This row has {len(row)} cells, but there are {len(headings)} headings. Put quotation marks around "
+                f"a value that holds a {quoted(sheet.separator)}."
+            )
+            table.problems.append(Problem(message, number, get_column_letter(len(headings) + 1)))
+        else:
+            # A line of text that ends early says nothing of its last columns. In a workbook they are empty.
+            table.rows.append(_read_row(table, number, row if sheet.separator else row + [""] * len(headings)))
+    _check_currencies(table, body)
+    _note_rows(table, "Skipped above the headings", [number for number in sheet.rows if number < top])
+    _note_rows(table, "Skipped as repeated headings", repeated)
+    _note_rows(table, "Hidden in the sheet, but read like the others", sorted(sheet.hidden_rows & body.keys()))
+    if hidden := [quoted(heading) for index, heading in table.columns.values() if index in sheet.hidden_columns]:
+        table.notes.append(f"Hidden in the sheet, but read like the other columns: {', '.join(hidden)}.")
+    return table
+
+
+def _assign_columns(table: Table, headings: list[str], top: int) -> None:
+    for index, heading in sorted(enumerate(headings), key=lambda column: is_vague(column[1])):
+        names = meanings(heading)
+        if free := [name for name in names if name not in table.columns]:
+            table.columns[free[0]] = (index, heading)
+        elif names and (not is_vague(heading) or bare(heading) == bare(table.columns[names[0]][1])):
+            other = get_column_letter(table.columns[names[0]][0] + 1)
+            message = f"This column and column {other} both mean {names[0]}. Delete or rename one of them."
+            table.problems.append(Problem(message, top, get_column_letter(index + 1), heading))
+    if "slug" not in table.columns:
+        message = "There is no column “slug”. Add one with each tenant's short, permanent name, such as genomics-lab."
+        table.problems.append(Problem(message, top, None, "slug"))
+
+
+def _report_unread_columns(
+    table: Table, headings: list[str], top: int, body: dict[int, list[Cell]], *, is_text: bool
+) -> None:
+    """A column that was probably meant to be read is an error: skipping "rmp" would leave a tenant without a limit."""
+    read = {index for index, _ in table.columns.values()}
+    absent = SYNONYMS.keys() - table.columns.keys() - set(READ_ONLY)
+    width = len(headings) if is_text else max([len(headings), *map(len, body.values())])
+    for index, heading in enumerate(headings + [""] * (width - len(headings))):
+        letter = get_column_letter(index + 1)
+        if index in read:
+            continue
+        if heading and (meant := nearly(heading, absent)):
+            message = (
+                f"This heading is close to “{meant}”. If the column holds that, in the same unit, name it so. "
+                "To have it ignored, name it “notes”."
+            )
+            table.problems.append(Problem(message, top, letter, heading))
+        elif heading or any(_is_filled(row[index]) for row in body.values() if index < len(row)):
+            table.ignored_columns.append(heading or f"column {letter}")
+    if table.ignored_columns:
+        table.notes.append(f"Not imported, as no field has that name: {', '.join(map(quoted, table.ignored_columns))}.")
+    if shown := [quoted(table.columns[name][1]) for name in READ_ONLY if name in table.columns]:
+        table.notes.append(f"Not imported, as only approvals and actions on a tenant set it: {', '.join(shown)}.")
+
+
+def _is_filled(cell: Cell) -> bool:
+    return bool(cell.strip() if isinstance(cell, str) else cell)
+
+
+def _repeats(row: list[Cell], headings: list[str], slug_index: int) -> bool:
+    def same(index: int) -> bool:
+        return index < len(row) and bare(str(row[index])) == bare(headings[index])
+
+    return same(slug_index) and all(same(index) for index, heading in enumerate(headings) if heading)
+
+
+def _read_row(table: Table, number: int, given: list[Cell]) -> Row:
+    row = Row(number)
+    for name, (index, _) in table.columns.items():
+        if index >= len(given):
+            continue
+        if name == "status":
+            row.marked_ended = str(given[index]).strip().lower() in ENDED
+        elif name not in READ_ONLY:
+            try:
+                row.values[name] = cells.read(name, given[index])
+            except cells.BadCell as error:
+                row.faults[name] = str(error)
+                if isinstance(text := given[index], str) and name != "slug":
+                    row.unread[name] = text
+    row.slug = row.values.pop("slug", "")
+    return row
+
+
+def _check_currencies(table: Table, body: dict[int, list[Cell]]) -> None:
+    if "budget" not in table.columns:
+        return
+    index, heading = table.columns["budget"]
+    first = cells.currency(heading.partition("(")[2])
+    for row in table.rows:
+        found = cells.currency(body[row.number][index]) if row.values.get("budget") else ""
+        first = first or found
+        if found and found != first:
+            row.faults["budget"] = f"This is in {found.upper()}, and others in {first.upper()}. Use one currency."
+
+
+def _note_rows(table: Table, what: str, numbers: list[int]) -> None:
+    if numbers:
+        more = f" and {len(numbers) - 10:,} more" if len(numbers) > 10 else ""
+        table.notes.append(f"{what}: row{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:10]))}{more}.")

@@ -1,0 +1,116 @@
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from audit.actors import require
+from audit.errors import Conflict
+from tenants import permissions
+from tenants.filters import TenantFilter
+from tenants.forms.imports import ConfirmForm, ExportForm, UploadForm
+from tenants.imports import exporting, previews
+from tenants.imports.applying import NotAsPreviewed, import_table
+from tenants.imports.files import read_file
+from tenants.imports.planning import MOST_PROBLEMS, Outcome, Plan, Step, plan_import
+from tenants.imports.sheets import MOST_BYTES, BadFile
+from tenants.imports.table import Table, read_table
+from tenants.models import Tenant
+from tenants.queries.register import tenants_for
+
+#: A preview lists this many rows. Changes come first, so every change to an approved tenant is among them.
+SHOWN_ROWS = 500
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+def upload(request: Any) -> HttpResponse:
+    require(request.user, permissions.can_operate)
+    form = UploadForm(request.POST, request.FILES) if request.method == "POST" else UploadForm()
+    if not form.is_valid():
+        return render(request, "imports/upload.html", {"form": form}, status=400 if form.is_bound else 200)
+    options = form.cleaned_data
+    file = options.pop("file")
+    try:
+        table = read_table(read_file(file.read(MOST_BYTES + 1), **options))
+    except BadFile as error:
+        return _problems(request, Plan(Table(), problems=[error.problem]), form, error.status)
+    plan = plan_import(table, actor=request.user)
+    if plan.problems:
+        return _problems(request, plan, form)
+    kept = previews.keep(table, request.user) if any(step.writes for step in plan.steps) else ""
+    return _preview(request, plan, {"kept": kept, "reason": f"Imported from {file.name}."})
+
+
+@require_POST
+def confirm(request: Any) -> HttpResponse:
+    require(request.user, permissions.can_operate)
+    form = ConfirmForm(request.POST)
+    form.is_valid()
+    given = form.cleaned_data
+    table = previews.fetch(given["kept"], request.user) if {"kept", "previewed"} <= given.keys() else None
+    if table is None:
+        messages.warning(request, "That preview has been imported already, or has expired. Choose the file again.")
+        return redirect("tenants:import")
+    if form.errors:
+        return _preview(request, plan_import(table, actor=request.user), given, str(form.errors["reason"][0]), 400)
+    try:
+        plan = import_table(table, actor=request.user, reason=given["reason"], previewed=given["previewed"])
+    except Conflict as error:
+        plan = error.plan if isinstance(error, NotAsPreviewed) else plan_import(table, actor=request.user)
+        return _preview(request, plan, given, error.messages[0], error.status)
+    previews.discard(given["kept"])
+    if plan.problems:
+        return _problems(request, plan, UploadForm())
+    waits = " New tenants and widening changes now wait for approval." * any(step.waiting for step in plan.steps)
+    messages.success(request, f"Imported: {plan.summary}.{waits}")
+    return redirect("tenants:tenants")
+
+
+@require_safe
+def export(request: Any) -> HttpResponseBase:
+    form, filters = ExportForm(request.GET), TenantFilter(request.GET, tenants_for(request.user))
+    if not (form.is_valid() and filters.is_valid()):
+        messages.warning(request, "Nothing was exported, because the address has a filter or format that is unknown.")
+        return redirect("tenants:tenants")
+    return exporting.export(request.user, filters.qs, form.cleaned_data["format"] or "csv")
+
+
+@require_safe
+def template(request: Any) -> HttpResponseBase:
+    require(request.user, permissions.can_operate)
+    return exporting.export(request.user, Tenant.objects.none(), "xlsx")
+
+
+def _problems(request: Any, plan: Plan, form: UploadForm, status: int = 400) -> HttpResponse:
+    context = {
+        "form": form,
+        "problems": plan.problems[:MOST_PROBLEMS],
+        "more": len(plan.problems) > MOST_PROBLEMS,
+        "notes": plan.table.notes,
+    }
+    return render(request, "imports/upload.html", context, status=status)
+
+
+def _preview(request: Any, plan: Plan, given: dict[str, str], refusal: str = "", status: int = 200) -> HttpResponse:
+    if plan.problems:
+        return _problems(request, plan, UploadForm())
+    steps = [step for step in plan.steps if step.outcome != Outcome.UNCHANGED or step.notes]
+    steps.sort(key=lambda step: (not (step.writes and step.is_approved), step.outcome != Outcome.CHANGED))
+    context = {
+        "plan": plan,
+        "writes": any(step.writes for step in steps),
+        "rows": [(step, _changes(step)) for step in steps[:SHOWN_ROWS]],
+        "not_shown": max(len(steps) - SHOWN_ROWS, 0),
+        "form": ConfirmForm(initial={**given, "previewed": plan.digest}),
+        "refusal": refusal,
+    }
+    return render(request, "imports/preview.html", context, status=status)
+
+
+def _changes(step: Step) -> list[dict[str, Any]]:
+    return [
+        {"field": name, "before": changes["before"].get(name), "after": after, "waits": changes is step.waiting}
+        for changes in (step.at_once, step.waiting)
+        for name, after in changes.get("after", {}).items()
+    ]

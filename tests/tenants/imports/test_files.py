@@ -1,0 +1,195 @@
+import datetime
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tenants.imports.sheets import BadFile, TooLarge
+from tests.tenants.imports.samples import lines, rewritten, table_of, workbook, zipped
+
+PLAIN = 'slug,name,rpm\nlab,"Zoë Müller, café",60\nops,Ops,"10,000"\n'
+VALUES = [("lab", {"name": "Zoë Müller, café", "rpm": 60}), ("ops", {"name": "Ops", "rpm": 10_000})]
+BOOK = workbook(["slug", "name", "rpm"], ["lab", "Zoë Müller, café", 60], ["ops", "Ops", "10k"])
+
+
+def values(data, **options):
+    table = table_of(data, **options)
+    assert not table.problems
+    assert not any(row.faults for row in table.rows)
+    return [(row.slug, row.values) for row in table.rows]
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "mac_roman", "cp850"]
+)
+def test_common_encodings_give_the_same_rows(encoding):
+    assert values(PLAIN.encode(encoding)) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [("Zespół badań językowych", "cp1250"), ("Отдел исследований", "cp1251"), ("ゲノム研究チーム", "cp932")],
+)
+def test_an_inferred_encoding_is_named_in_the_notes(name, encoding):
+    table = table_of(f"slug,name\nlab,{name}\n".encode(encoding))
+    assert table.rows[0].values == {"name": name}
+    assert "not Unicode" in table.notes[0]
+
+
+def test_a_named_encoding_settles_the_doubt():
+    assert values("slug,name\nlab,Doğan\n".encode("cp1254"), encoding="cp1254") == [("lab", {"name": "Doğan"})]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("\n", "\r").rstrip(),
+        PLAIN.replace("\n", ",,\n"),
+        "SLUG;Tenant name;Requests per minute\nLab;Zoë Müller, café;60\nops;Ops;10,000\n",
+        "Tenant\tName *\tRPM (per minute)\n lab \t Zoë Müller, café \t60\nops\tOps\t10k\n",
+        "sep=|\nslug|name|rpm\nlab|Zoë Müller, café|60\n||\nops|Ops|10 000\n",
+        f"Tenants; as of May; draft; internal\n\n{PLAIN}slug,name,rpm\n\n",
+    ],
+)
+def test_layouts_that_people_save_give_the_same_rows(text):
+    assert values(text.encode()) == VALUES
+
+
+def test_rows_are_numbered_as_a_spreadsheet_shows_them():
+    table = table_of(lines("sep=,", "Our teams", "", "slug,name", 'lab,"Two\nlines"', "", "ops,Ops"))
+    assert [row.number for row in table.rows] == [4, 6]
+
+
+def test_an_unknown_column_is_reported_and_a_misspelt_one_refused():
+    assert table_of(lines("slug,Room,", "lab,12,x")).ignored_columns == ["Room", "column C"]
+    for heading in "rmp", "Concurency", "Budget (yearly)", "Latency (s)":
+        (problem,) = table_of(lines(f"slug,{heading}", "lab,1")).problems
+        assert (problem.row, problem.column, "is close to" in problem.message) == (1, "B", True)
+
+
+def test_a_clear_heading_wins_over_a_vague_one_and_two_clear_ones_are_refused():
+    table = table_of(lines("slug,Owner,Owner e-mail", "lab,The head,owner@saltern.test"))
+    assert (table.rows[0].values, table.ignored_columns) == ({"owner": "owner@saltern.test"}, ["Owner"])
+    assert "both mean rpm" in table_of(lines("slug,rpm,Requests per minute")).problems[0].message
+
+
+def test_an_unquoted_separator_cannot_shift_values_into_the_next_column():
+    (problem,) = table_of(lines("slug,rpm,tpm", "lab,10,500,", "ops,5,")).problems
+    assert (problem.row, "quotation marks" in problem.message) == (2, True)
+
+
+def test_budgets_in_two_currencies_are_refused():
+    assert "one currency" in table_of(lines("slug,budget", "lab,$5", "ops,5 EUR")).rows[1].faults["budget"]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (b"", "empty"),
+        (b"%PDF-1.7", "a PDF"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", r"old Excel file \(.xls\)"),
+        (zipped({"mimetype": "", "content.xml": ""}), "OpenDocument"),
+        (zipped({"word/document.xml": ""}), "not an Excel workbook"),
+        (b'[{"slug": "lab"}]', "JSON"),
+        (b"\x01\x02\x03\x00\xff", "neither"),
+        (b"lab,Lab,owner@saltern.test\n", "No row of headings"),
+        (lines("slug,name", 'lab,"Lab', "ops,Ops"), "not closed"),
+        (lines("slug,name,rpm,tpm", 'lab,"Lab,1,2', 'ops,"Ops,1,2'), "not closed"),
+        (PLAIN.encode() + b"x,\xe9,1\n", "Line 4 .* mixes encodings"),
+        (BOOK[:-100], "damaged"),
+        (rewritten(BOOK, "<worksheet", '<!DOCTYPE x [<!ENTITY a "b">]><worksheet'), "damaged"),
+        (rewritten(BOOK, '<row r="3"', '<row r="999999999"'), "damaged"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_file_gets_a_plain_message(data, message):
+    with pytest.raises(BadFile, match=message):
+        table_of(data)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: b"a" * (10 * 2**20 + 1), "10 MB"),
+        (lambda: b"slug\n" + b"a\n" * 20_001, "20,000 rows"),
+        (lambda: b"slug" + b",a" * 100, "100 columns"),
+        (lambda: b"slug" + b"," * 2_000_000, "characters long"),
+        (lambda: zipped({"xl/workbook.xml": b" " * (50 * 2**20 + 1)}), "Unpacked"),
+        (lambda: rewritten(BOOK, 'r="C3"', 'r="XFD3"'), "100 columns"),
+        (lambda: rewritten(BOOK, "<sheetData>", "<a>" * 100), "too many"),
+        (lambda: rewritten(BOOK, "</sheetData>", '</sheetData><mergeCell ref="A2:XFD1048576"/>'), "merged"),
+    ],
+)
+def test_a_file_beyond_a_limit_is_refused(make, message):
+    with pytest.raises(TooLarge, match=message):
+        table_of(make())
+
+
+def test_the_row_limit_counts_tenants_and_not_titles_or_empty_rows():
+    assert len(table_of(b"Teams\n\nslug\n" + b"a\n\n" * 20_000).rows) == 20_000
+
+
+def test_a_workbook_is_read_whatever_size_it_claims():
+    assert values(rewritten(BOOK, 'ref="A1:C3"', 'ref="A1:XFD1048576"')) == VALUES
+
+
+def test_a_formula_gives_its_stored_result_and_without_one_is_no_empty_cell():
+    data = workbook(["slug", "rpm"], ["lab", "=6*10"])
+    assert "no stored result" in table_of(data).rows[0].faults["rpm"]
+    assert values(rewritten(data, "<v />", "<v>60</v>")) == [("lab", {"rpm": 60})]
+
+
+def test_dates_percentages_and_errors_are_refused_only_in_imported_columns():
+    day = datetime.date(2026, 3, 1)
+
+    def as_percent(sheet):
+        sheet["C2"].number_format = "0%"
+
+    data = workbook(["slug", "funder", "rpm", "tpm", "Since"], ["lab", day, 1, "#REF!", day], edit=as_percent)
+    faults = table_of(data).rows[0].faults
+    assert list(faults) == ["funder", "rpm", "tpm"]
+    assert ["date" in faults["funder"], "percentage" in faults["rpm"], "#REF!" in faults["tpm"]] == [True] * 3
+
+
+def test_a_value_merged_downwards_holds_for_each_row_and_one_merged_across_is_refused():
+    def merge(sheet):
+        for cells in "A1:C1", "B3:B4", "B5:C5":
+            sheet.merge_cells(cells)
+
+    rows = table_of(workbook(["Teams"], ["slug", "rpm", "tpm"], ["a", 5], ["b"], ["c", 7], edit=merge)).rows
+    assert [row.values["rpm"] for row in rows] == [5, 5, 7]
+    assert "merged" in rows[2].faults["tpm"]
+
+
+def test_hidden_rows_and_columns_are_read_and_pointed_out():
+    def hide(sheet):
+        sheet.row_dimensions[2].hidden = sheet.column_dimensions["B"].hidden = True
+
+    table = table_of(workbook(["slug", "rpm"], ["lab", 5], edit=hide))
+    assert table.rows[0].values == {"rpm": 5}
+    assert [note.rpartition(": ")[2] for note in table.notes] == ["row 2.", "“rpm”."]
+
+
+def test_the_one_sheet_of_tenants_is_found_and_of_two_neither_is_guessed():
+    def with_sheet(*rows, state="visible"):
+        def add(sheet):
+            other = sheet.parent.create_sheet("Other", 0)
+            other.sheet_state, sheet.parent.active = state, 1
+            for row in rows:
+                other.append(row)
+
+        return workbook(["slug"], ["lab"], edit=add)
+
+    assert values(with_sheet(["Read me"])) == values(with_sheet(["slug"], ["ops"], state="hidden")) == [("lab", {})]
+    with pytest.raises(BadFile, match="Several sheets"):
+        table_of(with_sheet(["slug"], ["ops"]))
+    assert values(with_sheet(["slug"], ["ops"]), sheet="other") == [("ops", {})]
+
+
+@given(st.sampled_from([BOOK, PLAIN.encode()]), st.integers(0, 5000), st.binary(max_size=4))
+def test_a_damaged_file_is_read_or_refused_and_never_crashes(data, place, noise):
+    place %= len(data)
+    with suppress(BadFile):
+        assert len(table_of(data[:place] + noise + data[place + len(noise) :]).rows) <= 6

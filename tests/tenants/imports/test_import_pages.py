@@ -1,0 +1,46 @@
+from django.contrib.sessions.backends.db import SessionStore
+from django.contrib.sessions.models import Session
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from tenants.models import Person, Tenant
+from tests.tenants.imports.samples import HEADINGS, lines, new
+
+FILE = lines(f"{HEADINGS},budget,API key", new("lab", "2.50", "sk-kept-in-the-sheet"))
+
+
+def preview(browser):
+    return browser.post("/tenants/import/", {"file": SimpleUploadedFile("teams.csv", FILE)}).context["form"].initial
+
+
+def confirm(browser, fields):
+    return browser.post("/tenants/import/confirm/", fields)
+
+
+def test_a_preview_is_confirmed_once_and_only_by_who_made_it(cast):
+    assert cast.server
+    browser = cast.browser(cast.operator)
+    other = cast.browser(Person.objects.create(email="second@saltern.test", granted_roles=["operator"]))
+    fields = preview(browser)
+    assert (confirm(other, fields).url, Tenant.objects.count()) == ("/tenants/import/", 0)
+    assert [confirm(browser, fields).url for _ in range(2)] == ["/tenants/", "/tenants/import/"]
+    tenant = Tenant.objects.get()
+    assert (str(tenant.budget), tenant.requests.get().reason) == ("2.50", "Imported from teams.csv.")
+
+
+def test_a_column_that_is_not_imported_is_not_kept_either(cast):
+    assert cast.server
+    kept = Session.objects.get(pk=preview(cast.browser(cast.operator))["kept"])
+    table = SessionStore().decode(kept.session_data)["table"]
+    assert ("owner@saltern.test" in table, "sk-kept" in table) == (True, False)
+
+
+def test_a_preview_that_the_register_has_overtaken_is_shown_again(cast):
+    assert cast.server
+    browser = cast.browser(cast.operator)
+    fields = preview(browser)
+    tenant = cast.request("lab", name="Earlier")
+    again = confirm(browser, fields)
+    tenant.refresh_from_db()
+    assert (again.status_code, tenant.name, again.context["plan"].counts["changed"]) == (409, "Earlier", 1)
+    confirm(browser, again.context["form"].initial)
+    assert Tenant.objects.get().name == "Lab"
