@@ -14,6 +14,8 @@ PROMETHEUS_SCRAPE_SECONDS: float = max(number("PROMETHEUS_SCRAPE_SECONDS", 5 if 
 
 if PROMETHEUS_URL and urlsplit(PROMETHEUS_URL).scheme not in {"http", "https"}:
     raise SettingError("SALTERN_PROMETHEUS_URL must start with http:// or https://.")
+if "@" in urlsplit(PROMETHEUS_URL).netloc:
+    raise SettingError("Move the credentials in SALTERN_PROMETHEUS_URL to SALTERN_PROMETHEUS_USER and _PASSWORD.")
 if PROMETHEUS_TOKEN and PROMETHEUS_USER:
     raise SettingError("Set either SALTERN_PROMETHEUS_TOKEN or SALTERN_PROMETHEUS_USER, not both.")
 if not (PROMETHEUS_TOKEN.isascii() and PROMETHEUS_TOKEN.isprintable()):
@@ -27,5 +29,9 @@ ALERT_WINDOW_SECONDS = number("ALERT_WINDOW_SECONDS", 600)
 if ALERT_WINDOW_SECONDS < 4 * PROMETHEUS_SCRAPE_SECONDS:
     raise SettingError("SALTERN_ALERT_WINDOW_SECONDS must be at least four times SALTERN_PROMETHEUS_SCRAPE_SECONDS.")
 
-USAGE_PERIODIC_TASKS: dict[str, int] = {}
-USAGE_SLOW_TASKS: list[str] = []
+USAGE_PERIODIC_TASKS = {
+    "tenants.usage.tasks.watch_tenants": ALERT_SECONDS,
+    "tenants.usage.tasks.note_heartbeat": 10,
+    "tenants.usage.tasks.forget_old_batches": 3600,
+}
+USAGE_SLOW_TASKS = ["tenants.usage.tasks.watch_tenants", "tenants.usage.tasks.forget_old_batches"]

@@ -1,3 +1,3 @@
-from tenants.usage.api import alerts, ledger
+from tenants.usage.api import alerts, ledger, metrics, statements
 
-urlpatterns = [pattern for part in (ledger, alerts) for pattern in part.urlpatterns]
+urlpatterns = [pattern for part in (ledger, statements, metrics, alerts) for pattern in part.urlpatterns]

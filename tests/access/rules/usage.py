@@ -1,7 +1,7 @@
 from audit.actors import System
 from tenants.usage.actions import Finding, raise_alert
 from tenants.usage.models import Alert
-from tests.access.rule import INSIDERS, MANAGERS, REASON, SIGNED_IN, Rule, form, slug
+from tests.access.rule import INSIDERS, MANAGERS, REASON, SIGNED_IN, STAFF, Rule, form, slug
 from tests.tenants.usage.batches import report, usage
 
 BATCH = {"id": "first", "replica": "replica-1", "usage": []}
@@ -23,6 +23,20 @@ RULES = [
     Rule("POST", "api:gateway-usage", {"gateway"}, body=BATCH, unrecorded="Usage is no change."),
     Rule("GET", "api:tenant-usage", INSIDERS, slug),
     Rule("GET", "api:tenant-usage-hours", INSIDERS, slug),
+    Rule("GET", "usage:traffic", INSIDERS, slug, {"wait": 1}),
+    Rule("GET", "usage:traffic-card", INSIDERS, slug),
+    Rule("GET", "usage:rotation-cost", INSIDERS, slug),
+    Rule("GET", "usage:fleet", STAFF, body={"wait": 1}),
+    # No Prometheus is connected here. tests/tenants/usage shows whose series a real one gives.
+    Rule("GET", "api:tenant-metrics", INSIDERS, slug, status=503),
+    Rule("GET", "api:fleet-metrics", STAFF, status=503),
+    Rule("GET", "api:rotation-cost", INSIDERS, slug),
+    Rule("GET", "api:gateway-targets", STAFF),
+    Rule("GET", "api:server-targets", STAFF),
+    Rule("GET", "usage:statement", SIGNED_IN),
+    Rule("GET", "usage:statement-csv", SIGNED_IN),
+    Rule("GET", "api:usage-statement", SIGNED_IN),
+    Rule("GET", "api:usage-statement-csv", SIGNED_IN),
     Rule("GET", "usage:alerts", SIGNED_IN),
     Rule("GET", "usage:alert", INSIDERS, alert),
     *form("usage:acknowledge", MANAGERS, alert),

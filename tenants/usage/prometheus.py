@@ -1,0 +1,134 @@
+"""The portal's client for Prometheus. Every expression is written in this package: none comes from a user."""
+
+import math
+import threading
+import time
+from base64 import b64encode
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
+
+import msgspec
+import requests
+import urllib3
+from django.conf import settings
+
+from audit.errors import Unavailable
+
+MOST_BYTES = 50_000_000
+
+#: A slow Prometheus may hold this many of a process's threads. The others stay free for pages and gateways.
+_places = threading.BoundedSemaphore(3)
+_WAIT_FOR_A_PLACE = 1
+
+#: By the value of the label asked for, then by the name of the expression.
+Values = dict[str, dict[str, float]]
+Courses = dict[str, dict[str, list[float | None]]]
+
+
+class PrometheusUnavailable(Unavailable):
+    """Owners read its message too, so it holds no address and nothing that Prometheus said."""
+
+
+class _Series(msgspec.Struct):
+    metric: dict[str, str]
+    value: tuple[float, float] | None = None
+    values: list[tuple[float, float]] = []
+
+
+class _Data(msgspec.Struct):
+    result: list[_Series]
+
+
+class _Reply(msgspec.Struct):
+    data: _Data
+
+
+def values_at(moment: datetime, expressions: Mapping[str, str], *, by: str = "") -> Values:
+    """What has no data, or is not a number, is left out."""
+    found: Values = {}
+    for series in _ask("query", expressions, time=f"{moment.timestamp():.3f}"):
+        if series.value and math.isfinite(series.value[1]):
+            found.setdefault(series.metric.get(by, ""), {})[series.metric.get("figure", "")] = series.value[1]
+    return found
+
+
+def values_over(times: Sequence[datetime], expressions: Mapping[str, str], *, by: str = "") -> Courses:
+    """A value or None for each of `times`, which are whole seconds and evenly spaced."""
+    start, end = times[0].timestamp(), times[-1].timestamp()
+    step = (end - start) / (len(times) - 1)
+    found: Courses = {}
+    for series in _ask("query_range", expressions, start=start, end=end, step=step):
+        known = {round((at - start) / step): value for at, value in series.values if math.isfinite(value)}
+        course = [known.get(index) for index in range(len(times))]
+        found.setdefault(series.metric.get(by, ""), {})[series.metric.get("figure", "")] = course
+    return found
+
+
+def _ask(route: str, expressions: Mapping[str, str], **parameters: Any) -> list[_Series]:
+    """All the expressions go as one query, told apart by a label, so that one deadline covers them."""
+    if not settings.PROMETHEUS_URL:
+        raise PrometheusUnavailable("No Prometheus is connected. An operator sets SALTERN_PROMETHEUS_URL.")
+    query = " or ".join(f'label_replace({text}, "figure", "{name}", "", "")' for name, text in expressions.items())
+    try:
+        with _place():
+            body = _post(route, {"query": query, "timeout": settings.PROMETHEUS_TIMEOUT, **parameters})
+        # Not strict, because Prometheus sends values as strings.
+        return msgspec.json.decode(body, type=_Reply, strict=False).data.result
+    except requests.exceptions.SSLError:
+        raise PrometheusUnavailable("Prometheus's certificate is not trusted. Check SALTERN_PROMETHEUS_CA.") from None
+    except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+        raise PrometheusUnavailable(f"Prometheus did not answer in {settings.PROMETHEUS_TIMEOUT:g} s.") from None
+    except (OSError, urllib3.exceptions.HTTPError):
+        raise PrometheusUnavailable("Prometheus cannot be reached at SALTERN_PROMETHEUS_URL.") from None
+    except (msgspec.MsgspecError, UnicodeError, RecursionError):
+        raise PrometheusUnavailable("What answers at SALTERN_PROMETHEUS_URL is not Prometheus.") from None
+
+
+@contextmanager
+def _place() -> Iterator[None]:
+    if not _places.acquire(timeout=_WAIT_FOR_A_PLACE):
+        raise PrometheusUnavailable("Prometheus is slow, and is still working on earlier questions.")
+    try:
+        yield
+    finally:
+        _places.release()
+
+
+def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    """Given as `auth`, which also keeps a .netrc file from putting other credentials in their place."""
+    if settings.PROMETHEUS_TOKEN:
+        request.headers["Authorization"] = f"Bearer {settings.PROMETHEUS_TOKEN}"
+    elif settings.PROMETHEUS_USER:
+        pair = f"{settings.PROMETHEUS_USER}:{settings.PROMETHEUS_PASSWORD}"
+        request.headers["Authorization"] = f"Basic {b64encode(pair.encode()).decode()}"
+    return request
+
+
+def _post(route: str, form: Mapping[str, Any]) -> bytes:
+    deadline = time.monotonic() + settings.PROMETHEUS_TIMEOUT
+    with requests.post(
+        f"{settings.PROMETHEUS_URL}/api/v1/{route}",
+        data=form,
+        auth=_sign,
+        verify=settings.PROMETHEUS_CA or True,
+        timeout=settings.PROMETHEUS_TIMEOUT,
+        allow_redirects=False,
+        stream=True,
+    ) as reply:
+        if reply.status_code in (401, 403):
+            raise PrometheusUnavailable(
+                "Prometheus refuses the portal. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
+            )
+        if reply.status_code != 200:
+            raise PrometheusUnavailable(f"Prometheus answered with status {reply.status_code}.")
+        body = bytearray()
+        # The timeout above is for each read, so a reply that trickles in would never reach it.
+        while chunk := reply.raw.read1(65_536, decode_content=True):
+            body += chunk
+            if time.monotonic() > deadline:
+                raise requests.Timeout
+            if len(body) > MOST_BYTES:
+                raise PrometheusUnavailable(f"Prometheus's reply is over the limit of {MOST_BYTES:,} bytes.")
+        return bytes(body)

@@ -1,0 +1,24 @@
+from celery import shared_task
+from django.utils import timezone
+
+from audit.reconcilers import alone
+from tenants.usage import ledger, watch
+from tenants.usage.models import Heartbeat
+
+
+@shared_task
+def watch_tenants() -> None:
+    with alone("watch_tenants") as is_alone:
+        if is_alone:
+            watch.watch(timezone.now())
+
+
+@shared_task
+def note_heartbeat() -> None:
+    """Runs on the default queue, to show that the worker which revokes and rotates is taking jobs."""
+    Heartbeat(Heartbeat.Job.WORKER, timezone.now()).save()
+
+
+@shared_task
+def forget_old_batches() -> None:
+    ledger.forget_old_batches()
