@@ -7,8 +7,9 @@ import click
 
 from tests.benchmarks.gateway import speed
 from tests.benchmarks.gateway.bench import proxies
+from tests.benchmarks.gateway.revocation import revocations
 
-PARTS = ("speed", "memory", "revocation")
+PARTS = ("speed", "revocation", "soak")
 
 
 def figure(value):
@@ -18,8 +19,11 @@ def figure(value):
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 def main(parts):
-    """Measure the gateway and print the tables of docs/benchmarks.md. Needs Linux, two cores and wrk."""
-    parts = parts or PARTS
+    """Measure the gateway and print the tables of docs/benchmarks.md. Needs Linux, two cores and wrk.
+
+    `soak` sends a million requests, which takes minutes by itself, so it runs only when named.
+    """
+    parts = parts or ("speed", "revocation")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     click.echo(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} at the start.\n")
     if "speed" in parts:
@@ -29,7 +33,14 @@ def main(parts):
                 verdict = "" if target is None else f"{target}: {'met' if figures[-1] >= target else 'MISSED'}"
                 click.echo(f"| {name} | {' | '.join(map(figure, figures))} | {verdict} |")
             click.echo(f"\n{speed.hold_streams(ours)}")
-    if "memory" in parts:
+    if "revocation" in parts:
+        click.echo("\n| Register | Median ms | 99th percentile | Longest | Replica's MB | Target |")
+        click.echo("|---|--:|--:|--:|--:|---|")
+        with tempfile.TemporaryDirectory() as folder:
+            for name, *figures in revocations(Path(folder)):
+                verdict = "met" if figures[1] < 1000 else "MISSED"
+                click.echo(f"| {name} | {' | '.join(map(figure, figures))} | 1,000 ms: {verdict} |")
+    if "soak" in parts:
         with tempfile.TemporaryDirectory() as folder, proxies(Path(folder), with_peer=False) as (ours, _):
             click.echo(speed.soak(Path(folder), ours, 1_000_000))
 
