@@ -2,7 +2,7 @@
 
 from audit.actions import audited_transaction, record
 from audit.actors import System
-from tenants.models import Key, Salt, Tenant
+from tenants.models import Key, Person, Salt, Tenant
 from tenants.rollout.publishing import publish
 
 
@@ -13,7 +13,8 @@ def add_crowd(like_slug, tenants, keys_each, *, actor):
     salts = Salt.objects.bulk_create(
         Salt(path=like.salt.path, switched_at=like.salt.switched_at) for _ in range(tenants)
     )
-    copied = {name: getattr(like, name) for name in ("owner", "sensitivity", "status", "cleared_at", "live_at")}
+    copied = {name: getattr(like, name) for name in ("sensitivity", "status", "cleared_at", "live_at")}
+    copied["owner"] = Person.objects.get(email="operator@saltern.test")
     crowd = Tenant.objects.bulk_create(
         Tenant(slug=f"crowd-{n}", name=f"Crowd {n}", salt=salt, rpm=600, **copied) for n, salt in enumerate(salts)
     )
