@@ -12,6 +12,9 @@ from msgspec import Struct, field
 
 KEY_PREFIX = "sk-saltern-"
 
+#: Starts the slug of a tenant that exists only for the length of an isolation check. No other slug can.
+PROBE_PREFIX = "_probe-"
+
 #: The Redis channel on which the portal announces a new `Version`. It is only a hint to fetch.
 CONFIG_CHANNEL = "saltern:config"
 

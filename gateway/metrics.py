@@ -1,14 +1,14 @@
 """Counts requests for Prometheus. A request adds to plain numbers; the series are built only when scraped."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.registry import Collector
 
 from gateway import series
+from gateway.contract import PROBE_PREFIX
 from gateway.policy.register import Change, Register
 from gateway.series import Outcome, Reason
 from gateway.visit import Visit
@@ -22,14 +22,22 @@ class _Histogram:
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self._bounds = bounds
         self._counts = [0] * (len(bounds) + 1)
-        self.total = 0.0
+        self._total = 0.0
 
     def observe(self, seconds: float) -> None:
         self._counts[bisect_left(self._bounds, seconds)] += 1
-        self.total += seconds
+        self._total += seconds
 
-    def buckets(self) -> list[tuple[str, int]]:
-        return list(zip([*map(str, self._bounds), "+Inf"], accumulate(self._counts), strict=True))
+    def samples(self, name: str, labels: str) -> str:
+        counts = list(accumulate(self._counts))
+        bounds = zip(_spelled(self._bounds), counts, strict=True)
+        buckets = "".join([f'{name}_bucket{{{labels},le="{bound}"}} {count}\n' for bound, count in bounds])
+        return f"{buckets}{name}_count{{{labels}}} {counts[-1]}\n{name}_sum{{{labels}}} {self._total}\n"
+
+
+@cache
+def _spelled(bounds: tuple[float, ...]) -> list[str]:
+    return [*map(str, bounds), "+Inf"]
 
 
 class _ModelCounts:
@@ -47,21 +55,20 @@ class _TenantCounts:
         self.models = {"": _ModelCounts()}
 
 
-class Metrics(Collector):
+class Metrics:
     def __init__(self, register: Register) -> None:
         self._register = register
         self._tenants = {"": _TenantCounts()}
-        self._gauges: list[tuple[str, str, float]] = []
-        self._registry = CollectorRegistry(auto_describe=False)
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
+        self._process = CollectorRegistry()
+        ProcessCollector(registry=self._process)
 
     def follow(self, change: Change) -> None:
         for tenant in change.old_tenants:
             if tenant.slug not in self._register.tenants:
                 self._tenants.pop(tenant.slug, None)
         for tenant in change.new_tenants:
-            if tenant.slug in self._tenants or len(self._tenants) <= ZEROED_TENANTS:
+            has_room = len(self._tenants) <= ZEROED_TENANTS and not tenant.slug.startswith(PROBE_PREFIX)
+            if has_room or tenant.slug in self._tenants:
                 for model in ("", *tenant.models):
                     self._counts(tenant.slug, model)
 
@@ -90,24 +97,10 @@ class Metrics(Collector):
         if visit.outcome is Outcome.OK:
             model.duration.observe(duration)
 
-    def page(self, gauges: list[tuple[str, str, float]]) -> Callable[[], bytes]:
-        """Returns the slow part, which is safe to run in a thread. `gauges` are names, descriptions and values."""
-        self._gauges = gauges
-        return lambda: generate_latest(self._registry)
-
-    def collect(self) -> Iterator[Metric]:
-        yield from (GaugeMetricFamily(*gauge) for gauge in self._gauges)
-        # Copied first, because requests go on being counted meanwhile.
-        tenants = list(self._tenants.copy().items())
-        yield from _tenant_series(tenants)
-        yield from _model_series(
-            [
-                ([slug, name], counts)
-                for slug, tenant in tenants
-                if slug
-                for name, counts in tenant.models.copy().items()
-            ]
-        )
+    def page(self, gauges: list[tuple[str, str, float]]) -> bytes:
+        """Safe to run in a thread while requests are counted. `gauges` are names, descriptions and values."""
+        own = [_family(name, "gauge", words, [f"{name} {float(value)}\n"]) for name, words, value in gauges]
+        return generate_latest(self._process) + "".join([*own, *_tenant_series(self._tenants.copy())]).encode()
 
     def _counts(self, slug: str, model: str) -> tuple[_TenantCounts, _ModelCounts]:
         if (tenant := self._tenants.get(slug)) is None:
@@ -117,36 +110,51 @@ class Metrics(Collector):
         return tenant, counts
 
 
-def _tenant_series(tenants: list[tuple[str, _TenantCounts]]) -> Iterator[Metric]:
-    refusals = CounterMetricFamily(series.REFUSALS, "Requests that the gateway refused.", labels=["tenant", "reason"])
-    salts = CounterMetricFamily(series.CLIENT_SALTS, "Requests that brought their own salt.", labels=["tenant"])
-    one_token = CounterMetricFamily(series.ONE_TOKEN_REQUESTS, "Requests for a single token.", labels=["tenant"])
-    for slug, counts in tenants:
-        for reason, count in counts.refusals.items():
-            refusals.add_metric([slug, reason.value], count)
-        if slug:
-            salts.add_metric([slug], counts.client_salts)
-            one_token.add_metric([slug], counts.one_token)
-    yield from (refusals, salts, one_token)
+# The library would build an object for every sample, which takes seconds with thousands of tenants.
 
 
-def _model_series(models: list[tuple[list[str], _ModelCounts]]) -> Iterator[Metric]:
-    names = ["tenant", "model"]
-    requests = CounterMetricFamily(series.REQUESTS, "Requests by how they ended.", labels=[*names, "outcome"])
-    prompt = CounterMetricFamily(series.PROMPT_TOKENS, "Prompt tokens, cached or not.", labels=names)
-    cached = CounterMetricFamily(series.CACHED_TOKENS, "Prompt tokens served from the cache.", labels=names)
-    completion = CounterMetricFamily(series.COMPLETION_TOKENS, "Tokens generated.", labels=names)
-    first_token = HistogramMetricFamily(series.FIRST_TOKEN_SECONDS, "Time to the first token.", labels=names)
-    duration = HistogramMetricFamily(series.DURATION_SECONDS, "Time to the end of a successful reply.", labels=names)
-    for labels, counts in models:
-        has_model = bool(labels[1])
-        for outcome, count in counts.outcomes.items():
-            if has_model or count or outcome is Outcome.REFUSED:
-                requests.add_metric([*labels, outcome.value], count)
-        if has_model:
-            prompt.add_metric(labels, counts.prompt)
-            cached.add_metric(labels, counts.cached)
-            completion.add_metric(labels, counts.completion)
-            for family, histogram in ((first_token, counts.first_token), (duration, counts.duration)):
-                family.add_metric(labels, histogram.buckets(), histogram.total)
-    yield from (requests, prompt, cached, completion, first_token, duration)
+def _family(name: str, kind: str, description: str, samples: Iterable[str]) -> str:
+    return f"# HELP {name} {description}\n# TYPE {name} {kind}\n{''.join(samples)}"
+
+
+def _counter(name: str, description: str, values: Iterable[tuple[str, int]]) -> str:
+    return _family(name, "counter", description, (f"{name}{{{labels}}} {value}\n" for labels, value in values))
+
+
+def _histogram(name: str, description: str, values: Iterable[tuple[str, _Histogram]]) -> str:
+    return _family(name, "histogram", description, (each.samples(name, labels) for labels, each in values))
+
+
+def _label(name: str, value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'{name}="{escaped}"'
+
+
+def _tenant_series(counts: dict[str, _TenantCounts]) -> Iterator[str]:
+    everyone = [(_label("tenant", slug), each) for slug, each in counts.items()]
+    refusals = ((f'{who},reason="{why}"', n) for who, each in everyone for why, n in each.refusals.items())
+    yield _counter(series.REFUSALS, "Requests that the gateway refused.", refusals)
+
+    tenants = [(_label("tenant", slug), each) for slug, each in counts.items() if slug]
+    yield _counter(series.CLIENT_SALTS, "Requests with their own salt.", ((t, c.client_salts) for t, c in tenants))
+    yield _counter(series.ONE_TOKEN_REQUESTS, "Requests for a single token.", ((t, c.one_token) for t, c in tenants))
+
+    pairs = [
+        (f"{who},{_label('model', name)}", name, each)
+        for who, tenant in tenants
+        for name, each in tenant.models.copy().items()
+    ]
+    requests = (
+        (f'{labels},outcome="{outcome}"', count)
+        for labels, name, each in pairs
+        for outcome, count in each.outcomes.items()
+        if name or count or outcome is Outcome.REFUSED
+    )
+    yield _counter(series.REQUESTS, "Requests by how they ended.", requests)
+
+    models = [(labels, each) for labels, name, each in pairs if name]
+    yield _counter(series.PROMPT_TOKENS, "Prompt tokens, cached or not.", ((m, c.prompt) for m, c in models))
+    yield _counter(series.CACHED_TOKENS, "Prompt tokens served from the cache.", ((m, c.cached) for m, c in models))
+    yield _counter(series.COMPLETION_TOKENS, "Tokens generated.", ((m, c.completion) for m, c in models))
+    yield _histogram(series.FIRST_TOKEN_SECONDS, "Time to the first token.", ((m, c.first_token) for m, c in models))
+    yield _histogram(series.DURATION_SECONDS, "Time to the end of a reply.", ((m, c.duration) for m, c in models))

@@ -147,7 +147,7 @@ class Replica:
             (series.UNREAD_SALTS, "Salts not yet read from Vault.", len(self._keyring.unread_salts)),
             (series.OPEN_REQUESTS, "Requests being served.", self.open_requests),
         ]
-        return await asyncio.to_thread(self._metrics.page(gauges))
+        return await asyncio.to_thread(self._metrics.page, gauges)
 
     async def start(self) -> None:
         """Returns when it is time to serve: the saved config may hold a key that was revoked since."""

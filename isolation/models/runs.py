@@ -6,9 +6,9 @@ from django.urls import reverse
 from django.utils import timezone
 
 from audit.models import ChangeRecord
+from gateway.contract import PROBE_PREFIX
 from isolation.probes.findings import Check, Outcome
 from tenants.models import Key, Server, Tenant
-from tenants.rollout.publishing import PROBE_PREFIX
 
 OUTCOMES = [(outcome.value, outcome.replace("_", " ")) for outcome in Outcome]
 CHECKS = [(check.value, check.replace("_", " ")) for check in Check]

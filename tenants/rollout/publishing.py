@@ -11,9 +11,6 @@ from tenants.models import Key, Server, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.rollout.models import ConfigEntry, ConfigVersion
 
-#: Starts the slug of a check's probe tenant, which is in the config and never in the register. No real slug can.
-PROBE_PREFIX = "_probe-"
-
 
 def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: Iterable[Server] = ()) -> None:
     """Make `change` a config version, if it altered what gateways need to know of these tenants and servers."""

@@ -5,7 +5,7 @@ import aiohttp
 import requests
 
 from gateway import series
-from gateway.contract import ROUTES, Limits, Price
+from gateway.contract import PROBE_PREFIX, ROUTES, Limits, Price, Salt
 from tests.gateway.configs import body, key, secret, tenant
 from tests.polling import wait_for
 
@@ -65,7 +65,8 @@ def test_a_dropped_stream_cancels_the_call_and_is_charged_a_marked_estimate(rig,
 
 
 def test_probe_traffic_is_in_neither_the_ledger_nor_the_metrics(rig, gateway):
-    rig.publish(tenant(keys=[key("probe", probe=True)]))
+    rig.publish(tenant(keys=[key("probe", probe=True)]), tenant(f"{PROBE_PREFIX}1", salt=Salt()))
+    assert PROBE_PREFIX not in gateway.internal("/metrics").text
     assert gateway.post(name="probe", cache_salt="x", max_tokens=1).ok
     gateway.get("/metrics", "probe")
     assert not [sample for sample in gateway.samples() if "tenant" in sample.labels and sample.value]
@@ -115,7 +116,8 @@ def test_ten_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
     assert [gateway.metric(series.REFUSALS, tenant="a", reason=reason) for reason in ("path", "model")] == [5000, 5000]
 
 
-def test_prometheus_reads_the_series(gateway, start_prometheus):
+def test_prometheus_reads_the_series_whatever_a_model_is_called(rig, gateway, start_prometheus):
+    rig.publish(tenant("b", models={'odd "name" \\ \n é': "shared"}))
     prometheus = start_prometheus({"gateway": [gateway.settings.internal.url]})
     gateway.post()
     query = {"query": f'sum({series.REQUESTS}{{tenant="a",outcome="ok"}}) == 1'}
