@@ -1,9 +1,17 @@
 from datetime import datetime
 
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
 from audit.actions import audited_transaction
-from audit.actors import Actor, require
+from audit.actors import Actor, System, require
+from audit.errors import Conflict
 from tenants.actions import credentials
 from tenants.models import ApiToken, Person
+from tenants.models.credentials import usable
+from tenants.queries.tokens import longest_life
+
+MOST_TOKENS = 25
 
 
 def can_issue_token(person: Person, holder: Person) -> bool:
@@ -11,9 +19,36 @@ def can_issue_token(person: Person, holder: Person) -> bool:
     return person.is_security if holder.is_automation else person == holder
 
 
+def can_revoke_token(person: Person, token: ApiToken) -> bool:
+    """Only its owner or a security owner can revoke an API token."""
+    return person.is_security or token.owner_id == person.pk
+
+
 @audited_transaction
-def issue_token(holder: Person, *, actor: Actor, name: str, expires_at: datetime) -> tuple[ApiToken, str]:
+def issue_token(
+    holder: Person, *, actor: Actor, name: str, expires_at: datetime, through: ApiToken | None = None
+) -> tuple[ApiToken, str]:
+    """`through` is the token that asks. What it issues never outlives it, or a stolen one could renew itself."""
     require(actor, can_issue_token, holder)
+    holder.refresh_from_db()
+    if not holder.is_active:
+        raise Conflict(f"{holder} is deactivated.")
+    if expires_at > timezone.now() + longest_life(holder):
+        raise ValidationError(
+            {"expires_at": f"A token of this account lasts at most {longest_life(holder).days} days."}
+        )
+    if through and through.expires_at and expires_at > through.expires_at:
+        problem = f"A token cannot issue one that outlives it. Stay within {through.expires_at.isoformat()}"
+        raise ValidationError({"expires_at": f"{problem}, or issue it in the portal."})
+    if not isinstance(actor, System) and holder.apitokens.filter(usable()).count() >= MOST_TOKENS:
+        raise Conflict(f"An account can have {MOST_TOKENS} working tokens. Revoke one first.")
     token = ApiToken(owner=holder, name=name, expires_at=expires_at)
-    secret, _ = credentials.issue(token, "token.issued", actor=actor)
+    details = {"issued_through": f"{through} ({through.pk})"} if through else None
+    secret, _ = credentials.issue(token, "token.issued", actor=actor, details=details)
     return token, secret
+
+
+@audited_transaction
+def revoke_token(token: ApiToken, *, actor: Actor, reason: str) -> None:
+    require(actor, can_revoke_token, token)
+    credentials.revoke(token, "token.revoked", actor=actor, reason=reason)

@@ -1,4 +1,31 @@
+from dataclasses import dataclass
+
 from tenants.models import Duty, DutyKind, Person
+
+PURPOSES = {
+    DutyKind.RELEASE_REVIEW: "Reviews each vLLM release for changes to routes, fields and caching.",
+    DutyKind.ALLOWLIST_REVIEW: "Keeps the open routes, body fields and models to what tenants need.",
+    DutyKind.MONITORING: "Watches alerts, gateways and the tenants' traffic.",
+    DutyKind.SALT_ROTATION: "Sees that salts rotate on schedule, and leads emergency rotations.",
+    DutyKind.KEY_ROTATION: "Sees that keys and tokens are replaced before they expire, and when people leave.",
+    DutyKind.RETESTING: "Reruns the isolation checks, and follows up those that fail or go stale.",
+}
+
+
+@dataclass(frozen=True)
+class Post:
+    """A duty, with whoever was last named for it."""
+
+    kind: DutyKind
+    holder: Person | None
+
+    @property
+    def purpose(self) -> str:
+        return PURPOSES[self.kind]
+
+    @property
+    def vacant(self) -> bool:
+        return self.holder is None or not self.holder.is_active
 
 
 def holders() -> dict[DutyKind, Person | None]:
@@ -7,9 +34,13 @@ def holders() -> dict[DutyKind, Person | None]:
     return {kind: named.get(kind) for kind in DutyKind}
 
 
+def posts() -> list[Post]:
+    return [Post(kind, holder) for kind, holder in holders().items()]
+
+
 def holder_of(kind: DutyKind) -> Person | None:
     return Person.objects.filter(duties__kind=kind, is_active=True).first()
 
 
 def vacant_duties() -> list[DutyKind]:
-    return [kind for kind, holder in holders().items() if holder is None or not holder.is_active]
+    return [post.kind for post in posts() if post.vacant]

@@ -16,7 +16,7 @@ class Command(BaseCommand):
 
     def handle(self, *args: Any, email: str, **options: Any) -> str:
         if not settings.LOCAL_MODE:
-            raise CommandError("Sign-in links exist in local mode only.")
+            raise CommandError("Sign-in links exist in local mode only. In production, use `saltern recover`.")
         person = Person.objects.filter(email=email.lower(), is_active=True, is_automation=False).first()
         if person is None:
             raise CommandError(f"No active person has the address {email}.")

@@ -1,0 +1,86 @@
+"""Decides which person an identity is, and brings what the provider gives them up to date."""
+
+from django.conf import settings
+
+from audit.actions import audited_transaction, record, update
+from audit.actors import System
+from portal.signin.claims import Groups, Identity
+from portal.signin.refusals import NotAdmitted
+from tenants.actions.people import person_named, set_identity, set_provider_access
+from tenants.models import Person, Role, Tenant
+from tenants.models.register import ENDED
+from tenants.queries.people import is_named_in_open_request
+
+ACTOR = System("sign-in")
+
+
+@audited_transaction
+def admit(identity: Identity) -> tuple[Person, list[str]]:
+    """The person, and what they should be told. Raises `NotAdmitted`, and then changes nothing."""
+    groups = identity.groups
+    roles = [role for role, names in settings.OIDC_ROLE_GROUPS.items() if groups.names.intersection(names)]
+    tenants = _tenants_of(groups)
+    person = Person.objects.filter(issuer=identity.issuer, subject=identity.subject).first()
+    if person is None:
+        person = _link(identity, invited_by_group=bool(roles or tenants))
+    if not person.is_active:
+        raise NotAdmitted(f"The account {person} is deactivated.", "A security owner can reactivate it.")
+    notices = _follow_details(person, identity)
+    lost = [Role(role).label.lower() for role in person.provider_roles if role not in roles + person.granted_roles]
+    left = person.memberships.filter(from_provider=True).exclude(tenant__in=tenants).exclude(tenant__status__in=ENDED)
+    if groups.problem:
+        notices.append(f"Your groups give you no role or tenant in this session. {groups.problem}")
+    elif lost or left.exists():
+        what = " or ".join(f"the {role} role" for role in lost) or "every tenant that they did"
+        notices.append(f"Your groups no longer give you {what}. {groups.remark}".strip())
+    reason = "The provider's groups could not be read." if groups.problem else "The provider's groups changed."
+    set_provider_access(person, actor=ACTOR, roles=roles, tenants=tenants, reason=reason)
+    if groups.remark and not notices and not person.roles and not person.tenant_slugs:
+        notices.append(f"You have no role or tenant yet. {groups.remark}")
+    return person, notices
+
+
+def _link(identity: Identity, *, invited_by_group: bool) -> Person:
+    """A first sign-in. It is the only time that an address decides who someone is."""
+    if not identity.address:
+        raise NotAdmitted(
+            "The provider sent no verified e-mail address for you.",
+            "Verify your address there, and sign in again. If the provider never marks addresses as verified, "
+            "whoever runs Saltern can name a claim to trust in SALTERN_OIDC_TRUSTED_EMAIL_CLAIM.",
+        )
+    if not invited_by_group and not Person.objects.filter(email=identity.address).exists():
+        # Entering everyone whom the provider knows would let strangers fill the register and its history.
+        advice = "Ask a security owner to add you, or a tenant's owner to name you as a member."
+        hint = identity.groups.problem or identity.groups.remark
+        raise NotAdmitted(f"{identity.address} has not been given access to Saltern. {hint}".strip(), advice)
+    person = person_named(identity.address, actor=ACTOR)
+    if person.is_automation:
+        raise NotAdmitted(f"{person} is an automation account, which cannot sign in.", "Use an account of your own.")
+    if person.subject:
+        raise NotAdmitted(
+            f"{person} is linked to another account at the provider.",
+            "Ask a security owner to open that person's page. If it is you, they can unlink it. "
+            "If the address has passed to you from someone else, they can deactivate that person and release it.",
+        )
+    record(ACTOR, "person.linked", person, **set_identity(person, identity.issuer, identity.subject))
+    return person
+
+
+def _follow_details(person: Person, identity: Identity) -> list[str]:
+    """Take over a new name and address. Two people are never merged, and an address never changes hands this way."""
+    address, obstacle = identity.address or person.email, ""
+    if address != person.email:
+        if Person.objects.filter(email=address).exists():
+            obstacle = "it is listed for someone else. A security owner can deactivate that entry and release it"
+        elif is_named_in_open_request(person):
+            obstacle = "an open request names you by the old one. It will change at a sign-in after that is closed"
+    if changed := update(person, email=person.email if obstacle else address, name=identity.name or person.name):
+        record(ACTOR, "person.updated", person, reason="As the provider reports it.", **changed)
+    return [f"Your new address, {address}, is not in use here yet, because {obstacle}."] if obstacle else []
+
+
+def _tenants_of(groups: Groups) -> list[Tenant]:
+    slugs = {slug for slug, group in settings.OIDC_TENANT_GROUPS if group in groups.names}
+    if prefix := settings.OIDC_TENANT_GROUP_PREFIX:
+        slugs |= {name.removeprefix(prefix) for name in groups.names if name.startswith(prefix) and name.isprintable()}
+    return list(Tenant.objects.filter(slug__in=slugs).exclude(status__in=ENDED))

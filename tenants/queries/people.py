@@ -1,0 +1,114 @@
+"""People as a viewer may see them. Owners and members see no list: it would name the owners of other tenants."""
+
+from dataclasses import dataclass
+
+import django_filters
+from django.db.models import Q, QuerySet
+from django.shortcuts import get_object_or_404
+
+from audit.actors import can_see_all, require
+from audit.models import ChangeRecord
+from tenants.models import ApiToken, Key, Person, Role, Tenant, TenantRequest
+from tenants.models.credentials import usable
+from tenants.models.register import ENDED
+
+#: By the word that pages and the API show. Each person matches exactly one.
+STATES = {
+    "active": Q(is_active=True) & (Q(is_automation=True) | Q(last_login__isnull=False)),
+    "not_signed_in": Q(is_active=True, is_automation=False, last_login=None),
+    "deactivated": Q(is_active=False),
+}
+
+
+@dataclass(frozen=True)
+class Tie:
+    """What a person is to one tenant."""
+
+    tenant: Tenant
+    capacity: str
+    given_by: str
+
+
+def people_for(viewer: Person) -> QuerySet[Person]:
+    require(viewer, can_see_all)
+    return Person.objects.prefetch_related("duties")
+
+
+def person_for(viewer: Person, pk: int) -> Person:
+    return get_object_or_404(people_for(viewer), pk=pk)
+
+
+def holding(role: str) -> Q:
+    return Q(granted_roles__contains=[role]) | Q(provider_roles__contains=[role])
+
+
+def security_owners() -> QuerySet[Person]:
+    """The active people, not programs, who hold the role."""
+    return Person.objects.filter(holding(Role.SECURITY), is_active=True, is_automation=False)
+
+
+def state_of(person: Person) -> str:
+    if not person.is_active:
+        return "deactivated"
+    return "active" if person.is_automation or person.last_login else "not_signed_in"
+
+
+def ties_of(person: Person, most: int) -> list[Tie]:
+    """The tenants that they own, then those they belong to: at most `most` of each, and none that has ended."""
+    owned = person.owned_tenants.exclude(status__in=ENDED)[:most]
+    joined = person.memberships.exclude(tenant__status__in=ENDED).select_related("tenant").order_by("tenant__slug")
+    return [
+        *(Tie(tenant, "owner", "register") for tenant in owned),
+        *(Tie(row.tenant, "member", "provider" if row.from_provider else "register") for row in joined[:most]),
+    ]
+
+
+def keys_seen_by(person: Person) -> QuerySet[Key]:
+    """Working keys whose secret was shown to this person."""
+    return person.keys.filter(usable(), probe=False, replaced_at=None).select_related("tenant")
+
+
+def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
+    """Working tokens that this person issued to programs. Deactivating the person does not stop them."""
+    issued = ChangeRecord.objects.filter(actor=person.actor_name, action="token.issued").values_list("subject_id")
+    tokens = ApiToken.objects.filter(usable(), owner__is_automation=True, pk__in=[pk for (pk,) in issued])
+    return tokens.exclude(owner=person).select_related("owner")
+
+
+def changes_about(person: Person) -> QuerySet[ChangeRecord]:
+    """Naming the actions lets PostgreSQL use their index instead of reading the whole history."""
+    kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released"
+    actions = ["automation.added", "recovery.issued", "recovery.used", *(f"person.{kind}" for kind in kinds.split())]
+    return ChangeRecord.objects.filter(action__in=actions, subject_id=str(person.pk))
+
+
+def is_named_in_open_request(person: Person) -> bool:
+    """A request names people by address, so the address must keep its meaning until the request is closed."""
+    named = Q(content__owner=person.email) | Q(content__members__contains=[person.email])
+    return TenantRequest.objects.filter(named, state=TenantRequest.State.OPEN).exists()
+
+
+class PersonFilter(django_filters.FilterSet):
+    q = django_filters.CharFilter(label="Search", method="search", max_length=200)
+    role = django_filters.ChoiceFilter(label="Role", choices=Role.choices, method="with_role", empty_label="Any")
+    state = django_filters.ChoiceFilter(
+        label="State",
+        choices=[(state, state.replace("_", " ").capitalize()) for state in STATES],
+        method="in_state",
+        empty_label="Any",
+    )
+    kind = django_filters.ChoiceFilter(
+        label="Kind", choices=[("person", "People"), ("automation", "Automation")], method="of_kind", empty_label="Any"
+    )
+
+    def search(self, people: QuerySet[Person], name: str, text: str) -> QuerySet[Person]:
+        return people.filter(Q(email__icontains=text) | Q(name__icontains=text))
+
+    def with_role(self, people: QuerySet[Person], name: str, role: str) -> QuerySet[Person]:
+        return people.filter(holding(role), is_active=True)
+
+    def in_state(self, people: QuerySet[Person], name: str, state: str) -> QuerySet[Person]:
+        return people.filter(STATES[state])
+
+    def of_kind(self, people: QuerySet[Person], name: str, kind: str) -> QuerySet[Person]:
+        return people.filter(is_automation=kind == "automation")
