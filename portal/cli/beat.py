@@ -4,14 +4,15 @@ import click
 
 
 @click.command()
-@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Created once it has started.")
+@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched each time a job is sent.")
 def command(ready_file: Path | None) -> None:
     """Run the Celery scheduler that wakes the periodic jobs."""
-    from celery.signals import beat_init
+    from celery.signals import after_task_publish
 
-    from portal.celery import app
+    from portal.background import prepare
 
+    app = prepare()
     if ready_file:
-        beat_init.connect(lambda **_: ready_file.touch(), weak=False)
+        after_task_publish.connect(lambda **_: ready_file.touch(), weak=False)
     # What is due is kept in PostgreSQL, so the scheduler needs no file of its own.
     app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])

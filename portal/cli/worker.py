@@ -2,19 +2,23 @@ from pathlib import Path
 
 import click
 
+from gateway.environment import setting
+
 
 @click.command()
 @click.option("--slow", is_flag=True, help="Serve the queue of checks and exports instead of the default one.")
 @click.option("--threads", type=click.IntRange(min=1), default=6, show_default=True)
-@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Created once jobs are taken.")
+@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched while jobs are taken.")
 def command(slow: bool, threads: int, ready_file: Path | None) -> None:
     """Run a Celery worker."""
-    from celery.signals import worker_ready
+    from portal.background import heartbeat, prepare
 
-    from portal.celery import app
-
+    app = prepare()
+    setting("VAULT_URL")
+    if not slow:
+        setting("LIMITS_URL")
     if ready_file:
-        worker_ready.connect(lambda **_: ready_file.touch(), weak=False)
+        app.steps["consumer"].add(heartbeat(ready_file))
     queue = "slow" if slow else "default"
     app.worker_main(
         [

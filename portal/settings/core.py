@@ -1,5 +1,9 @@
+import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import environ
 from csp.constants import NONE, SELF
@@ -7,29 +11,54 @@ from csp.constants import NONE, SELF
 from gateway.environment import SettingError, items, number, setting
 from gateway.vault import VaultAccess
 
-MODE = setting("MODE", "production")
-if MODE not in {"production", "local"}:
-    raise SettingError(f"SALTERN_MODE must be production or local, not {MODE!r}.")
-LOCAL_MODE = MODE == "local"
+
+def _one_of(name: str, default: str, *others: str) -> str:
+    if (value := setting(name, default).lower()) not in {default, *others}:
+        raise SettingError(f"SALTERN_{name} must be one of {', '.join(sorted({default, *others}))}, not {value!r}.")
+    return value
+
+
+def _portal_url() -> str:
+    url = setting("PORTAL_URL").rstrip("/")
+    if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?", url):
+        raise SettingError("SALTERN_PORTAL_URL must be a scheme and a host, such as https://saltern.example.org.")
+    # Browsers name an origin in lower case and without the default port.
+    return url.lower().removesuffix(":443") if url.startswith("https") else url.lower().removesuffix(":80")
+
+
+def _database() -> dict[str, Any]:
+    url = setting("DATABASE_URL")
+    with suppress(ValueError):
+        if url.startswith(("postgres://", "postgresql://")) and (database := environ.Env.db_url_config(url))["NAME"]:
+            return database
+    raise SettingError(
+        "SALTERN_DATABASE_URL must read postgresql://user:password@host:5432/name, with special characters in the "
+        "password percent-encoded."
+    )
+
+
+def _time_zone() -> str:
+    try:
+        return ZoneInfo(name := setting("TIME_ZONE", "UTC")).key
+    except (KeyError, ValueError, OSError):
+        raise SettingError(f"SALTERN_TIME_ZONE must name a zone, such as Europe/Oslo, not {name!r}.") from None
+
+
+LOCAL_MODE = _one_of("MODE", "production", "local") == "local"
 
 SECRET_KEY = setting("SECRET_KEY")
 DEBUG = False
-PORTAL_URL = setting("PORTAL_URL").rstrip("/")
+PORTAL_URL = _portal_url()
 ALLOWED_HOSTS = [urlsplit(PORTAL_URL).hostname or "", *items("ALLOWED_HOSTS", "localhost" if LOCAL_MODE else "")]
 CSRF_TRUSTED_ORIGINS = [PORTAL_URL]
 
-DATABASES = {
-    "default": {
-        **environ.Env.db_url_config(setting("DATABASE_URL")),
-        "CONN_MAX_AGE": 300,
-        "CONN_HEALTH_CHECKS": True,
-    }
-}
+DATABASES = {"default": {**_database(), "CONN_MAX_AGE": 300, "CONN_HEALTH_CHECKS": True}}
 DATABASES["default"].setdefault("OPTIONS", {}).setdefault("connect_timeout", 5)
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 VAULT = VaultAccess.from_environment()
-LIMITS_URL = setting("LIMITS_URL")
+#: Only the worker, which tells gateways of a new config, needs it.
+LIMITS_URL = setting("LIMITS_URL", "")
 GATEWAY_URLS = [url.rstrip("/") for url in items("GATEWAY_URLS")]
 UPSTREAM_CA = setting("UPSTREAM_CA", "")
 CONFIG_LIFETIME_SECONDS = number("CONFIG_LIFETIME_SECONDS", 86_400)
@@ -68,6 +97,7 @@ MIDDLEWARE = [
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "audit.request_ids.middleware",
+    "portal.logs.middleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -80,7 +110,7 @@ MIDDLEWARE = [
 
 ROOT_URLCONF = "portal.urls"
 AUTH_USER_MODEL = "tenants.Person"
-TIME_ZONE = setting("TIME_ZONE", "UTC")
+TIME_ZONE = _time_zone()
 USE_I18N = False
 
 # A checkout keeps the templates beside the packages, and a wheel keeps them inside this one.
@@ -119,16 +149,24 @@ CONTENT_SECURITY_POLICY = {
         "frame-ancestors": [NONE],
     }
 }
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = not LOCAL_MODE
 CSRF_COOKIE_HTTPONLY = True
 CSRF_FAILURE_VIEW = "portal.views.expired_form"
 
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": "WARNING"},
-    # Django logs the path of every refused request, and a sign-in link's path is a secret.
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+    "formatters": {"json": {"()": "portal.logs.JsonFormatter"}, "text": {"()": "portal.logs.TextFormatter"}},
+    "handlers": {
+        "console": {
+            "class": "logging.StreamHandler",
+            "formatter": _one_of("LOG_FORMAT", "text" if LOCAL_MODE else "json", "json", "text"),
+        }
+    },
+    # There is no debug level, at which libraries log the bodies and addresses that they send.
+    "root": {"handlers": ["console"], "level": _one_of("LOG_LEVEL", "warning", "info", "error").upper()},
+    "loggers": {
+        "saltern.requests": {"level": "INFO"},
+        # Its warnings only repeat the line that each request has already.
+        "django": {"handlers": [], "level": "ERROR"},
+    },
 }

@@ -1,16 +1,21 @@
 """Celery. State lives in PostgreSQL, so no task takes arguments, returns a result or is scheduled far ahead."""
 
+import ssl
+
 from gateway.environment import setting
 from portal.settings import isolation, notices, rotation, usage
 
 CELERY_BROKER_URL = setting("BROKER_URL")
+# Given a rediss:// URL and nothing more, Celery would accept any certificate.
+CELERY_BROKER_USE_SSL = CELERY_BROKER_URL.startswith("rediss://") and {"ssl_cert_reqs": ssl.CERT_REQUIRED}
 # Redis sockets have no timeout unless they are given one, and a commit must never hang on the broker.
 CELERY_BROKER_TRANSPORT_OPTIONS = {"socket_timeout": 2, "socket_connect_timeout": 1, "max_retries": 0}
 CELERY_BROKER_CONNECTION_RETRY_ON_STARTUP = True
 CELERY_BROKER_CONNECTION_MAX_RETRIES = None
 CELERY_TASK_DEFAULT_QUEUE = "default"
 CELERY_TASK_IGNORE_RESULT = True
-CELERY_WORKER_HIJACK_ROOT_LOGGER = False
+# Whoever can write to the broker could otherwise stop a worker or take it off its queue.
+CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_DB_REUSE_MAX = 1000
 
 SWEEP_SECONDS = 3
