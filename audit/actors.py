@@ -1,6 +1,6 @@
 """Who makes a change, who may read one, and the check that every action starts with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -29,7 +29,7 @@ class Viewer(Protocol):
     def sees_all(self) -> bool: ...
 
     @property
-    def tenant_slugs(self) -> list[str]: ...
+    def tenant_slugs(self) -> Iterable[str]: ...
 
     @property
     def hidden_fields(self) -> frozenset[str]:

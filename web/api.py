@@ -5,7 +5,7 @@ from typing import Any
 
 from django.core import exceptions as django_errors
 from django.http import Http404
-from rest_framework import exceptions, negotiation, parsers, serializers, views
+from rest_framework import exceptions, negotiation, parsers, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -58,6 +58,8 @@ class ReasonInput(Input):
 
 def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     """Bad input is `{field: [messages]}` with status 400. Every other refusal is `{"detail": message}`."""
+    from rest_framework import views  # It loads this module's classes from the settings as it is imported.
+
     if isinstance(error, Http404):
         error = exceptions.NotFound("There is no such thing, or you may not see it.")
     elif isinstance(error, django_errors.ValidationError):

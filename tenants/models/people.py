@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from functools import cached_property
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -66,14 +67,17 @@ class Person(AbstractBaseUser):
         return frozenset() if self.sees_all else frozenset({"never_share"})
 
     @cached_property
-    def tenant_slugs(self) -> list[str]:
+    def tenant_slugs(self) -> Iterable[str]:
         """The tenants that this person owns, belongs to, or is being asked to take over."""
         if not self.is_active:
             return []
-        owned = self.owned_tenants.order_by().values_list("slug")
-        joined = self.memberships.order_by().values_list("tenant__slug")
-        offered = self.requests_to_approve.filter(state="open").order_by().values_list("tenant__slug")
-        return [slug for (slug,) in owned.union(joined, offered)]
+        owned = self.owned_tenants.order_by().values_list("slug", flat=True)
+        joined = self.memberships.order_by().values_list("tenant__slug", flat=True)
+        offered = self.requests_to_approve.filter(state="open").order_by().values_list("tenant__slug", flat=True)
+        slugs = owned.union(joined, offered)
+        # PostgreSQL plans best with the values in hand, but sending thousands of them costs more than a subquery.
+        first = list(slugs[:101])
+        return first if len(first) <= 100 else slugs
 
 
 class DutyKind(models.TextChoices):

@@ -71,7 +71,8 @@ def reconnect(request: Any, name: str) -> HttpResponse:
         done="The connection is changed.",
         title=f"Change the URLs or API key of {found}",
         intro="Whatever answers at these URLs sees the prompts and salts of the server's tenants. Give the API key "
-        "even if it stays the same: a stored key is never sent to a new address.",
+        "even if it stays the same: a stored key is never sent to a new address. To replace the key without "
+        "downtime, first restart vLLM with both (--api-key OLD NEW).",
         submit="Save connection",
     )
 
@@ -106,7 +107,7 @@ def drop_previous_key(request: Any, name: str) -> HttpResponse:
         then=found.get_absolute_url(),
         done="The former API key is no longer used.",
         title=f"Drop the former API key of {found}",
-        intro="Do this once every process of the server accepts the new key.",
+        intro="Gateways stop using the former key. Afterwards, restart vLLM with the new key alone.",
         submit="Drop former key",
     )
 

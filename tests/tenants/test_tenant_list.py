@@ -1,5 +1,7 @@
 import pytest
 
+from tenants.models import Tenant
+
 
 @pytest.fixture
 def slugs(cast):
@@ -41,3 +43,14 @@ def test_a_bad_filter_is_named(cast, query):
 @pytest.mark.parametrize("route", ["changes", "rotations", "tenants"])
 def test_a_made_up_cursor_is_refused(cast, route):
     assert cast.api(cast.auditor).get(f"/api/v1/{route}/", {"cursor": "cD14JTAw"}).status_code in {400, 404}
+
+
+def test_an_owner_of_very_many_tenants_still_sees_their_own_alone(cast, slugs):
+    Tenant.objects.bulk_create(
+        Tenant(slug=f"x-{n}", name="X", owner=cast.owner, sensitivity="public") for n in range(120)
+    )
+    assert (slugs(cast.owner, q="x-119"), slugs(cast.owner, q="charlie")) == (["x-119"], [])
+    assert {change["tenant"] for change in cast.api(cast.owner).get("/api/v1/changes/").json()["results"]} == {
+        "alpha",
+        "bravo",
+    }
