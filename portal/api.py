@@ -9,6 +9,7 @@ from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSpli
 from rest_framework import serializers, views
 from rest_framework.response import Response
 
+from portal.monitoring import HealthMetrics
 from portal.overview import tenant_counts, waiting_for
 
 
@@ -44,6 +45,7 @@ urlpatterns = [
     path("schema/", cache_page(3600)(SpectacularJSONAPIView.as_view()), name="schema"),
     path("docs/", docs, name="docs"),
     path("overview/", Overview.as_view(), name="overview"),
+    path("monitoring/metrics/", HealthMetrics.as_view(), name="health-metrics"),
     path("", include("tenants.api.urls")),
     path("", include("tenants.rollout.api")),
     path("", include("tenants.usage.api")),

@@ -10,10 +10,12 @@ from tenants.models import Key, Person, Server, Status, Tenant
 from tenants.models.credentials import usable
 
 KEY_NAME = "printed at start-up"
+TRAFFIC_KEY_NAME = "example traffic"
 CHAT_MODEL = "sim-chat"
 
 #: Of a million prompt, cached and completion tokens.
 PRICES = {"sim-chat": ("0.2", "0.02", "0.6"), "sim-large": ("1.5", "0.15", "4.5"), "sim-embed": ("0.02", "0.02", "0")}
+MONTHLY_COST = Decimal(1800)
 
 APPROVED: dict[str, dict[str, Any]] = {
     "support-assistant": {
@@ -67,11 +69,26 @@ def load(server: Server, accounts: dict[str, Person], *, actor: Actor) -> dict[s
     return {"key": keys.issue_key(tenant, actor=actor, name=KEY_NAME)[1], "model": CHAT_MODEL} if tenant else None
 
 
+@audited_transaction
+def senders(server: Server, *, actor: Actor) -> list[dict[str, Any]]:
+    """A fresh key for each approved example, with which `portal.local.traffic` sends requests to the simulator."""
+    for key in Key.objects.filter(usable(), name=TRAFFIC_KEY_NAME, owner=None):
+        keys.revoke_key(key, actor=actor, reason="The example traffic gets new keys at each start.")
+    found = []
+    for tenant in Tenant.objects.filter(slug__in=APPROVED):
+        models = [model.name for model in tenant.allowlist.filter(server=server, name__in=[CHAT_MODEL, "sim-large"])]
+        if tenant.is_approved and models:
+            _, secret = keys.issue_key(tenant, actor=actor, name=TRAFFIC_KEY_NAME)
+            found.append({"tenant": tenant.slug, "key": secret, "models": models})
+    return found
+
+
 def _enter(server: Server, accounts: dict[str, Person], actor: Actor) -> None:
     reason = "An example, loaded by the local stack."
     for model in server.served_models.filter(name__in=PRICES):
         prices = zip(("prompt_price", "cached_price", "completion_price"), PRICES[model.name], strict=True)
         servers.change_model(model, actor=actor, reason=reason, **{name: Decimal(price) for name, price in prices})
+    servers.change_server(server, actor=actor, reason=reason, monthly_cost=MONTHLY_COST)
     for slug, terms in (APPROVED | WAITING).items():
         tenant = requests.request_tenant(
             actor=accounts["operator"], slug=slug, owner=accounts["owner"].email, reason=reason, **terms

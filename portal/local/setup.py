@@ -62,6 +62,7 @@ def prepare(wanted: Wanted) -> dict[str, Any]:
         "upstream_key_digest": digest_of(wanted.upstream.key),
         "links": {name: link_for(person) for name, person in accounts.items()},
         "example": examples.load(server, accounts, actor=ACTOR) if wanted.examples else None,
+        "senders": examples.senders(server, actor=ACTOR) if wanted.examples else [],
     }
 
 

@@ -13,8 +13,8 @@ from portal.stack import StackError
 from portal.stack.binaries import service_binaries
 from portal.stack.environments import Settings, inherited, keep_portal_settings, prefixed
 from portal.stack.postgres import Postgres
-from portal.stack.programs import CeleryProgram, HttpProgram, Step
-from portal.stack.prometheus import Prometheus, static_job
+from portal.stack.programs import CeleryProgram, HttpProgram, Step, TrafficProgram
+from portal.stack.prometheus import RULES, Prometheus, portal_jobs
 from portal.stack.service import STOP_SECONDS, Service, end_orphans, http_status
 from portal.stack.state import HOST, State, write_private
 from portal.stack.supervisor import Supervisor, say, wait_for_all
@@ -92,11 +92,9 @@ class LocalStack:
         self.postgres = Postgres(state, binaries)
         self.redis = Valkey(state, binaries)
         self.vault = VaultServer(state, binaries)
-        jobs = [
-            static_job("saltern-gateway", [f"http://{replica.internal}" for replica in self.replicas]),
-            static_job("vllm", [self.upstream_url]),
-        ]
-        self.prometheus = Prometheus(state, binaries, jobs)
+        self.monitoring_token_file = state.folder("prometheus") / "token"
+        jobs = portal_jobs(self.portal_url, self.monitoring_token_file)
+        self.prometheus = Prometheus(state, binaries, jobs, rules=RULES)
         for name in state.moved_ports:
             say(f"The port that {name} had last time is taken, so it moves to {state.port(name)}.")
         for folder in state.folder("gateways").iterdir():
@@ -128,10 +126,13 @@ class LocalStack:
         portal = keep(self.web, tier=SERVERS)
         starts = [keep(program, tier=CLIENTS) for program in self.celery]
         prepared = self._prepare_register(inherited() | web_settings)
+        write_private(self.monitoring_token_file, prepared["monitoring_token"])
         portal.result()
         self.gateways = [self._gateway(replica, prepared["gateway_token"]) for replica in self.replicas]
         wait_for_all([*starts, *(keep(gateway, tier=CLIENTS) for gateway in self.gateways)])
         self._wait_for_config()
+        if prepared["senders"]:
+            keep(self._traffic(prepared["senders"]), tier=CLIENTS).result()
         return prepared
 
     def _prepare_register(self, environment: Settings) -> dict[str, Any]:
@@ -198,6 +199,10 @@ class LocalStack:
         environment = inherited(portal_process=False) | prefixed(SIMULATOR_KEY=self.upstream_key)
         self.simulator = HttpProgram("simulator", self.state, arguments, environment, f"{self.upstream_url}/health")
         return self.simulator
+
+    def _traffic(self, senders: list[dict[str, Any]]) -> Service:
+        settings = prefixed(EXAMPLE_TRAFFIC=json.dumps(senders), GATEWAY_URLS=",".join(self.gateway_urls))
+        return TrafficProgram("traffic", self.state, [], inherited(portal_process=False) | settings)
 
     def _gateway(self, replica: Replica, token: str) -> Service:
         settings = self._vault_settings("gateway") | prefixed(

@@ -47,6 +47,16 @@ class CeleryProgram(Program):
         return self._ready_file.exists()
 
 
+class TrafficProgram(Program):
+    """The example tenants' requests. It is no subcommand, since no deployment runs it, and nothing waits for it."""
+
+    def command(self) -> list[str]:
+        return [sys.executable, "-m", "portal.local.traffic"]
+
+    def answers(self) -> bool:
+        return True
+
+
 class Step(Program):
     """A command that runs once, to its end."""
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,6 +11,24 @@ from portal.stack.service import Service, http_status
 from portal.stack.state import HOST, State, write_private
 
 Job = dict[str, Any]
+
+#: A checkout has them and a wheel does not. Prometheus takes this as a pattern, and is content with no match.
+RULES = Path(__file__).parents[2] / "deploy" / "prometheus" / "rules.yml"
+
+
+def portal_jobs(portal_url: str, token_file: Path) -> list[Job]:
+    """The portal, and the gateways and servers that it lists. The token is read at each use, so it may come later."""
+    signed = {"authorization": {"credentials_file": str(token_file)}}
+    monitoring = f"{portal_url}/api/v1/monitoring"
+    listed = [
+        {"job_name": job, "http_sd_configs": [{"url": f"{monitoring}/{part}/", "refresh_interval": "2s", **signed}]}
+        for job, part in (("saltern-gateway", "gateways"), ("vllm", "servers"))
+    ]
+    portal = {
+        "metrics_path": "/api/v1/monitoring/metrics/",
+        "static_configs": [{"targets": [urlsplit(portal_url).netloc]}],
+    }
+    return [*listed, {"job_name": "saltern-portal", **portal, **signed}]
 
 
 def static_job(name: str, urls: Sequence[str]) -> Job:
@@ -22,18 +41,25 @@ def static_job(name: str, urls: Sequence[str]) -> Job:
 
 
 class Prometheus(Service):
-    def __init__(self, state: State, binaries: Binaries, jobs: Sequence[Job], *, interval: str = "5s") -> None:
+    def __init__(
+        self, state: State, binaries: Binaries, jobs: Sequence[Job], *, interval: str = "5s", rules: Path | None = None
+    ) -> None:
         super().__init__("prometheus", state)
         self.port = state.port(self.name)
         self.url = f"http://{HOST}:{self.port}"
         self.jobs = list(jobs)
         self._interval = interval
+        self._rules = rules
         self._program = binaries.find("prometheus")
         self._config = state.folder(self.name) / "prometheus.yml"
 
     def prepare(self) -> None:
         # JSON is valid YAML.
-        config = {"global": {"scrape_interval": self._interval}, "scrape_configs": self.jobs}
+        config = {
+            "global": {"scrape_interval": self._interval, "evaluation_interval": self._interval},
+            "rule_files": [str(self._rules)] if self._rules else [],
+            "scrape_configs": self.jobs,
+        }
         write_private(self._config, json.dumps(config, indent=2))
 
     def command(self) -> list[str]:

@@ -64,12 +64,14 @@ def test_a_printed_sign_in_link_works_once(stack, new_page):
     assert "sign-in" in second.url
 
 
-def test_prometheus_scrapes_both_gateways_and_the_server(stack, wait_for):
+def test_prometheus_scrapes_the_portal_and_the_gateways_and_server_that_it_lists(stack, wait_for):
     def scraped():
         reply = requests.get(f"{stack.ready['prometheus']}/api/v1/query", params={"query": "up == 1"}).json()
         return sorted(series["metric"]["job"] for series in reply["data"]["result"])
 
-    assert wait_for(lambda: scraped() == ["saltern-gateway", "saltern-gateway", "vllm"], "three targets", interval=0.5)
+    jobs = ["saltern-gateway", "saltern-gateway", "saltern-portal", "vllm"]
+    # Prometheus also discovers any server that another test has registered.
+    assert wait_for(lambda: scraped()[:4] == jobs, "four targets", interval=0.5)
 
 
 def test_everything_listens_on_loopback_only(stack):

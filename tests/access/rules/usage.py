@@ -33,6 +33,7 @@ RULES = [
     Rule("GET", "api:rotation-cost", INSIDERS, slug),
     Rule("GET", "api:gateway-targets", STAFF),
     Rule("GET", "api:server-targets", STAFF),
+    Rule("GET", "api:health-metrics", STAFF),
     Rule("GET", "usage:statement", SIGNED_IN),
     Rule("GET", "usage:statement-csv", SIGNED_IN),
     Rule("GET", "api:usage-statement", SIGNED_IN),
