@@ -29,7 +29,7 @@ class Health(Collector):
         states = Counter(replica_state(replica, newest) for replica in Fleet.now().replicas)
         yield _by("state", "saltern_replicas", "Gateway replicas.", {state: states[state] for state in REPLICA_STATES})
 
-        alerts = dict(Alert.objects.filter(cleared_at=None).order_by().values_list("kind").annotate(Count("*")))
+        alerts = dict(Alert.objects.filter(cleared_at=None).order_by().values_list("kind").annotate(Count("pk")))
         yield _by("kind", "saltern_alerts_open", "Tenants' open alerts.", dict.fromkeys(Alert.Kind.values, 0) | alerts)
 
         beats = list(Heartbeat.objects.all())

@@ -9,7 +9,7 @@ scrape_configs:
   - job_name: saltern-portal
     scheme: https
     metrics_path: /api/v1/monitoring/metrics/
-    authorization: {credentials_file: saltern-token}
+    authorization: {type: Bearer, credentials_file: saltern-token}
     static_configs:
       - targets: [portal.example.org]
 
@@ -17,9 +17,9 @@ scrape_configs:
   - job_name: saltern-gateway
     http_sd_configs:
       - url: https://portal.example.org/api/v1/monitoring/gateways/
-        authorization: {credentials_file: saltern-token}
+        authorization: {type: Bearer, credentials_file: saltern-token}
 
   - job_name: vllm
     http_sd_configs:
       - url: https://portal.example.org/api/v1/monitoring/servers/
-        authorization: {credentials_file: saltern-token}
+        authorization: {type: Bearer, credentials_file: saltern-token}

@@ -18,7 +18,8 @@ RULES = Path(__file__).parents[2] / "deploy" / "prometheus" / "rules.yml"
 
 def portal_jobs(portal_url: str, token_file: Path) -> list[Job]:
     """The portal, and the gateways and servers that it lists. The token is read at each use, so it may come later."""
-    signed = {"authorization": {"credentials_file": str(token_file)}}
+    # Unlike a scrape, service discovery in Prometheus 2.34 has no default for the type.
+    signed = {"authorization": {"type": "Bearer", "credentials_file": str(token_file)}}
     monitoring = f"{portal_url}/api/v1/monitoring"
     listed = [
         {"job_name": job, "http_sd_configs": [{"url": f"{monitoring}/{part}/", "refresh_interval": "2s", **signed}]}

@@ -117,12 +117,11 @@ def _matching(slugs: Collection[str] | None) -> str:
 def _count(selector: str, seconds: int) -> str:
     """`increase` misses the first value of a series, which is a whole burst if the tenant was idle until then.
 
-    So that value is added for a series that began in the window, on a gateway that was already being scraped.
+    So that value is added for a series that began in the window, on a gateway that was already being scraped
+    or that started in the window itself. Otherwise it may hold counts from long before.
     """
-    first = (
-        f"(min_over_time({selector}[{seconds}s]) unless {selector} offset {seconds}s) "
-        f"and on (instance) {series.CONFIG_VERSION} offset {seconds}s"
-    )
+    known = f"{series.CONFIG_VERSION} offset {seconds}s or process_start_time_seconds > time() - {seconds}"
+    first = f"(min_over_time({selector}[{seconds}s]) unless {selector} offset {seconds}s) and on (instance) ({known})"
     return f'sum by (tenant) (increase({selector}[{seconds}s]) or label_replace({first}, "first", "yes", "", ""))'
 
 
