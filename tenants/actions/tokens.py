@@ -43,7 +43,10 @@ def issue_token(
     if not isinstance(actor, System) and holder.apitokens.filter(usable()).count() >= MOST_TOKENS:
         raise Conflict(f"An account can have {MOST_TOKENS} working tokens. Revoke one first.")
     token = ApiToken(owner=holder, name=name, expires_at=expires_at)
-    details = {"issued_through": f"{through} ({through.pk})"} if through else None
+    details: dict[str, object] = {"issued_through": f"{through} ({through.pk})"} if through else {}
+    if isinstance(actor, Person) and actor != holder:
+        # By number, because the actor's address may have changed, or passed to someone else, by the time they leave.
+        details["shown_to_person"] = actor.pk
     secret, _ = credentials.issue(token, "token.issued", actor=actor, details=details)
     return token, secret
 

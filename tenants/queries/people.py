@@ -70,9 +70,9 @@ def keys_seen_by(person: Person) -> QuerySet[Key]:
 
 def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
     """Working tokens that this person issued to programs. Deactivating the person does not stop them."""
-    issued = ChangeRecord.objects.filter(actor=person.actor_name, action="token.issued").values_list("subject_id")
-    tokens = ApiToken.objects.filter(usable(), owner__is_automation=True, pk__in=[pk for (pk,) in issued])
-    return tokens.exclude(owner=person).select_related("owner")
+    issued = ChangeRecord.objects.filter(action="token.issued", after__shown_to_person=person.pk)
+    ids = list(issued.values_list("subject_id", flat=True))
+    return ApiToken.objects.filter(usable(), pk__in=ids).select_related("owner")
 
 
 def changes_about(person: Person) -> QuerySet[ChangeRecord]:

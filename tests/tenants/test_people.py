@@ -49,6 +49,8 @@ def test_automation_tokens_that_a_leaver_saw_are_listed_for_replacement(cast):
     tomorrow = timezone.now() + timedelta(days=1)
     tokens.issue_token(robot, actor=cast.security, name="seen", expires_at=tomorrow)
     tokens.issue_token(robot, actor=SETUP, name="unseen", expires_at=tomorrow)
+    people.deactivate(cast.security, actor=SETUP, **REASON)
+    people.release_address(cast.security, actor=SETUP, **REASON)
     seen = cast.api(cast.auditor).get(f"/api/v1/people/{cast.security.pk}/secrets-seen/").json()
     assert [token["name"] for token in seen["automation_tokens"]] == ["seen"]
 
