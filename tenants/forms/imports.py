@@ -23,7 +23,9 @@ class UploadForm(forms.Form):
 class ConfirmForm(forms.Form):
     kept = forms.RegexField(r"\A[a-z0-9]{32}\Z", widget=forms.HiddenInput)
     previewed = forms.CharField(max_length=64, widget=forms.HiddenInput)
-    reason = ReasonField(required=False, help_text="Shown to those who approve, and kept in the change records.")
+    reason = ReasonField(
+        required=False, help_text="Kept in the change records, which each tenant's own people can read."
+    )
 
 
 class ExportForm(forms.Form):

@@ -19,7 +19,8 @@ _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f]")
 _ERRORS = {"#NAME?", "#REF!", "#VALUE!", "#DIV/0!", "#N/A", "#NUM!", "#NULL!", "#SPILL!", "#ERROR!"}
 _NOTHING = {"", "-", "\u2013", "\u2014", "none", "n/a", "null"}
-_NO_LIMIT = {*_NOTHING, "unlimited", "no limit", "∞"}
+#: As a limit, "n/a" could as well mean that nobody knows it yet.
+_NO_LIMIT = {*_NOTHING, "unlimited", "no limit", "∞"} - {"n/a"}
 _MULTIPLES = {"": 1, "k": 1000, "thousand": 1000, "m": 10**6, "mio": 10**6, "million": 10**6}
 _MILLISECONDS = {"": 1, "ms": 1, "k": 1000, "s": 1000, "sec": 1000, "second": 1000, "seconds": 1000}
 _CURRENCY = re.compile(r"us\$|[$€£¥]|usd|eur|gbp|chf")
@@ -29,6 +30,7 @@ _UNITS = {
     "tpm": r" ?(tpm|(tokens)? ?(/ ?|per )min(ute)?)$",
     "budget": r" ?(/ ?|per )mo(nth)?$",
 }
+_HOW_TO_WRITE = "Write one such as 10000, 10,000 or 10k, or leave it empty for no limit."
 
 
 class BadCell(ValueError):
@@ -174,11 +176,13 @@ def _amount(field: str, multiples: Mapping[str, int], cell: str | Number) -> Dec
         plain = re.sub(_UNITS.get(field, "$"), "", text).replace("\u2212", "-")
         parts = re.fullmatch(r"([+-]?)([0-9.,][0-9.,_'\u2019 ]*?)(e[+-]?[0-9]{1,2})? ?([a-z]*)", plain)
         if not parts or parts[4] not in multiples:
-            raise BadCell(f"{quoted(_line(cell))} is not a number. Write one such as 10000, 10,000 or 10k.")
-        amount = Decimal(
-            parts[1] + _digits(parts[2], scaled=bool(parts[3] or multiples[parts[4]] > 1)) + (parts[3] or "")
-        )
-        amount *= multiples[parts[4]]
+            raise BadCell(f"{quoted(_line(cell))} is not a number. {_HOW_TO_WRITE}")
+        sign, digits, exponent, multiple = parts[1], parts[2], parts[3] or "", multiples[parts[4]]
+        if exponent and re.fullmatch("[0-9][.,][0-9]+", digits):
+            digits = digits.replace(",", ".")
+        else:
+            digits = _digits(digits, scaled=multiple > 1)
+        amount = Decimal(sign + digits + exponent) * multiple
     if amount < 0:
         raise BadCell("This cannot be negative. For no limit, leave it empty.")
     if amount >= 10**10:
@@ -205,7 +209,7 @@ def _digits(text: str, *, scaled: bool) -> str:
     ):
         if found := re.fullmatch(rf"(?P<whole>{grouped})(?:(?!(?P=mark))[.,](?P<fraction>[0-9]+))?", text):
             return f"{found['whole'].replace(found['mark'], '')}.{found['fraction'] or 0}"
-    raise BadCell(f"{quoted(text)} is not a number. Write one such as 10000, 10,000 or 10k.")
+    raise BadCell(f"{quoted(text)} is not a number. {_HOW_TO_WRITE}")
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

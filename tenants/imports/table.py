@@ -61,10 +61,12 @@ def read_table(sheet: Sheet) -> Table:
     slug_index = table.columns["slug"][0]
     # Some programs end every line with a separator. One line with a cell more than the others has slipped.
     usual_width = max(len(headings), min(map(len, body.values())) if len(body) > 1 else 0)
-    repeated = []
+    repeated, totals = [], []
     for number, row in body.items():
         if _repeats(row, headings, slug_index):
             repeated.append(number)
+        elif _is_total(table, row):
+            totals.append(number)
         elif sheet.separator and (len(row) > usual_width or any(map(_is_filled, row[len(headings) :]))):
             message = (
                 f"This row has {len(row)} cells, but there are {len(headings)} headings. Put quotation marks around "
@@ -77,6 +79,7 @@ def read_table(sheet: Sheet) -> Table:
     _check_currencies(table, body)
     _note_rows(table, "Skipped above the headings", [number for number in sheet.rows if number < top])
     _note_rows(table, "Skipped as repeated headings", repeated)
+    _note_rows(table, "Skipped as totals", totals)
     _note_rows(table, "Hidden in the sheet, but read like the others", sorted(sheet.hidden_rows & body.keys()))
     if hidden := [quoted(heading) for index, heading in table.columns.values() if index in sheet.hidden_columns]:
         table.notes.append(f"Hidden in the sheet, but read like the other columns: {', '.join(hidden)}.")
@@ -131,6 +134,13 @@ def _repeats(row: list[Cell], headings: list[str], slug_index: int) -> bool:
         return index < len(row) and bare(str(row[index])) == bare(headings[index])
 
     return same(slug_index) and all(same(index) for index, heading in enumerate(headings) if heading)
+
+
+def _is_total(table: Table, row: list[Cell]) -> bool:
+    """A tenant could be called "total", but would have an owner."""
+    if "owner" not in table.columns or any(map(_is_filled, row[table.columns["owner"][0] :][:1])):
+        return False
+    return bare(str(next(filter(_is_filled, row), ""))) in {"total", "totals", "subtotal", "grandtotal", "sum"}
 
 
 def _read_row(table: Table, number: int, given: list[Cell]) -> Row:

@@ -33,6 +33,7 @@ _FAULTS = (zipfile.BadZipFile, zlib.error, expat.ExpatError, LookupError, ValueE
 _ZIP_FAULTS = (*_FAULTS, EOFError, OSError, RuntimeError)
 #: Excel keeps 15 digits, and writes 0.1 + 0.2 with the noise of binary fractions beyond them.
 _AS_EXCEL = Context(prec=15, Emax=400, Emin=-400)
+_FILLED = re.compile(rb"<[vt]>[^<\s]")
 _EAST_ASIAN_DATES = {*range(27, 37), *range(50, 59)}
 
 _DATE = Unreadable("The spreadsheet turned this cell into a date or time. Format it as text, and type it again.")
@@ -62,6 +63,8 @@ class Workbook:
     def sheet(self, name: str, *, top_only: bool = False) -> Sheet:
         reader = _SheetReader(Sheet(name), self._strings, self._formats, top_only)
         try:
+            if not top_only:
+                self._check_length(self._paths[name])
             with suppress(_Enough):
                 self._parse(self._paths[name], reader.start, reader.end)
         except _ZIP_FAULTS:
@@ -82,6 +85,11 @@ class Workbook:
             raise BadFile(f"This is a binary workbook (.xlsb), which cannot be imported. {SAVE_AS}")
         if "xl/workbook.xml" not in names:
             raise BadFile(f"This is a ZIP archive or another kind of document, not an Excel workbook. {SAVE_AS}")
+
+    def _check_length(self, path: str) -> None:
+        """Parsing as far as the limit takes seconds. This rough count of rows with values refuses sooner."""
+        rows = self._zip.read(path).split(b"</row>", 2 * sheets.MOST_ROWS)
+        sheets.check_rows(sum(1 for row in rows if _FILLED.search(row)) - sheets.HEADING_ROWS)
 
     def _read_index(self) -> None:
         links = [link for _, link in self._listed("xl/_rels/workbook.xml.rels", "Relationship")]

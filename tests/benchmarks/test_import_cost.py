@@ -44,10 +44,6 @@ def test_import_cost(monkeypatch):
         yield
         print(f"\n{what:48} {time.perf_counter() - start:6.2f} s, {sum(locked):5.2f} s of it under the lock", end="")
 
-    def export(query):
-        response = importer.client.get(f"/api/v1/tenants/export/?{query}")
-        return sum(map(len, response.streaming_content))
-
     with timed(f"{BY_HAND} tenants through request_tenant"):
         for n in range(BY_HAND):
             terms = {"name": "x", "owner": cast.owner.email, "sensitivity": "internal", "models": ["chat", "large"]}
@@ -74,15 +70,17 @@ def test_import_cost(monkeypatch):
     with timed(f"Import, {MOST_APPROVED_CHANGES} approved tenants narrowed"):
         assert importer.send(register(MOST_APPROVED_CHANGES, 30)).json()["changed"] == MOST_APPROVED_CHANGES
 
-    for kind in "csv", "xlsx":
-        peaks = []
-        for query in "q=t19", "status=pending":
-            tracemalloc.start()
-            export(f"{query}&format={kind}")
-            peaks.append(tracemalloc.get_traced_memory()[1])
-            tracemalloc.stop()
-        print(
-            f"\nPeak memory of a {kind} export of 1,111 and of 19,750 tenants: {peaks[0] >> 20}, {peaks[1] >> 20} MB",
-            end="",
-        )
     assert verify_chain().ok
+
+
+def test_export_memory(cast):
+    assert cast.server
+    importer = Importer(cast.api(cast.operator))
+    for count in 2_000, 6_000:
+        assert importer.send(register(count, 60)).status_code == 200
+        for kind in "csv", "xlsx":
+            tracemalloc.start()
+            size = sum(map(len, importer.client.get(f"/api/v1/tenants/export/?format={kind}").streaming_content))
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            print(f"\n{count:,} tenants as {kind}: {size >> 10:,} KB sent, {peak / 2**20:.1f} MB at the peak", end="")

@@ -25,9 +25,8 @@ def test_an_operator_mends_a_file_imports_it_and_imports_its_export(stack, signe
     assert stack.api("operator").get(f"tenants/{slug}/")["status"] == "pending"
 
     page.goto(f"/tenants/?q={slug}")
-    page.get_by_text("Export these").click()
     with page.expect_download() as download:
-        page.get_by_role("link", name="Excel workbook").click()
+        page.get_by_role("link", name="Export Excel").click()
     # An iterator is sent chunked, without a length.
     report = stack.api("operator").request("POST", "tenants/import/", data=iter([download.value.path().read_bytes()]))
     assert report.json()["detail"] == "Imported: 1 unchanged."

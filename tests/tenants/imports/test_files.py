@@ -62,6 +62,11 @@ def test_rows_are_numbered_as_a_spreadsheet_shows_them():
     assert [row.number for row in table.rows] == [4, 6]
 
 
+def test_a_row_of_totals_is_skipped_with_a_note():
+    table = table_of(lines("slug,owner,rpm", "total,owner@saltern.test,5", "Total:,,5"))
+    assert ([row.number for row in table.rows], table.notes) == ([2], ["Skipped as totals: row 3."])
+
+
 def test_an_unknown_column_is_reported_and_a_misspelt_one_refused():
     assert table_of(lines("slug,Room,", "lab,12,x")).ignored_columns == ["Room", "column C"]
     for heading in "rmp", "Concurency", "Budget (yearly)", "Latency (s)":
@@ -114,6 +119,10 @@ def test_a_wrong_file_gets_a_plain_message(data, message):
     [
         (lambda: b"a" * (10 * 2**20 + 1), "10 MB"),
         (lambda: b"slug\n" + b"a\n" * 20_001, "20,000 rows"),
+        (
+            lambda: rewritten(BOOK, "</sheetData>", "<row><c><v>1</v></c></row>" * 21_000 + "</sheetData>"),
+            "20,000 rows",
+        ),
         (lambda: b"slug" + b",a" * 100, "100 columns"),
         (lambda: b"slug" + b"," * 2_000_000, "characters long"),
         (lambda: zipped({"xl/workbook.xml": b" " * (50 * 2**20 + 1)}), "Unpacked"),
