@@ -4,15 +4,18 @@ from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import routers, serializers, viewsets
+from rest_framework import mixins, routers, serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from audit import queries
+from audit import queries, signing, verification
 from audit.actors import can_see_all, require
-from audit.chain import verify_chain
+from audit.errors import Unavailable
 from audit.filters import ChangeFilter
-from audit.models import ChangeRecord
+from audit.forms import CHECKPOINT_LENGTH
+from audit.models import ChangeRecord, Checkpoint
+from gateway.vault import VaultError
+from web.api import Input
 from web.spreadsheets import csv_download
 
 
@@ -41,6 +44,31 @@ class VerdictSerializer(serializers.Serializer):
     head = serializers.CharField()
     first_bad = serializers.IntegerField(allow_null=True)
     problem = serializers.CharField(allow_blank=True)
+    warning = serializers.CharField(allow_blank=True, help_text="What could not be checked.")
+
+
+class ChainStateSerializer(serializers.Serializer):
+    verdict = VerdictSerializer()
+    read_in_full_at = serializers.DateTimeField(allow_null=True)
+
+
+class CheckpointInput(Input):
+    checkpoint = serializers.CharField(max_length=CHECKPOINT_LENGTH, help_text="The line, or a text that holds it.")
+
+
+class CheckpointSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = Checkpoint
+        fields = ("number", "digest", "at", "line")
+
+
+class KeyVersionSerializer(serializers.Serializer):
+    version = serializers.IntegerField()
+    pem = serializers.CharField()
+
+
+class PublicKeySerializer(KeyVersionSerializer):
+    earlier = KeyVersionSerializer(many=True)
 
 
 class Changes(viewsets.ReadOnlyModelViewSet):
@@ -58,9 +86,33 @@ class Changes(viewsets.ReadOnlyModelViewSet):
     @extend_schema(responses=VerdictSerializer)
     @action(detail=False)
     def verify(self, request: Any) -> Response:
-        """Check the whole hash chain."""
+        """Check every record against the hashes, the signed checkpoints and the mark in Vault."""
         require(request.user, can_see_all)
-        return Response(VerdictSerializer(verify_chain()).data)
+        return Response(VerdictSerializer(verification.verify()).data)
+
+    @extend_schema(request=CheckpointInput, responses=VerdictSerializer)
+    @verify.mapping.post
+    def verify_against(self, request: Any) -> Response:
+        """The same, and against a checkpoint that the caller kept."""
+        require(request.user, can_see_all)
+        return Response(VerdictSerializer(verification.verify_against(**CheckpointInput.read(request))).data)
+
+    @extend_schema(responses=ChainStateSerializer)
+    @action(detail=False)
+    def state(self, request: Any) -> Response:
+        """The last full check, carried forward over the records since. Quick however long the chain is."""
+        require(request.user, can_see_all)
+        return Response(ChainStateSerializer(verification.state()).data)
+
+    @extend_schema(responses=PublicKeySerializer)
+    @action(detail=False, url_path="public-key")
+    def public_key(self, request: Any) -> Response:
+        """The Ed25519 key that verifies checkpoints and evidence packs."""
+        try:
+            newest, *earlier = signing.public_keys()
+        except VaultError as error:
+            raise Unavailable(f"The public key could not be read. {error}") from None
+        return Response(PublicKeySerializer({"version": newest.version, "pem": newest.pem, "earlier": earlier}).data)
 
     @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR}, filters=True)
     @action(detail=False)
@@ -70,6 +122,18 @@ class Changes(viewsets.ReadOnlyModelViewSet):
         return csv_download("changes.csv", *queries.export_rows(request.user, changes))
 
 
+class Checkpoints(mixins.ListModelMixin, viewsets.GenericViewSet):
+    """Signed checkpoints of the chain, newest first."""
+
+    queryset = Checkpoint.objects.all()
+    serializer_class = CheckpointSerializer
+
+    def check_permissions(self, request: Any) -> None:
+        super().check_permissions(request)
+        require(request.user, can_see_all)
+
+
 router = routers.SimpleRouter()
 router.register("changes", Changes, basename="change")
+router.register("checkpoints", Checkpoints)
 urlpatterns = router.urls

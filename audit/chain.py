@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,15 @@ def link(previous_digest: str, text: str) -> str:
     return hashlib.sha256((previous_digest + text).encode()).hexdigest()
 
 
+@dataclass(frozen=True, order=True)
+class Anchor:
+    """A record's digest, known from something that whoever writes to the database cannot forge."""
+
+    number: int
+    digest: str
+    source: str
+
+
 @dataclass(frozen=True)
 class Verdict:
     #: How many records, from the first on, are sound, and the digest of the last of them.
@@ -26,19 +37,37 @@ class Verdict:
     head: str
     first_bad: int | None = None
     problem: str = ""
+    #: What could not be checked.
+    warning: str = ""
 
     @property
     def ok(self) -> bool:
         return self.first_bad is None
 
 
-def verify_chain() -> Verdict:
-    """Read every record in order, in flat memory, and name the first that is missing or altered."""
-    number, digest = 0, ORIGIN
-    for change in ChangeRecord.objects.order_by("number").iterator(chunk_size=2000):
+NO_RECORDS = Verdict(0, ORIGIN)
+
+
+def verify_chain(anchors: Iterable[Anchor] = (), after: Verdict = NO_RECORDS) -> Verdict:
+    """Read the records in order, in flat memory, and name the first that is missing or altered.
+
+    Hashes alone do not show a cut-off tail, or a chain whose digests were all worked out again. Anchors do. With
+    `after`, the records that it found sound are not read again.
+    """
+    number, digest = vouched = after.records, after.head
+    ahead = deque(sorted(anchor for anchor in anchors if anchor.number > number))
+    for change in ChangeRecord.objects.filter(number__gt=number).order_by("number").iterator(chunk_size=2000):
         if problem := _problem(change, number + 1, digest):
             return Verdict(number, digest, number + 1, f"Record {number + 1} {problem}.")
         number, digest = change.number, change.digest
+        if ahead and ahead[0].number == number:
+            while ahead and ahead[0].number == number:
+                if (anchor := ahead.popleft()).digest != digest:
+                    return _rewritten(*vouched, anchor)
+            vouched = number, digest
+    if ahead:
+        problem = f"Record {number + 1} is missing: {ahead[-1].source} shows that there were {ahead[-1].number}."
+        return Verdict(number, digest, number + 1, problem)
     return Verdict(number, digest)
 
 
@@ -50,3 +79,12 @@ def _problem(change: ChangeRecord, expected_number: int, previous_digest: str) -
     if change.text != canonical(change.content()):
         return "shows other values than those that were hashed"
     return ""
+
+
+def _rewritten(number: int, digest: str, anchor: Anchor) -> Verdict:
+    """A rewritten stretch agrees with itself, so the fault can only be placed between two anchors."""
+    problem = (
+        f"Record {number + 1} is the first that cannot be trusted: the chain was rewritten at or after it, "
+        f"as record {anchor.number} does not match {anchor.source}."
+    )
+    return Verdict(number, digest, number + 1, problem)

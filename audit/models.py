@@ -42,3 +42,33 @@ class ChangeRecord(models.Model):
         """The columns as they stand in `text`."""
         names = "number actor action subject_type subject_id subject tenant before after reason request_id"
         return {name: getattr(self, name) for name in names.split()} | {"at": self.at.isoformat()}
+
+
+class Checkpoint(models.Model):
+    """A signed statement of the chain's head. Only `line` is evidence; the other columns repeat it for listing."""
+
+    number = models.BigIntegerField()
+    digest = models.CharField(max_length=64)
+    at = models.DateTimeField()
+    line = models.TextField()
+
+    class Meta:
+        ordering = ("-id",)
+        triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
+
+    def __str__(self) -> str:
+        return f"checkpoint of change {self.number}"
+
+
+class ChainCheck(models.Model):
+    """The one row that holds the outcome of the last check of every record."""
+
+    at = models.DateTimeField()
+    records = models.BigIntegerField()
+    head = models.CharField(max_length=64)
+    first_bad = models.BigIntegerField(null=True)
+    problem = models.TextField(blank=True)
+    warning = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"check of {self.records} records"

@@ -6,6 +6,7 @@ app_name = "audit"
 urlpatterns = [
     path("changes/", views.changes, name="changes"),
     path("changes/export/", views.export, name="export"),
-    path("changes/verify/", views.verify, name="verify"),
+    path("changes/state/", views.state, name="state"),
+    path("changes/verify/", views.chain, name="chain"),
     path("changes/<int:number>/", views.change, name="change"),
 ]

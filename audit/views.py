@@ -1,13 +1,18 @@
 from typing import Any
 
+from django.core.exceptions import ValidationError
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from audit import queries
+from audit import queries, signing, verification
 from audit.actors import can_see_all, require
-from audit.chain import verify_chain
 from audit.filters import ChangeFilter
+from audit.forms import CheckpointForm
+from audit.models import ChangeRecord, Checkpoint
+from gateway.vault import VaultError
+from web.forms import posted
 from web.paging import page_of
 from web.spreadsheets import csv_download
 
@@ -36,6 +41,29 @@ def export(request: Any) -> HttpResponseBase:
 
 
 @require_safe
-def verify(request: Any) -> HttpResponse:
+def state(request: Any) -> HttpResponse:
+    """Fetched by the Changes page once it has loaded, so that a slow Vault does not hold the page up."""
     require(request.user, can_see_all)
-    return render(request, "audit/_verdict.html" if request.htmx else "audit/verify.html", {"verdict": verify_chain()})
+    return render(request, "audit/_verdict.html", {**vars(verification.state()), "brief": True})
+
+
+def chain(request: Any) -> HttpResponse:
+    require(request.user, can_see_all)
+    form, verdict = CheckpointForm(posted(request)), None
+    if form.is_valid():
+        checkpoint = form.cleaned_data["checkpoint"]
+        try:
+            verdict = verification.verify_against(checkpoint) if checkpoint else verification.verify()
+        except ValidationError as error:
+            form.add_error("checkpoint", error.messages)
+    context = {
+        **vars(verification.State(verdict, timezone.now()) if verdict else verification.state()),
+        "form": form,
+        "page": page_of(Checkpoint.objects.all(), request, size=20),
+        "restores": ChangeRecord.objects.filter(action="restore.reconciled")[:3],
+    }
+    try:
+        context["keys"] = signing.public_keys()
+    except VaultError as error:
+        context["key_problem"] = str(error)
+    return render(request, "audit/chain.html", context, status=400 if form.errors else 200)

@@ -1,5 +1,6 @@
 import uuid
 
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
@@ -7,6 +8,17 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models import Person, Tenant
+
+#: What a webhook can subscribe to. A notice's topic is one of these, alone or followed by a dot and a detail.
+TOPICS = {
+    "approval": "Approvals waiting",
+    "rotation": "Rotations",
+    "credential": "Expiring keys and tokens",
+    "alert": "Alerts",
+    "isolation": "Isolation checks",
+    "checkpoint": "Checkpoints and chain faults",
+    "restore": "Restored database",
+}
 
 
 class Notice(models.Model):
@@ -29,6 +41,15 @@ class Notice(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("notices:notice", args=[self.pk])
+
+    @property
+    def link(self) -> str:
+        return settings.PORTAL_URL + (self.url or self.get_absolute_url())
+
+    @property
+    def worst_delivery(self) -> "Delivery | None":
+        order = ["failed", "queued", "delivered", "shown", "cancelled"]
+        return min(self.deliveries.all(), key=lambda delivery: order.index(delivery.status), default=None)
 
 
 class Webhook(models.Model):
@@ -75,11 +96,12 @@ class Delivery(models.Model):
     status = models.CharField(max_length=20, choices=Status, default=Status.QUEUED)
     attempts = models.PositiveIntegerField(default=0)
     due_at = models.DateTimeField(default=timezone.now)
+    tried_at = models.DateTimeField(null=True)
     closed_at = models.DateTimeField(null=True)
     error = models.TextField(blank=True)
 
     class Meta:
-        indexes = (models.Index(fields=["status", "due_at"]),)
+        indexes = (models.Index(fields=["status", "due_at"]), models.Index(fields=["webhook", "-tried_at"]))
         constraints = (
             models.CheckConstraint(condition=Q(person=None) ^ Q(webhook=None), name="to_a_person_or_a_webhook"),
         )

@@ -1,4 +1,9 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from rotation.recovery import views
 
 app_name = "recovery"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("gateways/restore/", views.restore, name="restore"),
+    path("gateways/restore/reconcile/", views.reconcile, name="reconcile"),
+]

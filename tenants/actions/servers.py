@@ -7,6 +7,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
@@ -18,7 +19,9 @@ from tenants.models import ServedModel, Server
 from tenants.models.register import ENDED
 from tenants.permissions import can_operate
 from tenants.queries.approvals import open_requests
+from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
+from tenants.rollout.queries import Fleet
 from tenants.vault import vault
 
 SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost")
@@ -37,12 +40,14 @@ def register_server(*, actor: Actor, name: str, urls: list[str], api_key: str = 
 def reconnect_server(server: Server, *, actor: Actor, urls: list[str], api_key: str = "", reason: str) -> None:
     """Change a server's URLs or API key. The key must be given each time, so a stored one never goes to a new URL.
 
-    Gateways fall back to the former key, so a deployment whose processes change keys one by one keeps serving.
+    The server must accept a new key already, beside the old one: gateways go on with the old until they have read
+    the new from Vault.
     """
     require(actor, can_operate)
     urls = clean_urls(urls)
     found = _discover(urls, api_key)
-    _reconnect(server, found, urls, _store(api_key), actor=actor, reason=reason)
+    server.refresh_from_db()
+    _reconnect(server, found, urls, _store(api_key, in_use=server.api_key_path), actor=actor, reason=reason)
 
 
 @audited_transaction
@@ -55,11 +60,15 @@ def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any)
 
 @audited_transaction
 def drop_previous_api_key(server: Server, *, actor: Actor, reason: str) -> None:
-    """End a replacement of the API key, once no process of the server needs the former one."""
+    """End a replacement of the API key, once every replica has the new one. The server can then refuse the old."""
     require(actor, can_operate)
     _reload(server)
-    if not (changed := update(server, previous_api_key_path="")):
+    if not server.previous_api_key_path:
         raise Conflict(f"{server} has no former API key.")
+    if lacking := _lacking_key(server):
+        names = ", ".join(replica.name for replica in lacking[:10])
+        raise Conflict(f"These replicas still need the former key, as they have not read the new one: {names}.")
+    changed = update(server, previous_api_key_path="")
     publish(record(actor, "server.previous_key_dropped", server, reason=reason, **changed), servers=[server])
 
 
@@ -136,10 +145,20 @@ def _register(server: Server, found: Discovery, *, actor: Actor) -> None:
 @audited_transaction
 def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, actor: Actor, reason: str) -> None:
     _reload(server)
-    former = server.api_key_path if set(urls) <= set(server.urls) else ""
+    former = server.previous_api_key_path if path == server.api_key_path else server.api_key_path
+    if not set(urls) <= set(server.urls):
+        former = ""
+    elif server.previous_api_key_path and former != server.previous_api_key_path and _lacking_key(server):
+        # These replicas still serve with the oldest key, so it is the one between that gives way.
+        former = server.previous_api_key_path
     if changed := update(server, urls=urls, api_key_path=path, previous_api_key_path=former):
         publish(record(actor, "server.reconnected", server, reason=reason, **changed), servers=[server])
     accept_discovery(server, found, actor=actor)
+
+
+def _lacking_key(server: Server) -> list[Replica]:
+    naming_it = ConfigEntry.objects.filter(kind="server", name=server.name, body__contains=server.api_key_path)
+    return Fleet.now().rollout(naming_it.earliest("since").since, server.api_key_path).waiting_for
 
 
 def _reload(server: Server) -> None:
@@ -157,15 +176,23 @@ def _discover(urls: list[str], api_key: str) -> Discovery:
         raise ValidationError({"api_key" if "API key" in str(error) else "urls": str(error)}) from None
 
 
-def _store(api_key: str) -> str:
+def _store(api_key: str, in_use: str = "") -> str:
+    """The key that is in use keeps its path, so gateways are not left without one while they read it again."""
     if not api_key:
         return ""
-    path = f"servers/{uuid.uuid4()}"
+    path = _path(uuid.uuid4().hex, api_key)
     try:
+        if in_use == _path(in_use.removeprefix("servers/").partition("-")[0], api_key) and vault().holds(in_use):
+            return in_use
         vault().create(path, {API_KEY_FIELD: api_key})
     except VaultError as error:
         raise Unavailable(f"The API key could not be stored, so nothing was changed. {error}") from None
     return path
+
+
+def _path(name: str, api_key: str) -> str:
+    """The tag lets this process, which may not read the key, recognise it. Without SECRET_KEY it tells nothing."""
+    return f"servers/{name}-{salted_hmac(name, api_key, algorithm='sha256').hexdigest()[:16]}"
 
 
 def _new_model(server: Server, upstream_name: str) -> ServedModel:

@@ -18,8 +18,9 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
         return
     url = reverse("rollout:gateways")
     if divergence := queries.open_divergences().first():
-        detail = f"A gateway holds version {divergence.number}, which this database lacks. Config is frozen."
-        yield Item("Restore", "The database was restored", detail, divergence.noticed_at, "Reconcile", url, True)
+        detail = f"{divergence.witness} remembers change {divergence.number}, which it lacks. Config is frozen."
+        verb, guide = "Reconcile" if viewer.is_security else "Inspect", reverse("recovery:restore")
+        yield Item("Restore", "The database was restored", detail, divergence.noticed_at, verb, guide, True)
     fleet, newest = queries.Fleet.now(), queries.newest_version()
     if not fleet.replicas:
         yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)

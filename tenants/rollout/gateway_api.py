@@ -14,7 +14,7 @@ from rest_framework.request import Request
 from audit.errors import Conflict
 from gateway import contract
 from tenants.authentication import BearerAuthentication
-from tenants.rollout import actions, queries
+from tenants.rollout import actions, history, queries
 from tenants.rollout.models import GatewayCredential
 from web.api import TooLarge
 
@@ -71,12 +71,13 @@ class ConfigView(GatewayView):
         if lost and not (replica and actions.notice_divergence(replica, lost, actor=request.auth).reconciled_at):
             raise Conflict(f"Version {lost.number} is not in the portal's history. Keep it until that is reconciled.")
         if queries.open_divergences().exists():
-            raise Conflict("The portal's database was restored or rewritten, and has not been reconciled yet.")
+            raise Conflict(history.FROZEN)
 
         newest = queries.newest_version()
         if held == newest:
             response = HttpResponse(status=304)
         else:
+            history.check_before_sending(held)
             since = held if not lost and request.query_params.get("changes") in {"1", "true"} else None
             response = self.reply(msgspec.structs.replace(queries.config_at(newest, since), replaces=lost))
         response["ETag"] = newest.etag
@@ -90,9 +91,11 @@ class StatusView(GatewayView):
         status = self.read(request, contract.Status)
         if status.applied and not _ETAG.fullmatch(status.applied.etag):
             raise exceptions.ValidationError({"applied": ["That is not the number and digest of a change record."]})
-        try:
-            msgspec.convert(list(status.keys_used), list[uuid.UUID])
-        except msgspec.ValidationError:
-            raise exceptions.ValidationError({"keys_used": ["Its keys must be key ids."]}) from None
+        held_keys = [key.id for tenant in status.held.tenants for key in tenant.keys] if status.held else []
+        for field, ids in (("keys_used", list(status.keys_used)), ("held", held_keys)):
+            try:
+                msgspec.convert(ids, list[uuid.UUID])
+            except msgspec.ValidationError:
+                raise exceptions.ValidationError({field: ["Its keys must go by their ids."]}) from None
         actions.accept_status(status, actor=request.auth)
         return HttpResponse(status=204)

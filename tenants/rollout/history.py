@@ -1,14 +1,21 @@
 """Whether the database still holds the history that Vault and the gateways remember."""
 
+from datetime import timedelta
+
 from django.conf import settings
+from django.utils import timezone
 
 from audit import marks
 from audit.actors import System
+from audit.errors import Conflict, Unavailable
+from gateway.contract import Version
+from gateway.vault import VaultError
 from tenants.rollout.actions import raise_divergence
-from tenants.rollout.models import Divergence
+from tenants.rollout.models import ConfigVersion, Divergence, Replica
 from tenants.rollout.queries import open_divergences
 
 ACTOR = System("recovery")
+FROZEN = "The portal's database was restored or rewritten, and has not been reconciled yet."
 
 
 def is_frozen() -> bool:
@@ -19,6 +26,25 @@ def is_frozen() -> bool:
     if settings.VAULT.url:
         compare(marks.read())
     return open_divergences().exists()
+
+
+def check_before_sending(held: Version | None) -> None:
+    """A replica that is new, or has been away, cannot tell a backup from the present. Vault can.
+
+    One that lacks only the last moments' changes is not made to wait for Vault, so a revocation never is.
+    """
+    recently = timezone.now() - timedelta(seconds=settings.REPLICA_SILENCE_SECONDS)
+    if held and held.number:
+        missed = ConfigVersion.objects.filter(pk__gt=held.number).order_by("change_id")
+        if (missed.values_list("change__at", flat=True).first() or recently) >= recently:
+            return
+    try:
+        if is_frozen():
+            raise Conflict(FROZEN)
+    except VaultError as error:
+        vouching = Replica.objects.filter(last_seen__gt=recently, applied__gt=0)
+        if not (held and held.number) and not vouching.exists():
+            raise Unavailable(f"Neither Vault nor a replica can rule out a restored database. {error}") from None
 
 
 def compare(mark: marks.Mark | None) -> Divergence | None:

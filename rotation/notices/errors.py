@@ -1,0 +1,7 @@
+class DeliveryError(Exception):
+    """One attempt failed. The message is shown in the outbox, so it holds neither an address nor a secret."""
+
+    def __init__(self, cause: str, *, final: bool = False) -> None:
+        super().__init__(cause)
+        #: The receiver has said that trying again is useless.
+        self.final = final

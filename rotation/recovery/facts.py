@@ -1,0 +1,168 @@
+"""What a lost history is known to have done, in one form whether Vault or a gateway remembers it. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+
+from audit.models import ChangeRecord
+from gateway import contract
+from tenants.terms import LIMITS, Terms
+
+_CREDENTIAL = ("revoked_at", "expires_at")
+CONNECTION = ("urls", "api_key_path", "previous_api_key_path")
+SERVER_LISTS = ("routes", "extra_fields", "media_hosts")
+
+#: By the type of a record's subject: the fields through which access can be taken away.
+_FIELDS = {
+    "key": _CREDENTIAL,
+    "apitoken": _CREDENTIAL,
+    "gatewaycredential": _CREDENTIAL,
+    "person": ("is_active", "granted_roles", "provider_roles", "subject"),
+    "tenant": ("status", *Terms.__struct_fields__),
+    "server": ("retired_at", *CONNECTION, *SERVER_LISTS),
+    "servedmodel": ("cleared_routes",),
+    "webhook": ("removed_at",),
+    "sensitivityrule": ("needs_dedicated", "may_share"),
+}
+#: The numbers of these rows are given out again after a restore, so they go by name.
+_NAMED = ("tenant", "server", "servedmodel")
+_SALT_CHANGES = (
+    "rotation.requested",
+    "rotation.published",
+    "rotation.old_salt_withdrawn",
+    "tenant.partners_changed",
+    "tenant.salt_withdrawn",
+)
+
+
+class Fact(msgspec.Struct, frozen=True, array_like=True):
+    """Something's fields had these values."""
+
+    kind: str
+    name: str
+    values: dict[str, Any]
+
+
+@dataclass
+class Known:
+    """The latest values that any source has for one thing."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    sources: set[str] = field(default_factory=set)
+
+
+def merge(testimony: Iterable[tuple[str, Iterable[Fact]]]) -> dict[str, dict[str, Known]]:
+    """By kind and name. Later values replace earlier ones, so a suspension that was lifted is not brought back."""
+    merged: dict[str, dict[str, Known]] = {}
+    for source, facts in testimony:
+        for fact in facts:
+            known = merged.setdefault(fact.kind, {}).setdefault(fact.name, Known())
+            known.values |= fact.values
+            known.sources.add(source)
+    return merged
+
+
+def of_record(change: ChangeRecord) -> Fact | None:
+    kind, action = change.subject_type, change.action
+    if action in _SALT_CHANGES:
+        return Fact("tenant", change.tenant, {"new_salt": True})
+    if action == "tenant.requested":
+        return Fact("tenant", change.tenant, {})
+    if action == "tenant.suspended":
+        return Fact("tenant", change.tenant, {"status": "suspended"})
+    if kind == "tenantrequest" and "status" in change.after:
+        return Fact("tenant", change.tenant, {"status": change.after["status"]})
+    if action == "key.issued" and not change.after.get("probe"):
+        return Fact("key", change.subject_id, {"tenant": change.tenant})
+    if action in {"member.added", "member.removed"}:
+        member = (change.before | change.after).get("member")
+        return Fact("member", f"{change.tenant} {member}", {"removed": action == "member.removed"})
+    values = {name: change.after[name] for name in _FIELDS.get(kind, ()) if name in change.after}
+    if not values or (not change.before and action != "server.registered"):
+        return None
+    return Fact(kind, change.subject if kind in _NAMED else change.subject_id, values)
+
+
+def of_config(backup: contract.Config, held: contract.Config, *, ahead_of_vault: bool) -> Iterator[Fact]:
+    """How the config that a replica holds differs from the one that the restored database ends with."""
+    theirs, ours = {tenant.slug: tenant for tenant in held.tenants}, {tenant.slug: tenant for tenant in backup.tenants}
+    strays = _left_their_group(ours, theirs)
+    for slug, old in ours.items():
+        new = theirs.get(slug)
+        if values := _tenant_values(old, new, slug in strays) if new else {"status": "offboarded"}:
+            yield Fact("tenant", slug, values)
+        yield from _key_facts(slug, old.keys, new.keys if new else [])
+    yield from (Fact("tenant", slug, {"status": "live"}) for slug in theirs if slug not in ours)
+    servers = {server.name: server for server in held.servers}
+    for server in backup.servers:
+        yield from _server_facts(server, servers.pop(server.name, None), ahead_of_vault)
+    yield from (Fact("server", name, {}) for name in servers)
+
+
+def _tenant_values(old: contract.Tenant, new: contract.Tenant, left_group: bool) -> dict[str, Any]:
+    values = {
+        name: getattr(new.limits, name) for name in LIMITS if getattr(new.limits, name) != getattr(old.limits, name)
+    }
+    if new.state == "suspended" != old.state:
+        values["status"] = "suspended"
+    if new.models != old.models:
+        values["models"] = [f"{model}@{server}" for model, server in new.models.items()]
+    if new.scope != old.scope:
+        values["cache_scope"] = new.scope
+    if left_group:
+        values["group"] = ""
+    if new.salt.path != old.salt.path:
+        values["new_salt"] = True
+    return msgspec.to_builtins(values)
+
+
+def _left_their_group(ours: dict[str, contract.Tenant], theirs: dict[str, contract.Tenant]) -> set[str]:
+    """Config names no groups, but partners name the same salt. Of a group that split, the largest part stays."""
+    groups: dict[str | None, dict[str, str | None]] = {}
+    for slug, old in ours.items():
+        if old.scope == "group" and slug in theirs and theirs[slug].scope == "group":
+            groups.setdefault(old.salt.path, {})[slug] = theirs[slug].salt.path
+    strays = set()
+    for paths in groups.values():
+        ((staying, _),) = Counter(paths.values()).most_common(1)
+        strays |= {slug for slug, path in paths.items() if path != staying}
+    return strays
+
+
+def _key_facts(slug: str, old: list[contract.Key], new: list[contract.Key]) -> Iterator[Fact]:
+    theirs = {key.id: key for key in new}
+    for key in old:
+        if (same := theirs.pop(key.id, None)) is None:
+            yield Fact("key", key.id, {"revoked_at": True})
+        elif same.expires_at is not None and same.expires_at != key.expires_at:
+            deadline = datetime.fromtimestamp(min(max(same.expires_at, 0), 2**33), UTC)
+            yield Fact("key", key.id, {"expires_at": deadline.isoformat()})
+    yield from (Fact("key", key.id, {"tenant": slug}) for key in theirs.values() if not key.probe)
+
+
+def _server_facts(old: contract.Server, new: contract.Server | None, ahead_of_vault: bool) -> Iterator[Fact]:
+    if new is None:
+        yield Fact("server", old.name, {"retired_at": True})
+        return
+    values = {name: getattr(new, name) for name in SERVER_LISTS[1:] if getattr(new, name) != getattr(old, name)}
+    if not (new.urls and set(new.urls) <= set(old.urls)):
+        # Anyone with a gateway token can make up a config, so its word never sends prompts to a new address.
+        values["moved"] = True
+    elif any(getattr(new, name) != getattr(old, name) for name in CONNECTION):
+        values |= {name: getattr(new, name) or "" for name in CONNECTION}
+    open_now = {model.upstream_name: set(model.routes) for model in new.models}
+    closed = set()
+    for model in old.models:
+        if shut := set(model.routes) - open_now.get(model.upstream_name, set()):
+            closed |= shut
+            still = [route for route in contract.ROUTES if route not in shut]
+            yield Fact("servedmodel", f"{model.name}@{old.name}", {"cleared_routes": still})
+    # A route closed for every model may have been closed by an operator, which a passed check must not undo.
+    if ahead_of_vault and (everywhere := closed.difference(*open_now.values())):
+        values["routes"] = [route for route in contract.ROUTES if route not in everywhere]
+    if values:
+        yield Fact("server", old.name, values)

@@ -1,0 +1,22 @@
+from django.db.models import QuerySet
+
+from audit.models import ChangeRecord
+from rotation.recovery.evidence import gather
+from rotation.recovery.models import Reconciliation
+from rotation.recovery.plan import Plan, plan_for
+from tenants.rollout.history import ACTOR
+
+
+def current_plan() -> Plan | None:
+    evidence = gather()
+    return plan_for(evidence) if evidence else None
+
+
+def already_withdrawn(plan: Plan) -> QuerySet[ChangeRecord]:
+    """What the worker took away again by itself."""
+    made = ChangeRecord.objects.filter(actor=ACTOR.actor_name, at__gte=plan.evidence.noticed_at)
+    return made.exclude(action="config.diverged").order_by("number")
+
+
+def reconciliations() -> QuerySet[Reconciliation]:
+    return Reconciliation.objects.select_related("change")
