@@ -50,7 +50,7 @@ def _explained(error: Exception) -> DeliveryError:
     match error:
         case smtplib.SMTPRecipientsRefused(recipients=refusals):
             code = max(code for code, _ in refusals.values())
-            return DeliveryError(f"The mail server refused the recipient ({code}).", final=code >= 500)
+            return DeliveryError(f"The mail server refused the recipient ({code}).", final=code >= 500, personal=True)
         case smtplib.SMTPAuthenticationError():
             cause = "The mail server refused the login. Check SALTERN_EMAIL_USER and SALTERN_EMAIL_PASSWORD."
         case smtplib.SMTPResponseException(smtp_code=code):

@@ -66,7 +66,7 @@ def _attempt(delivery: Delivery, server: MailServer) -> None:
             row.update(status=Status.FAILED, closed_at=now, error=str(error), **tried)
         else:
             row.update(due_at=now + PAUSES[delivery.attempts], error=str(error), **tried)
-        if not error.final:
+        if not (error.final or error.personal):
             # The rest for the same receiver wait too, or one that hangs would hold up every other for its timeouts.
             later = now + PAUSES[0]
             Delivery.objects.filter(status=Status.QUEUED, webhook=delivery.webhook, due_at__lte=now).update(

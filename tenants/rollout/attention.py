@@ -7,10 +7,12 @@ from django.utils import timezone
 from audit.models import ChangeRecord
 from tenants.models import Person
 from tenants.rollout import queries
+from tenants.rollout.models import GatewayCredential
 from web.attention import MOST, Item
 
 #: A replica that is behind for less than this is only busy applying.
 LAG = timedelta(seconds=15)
+TOKEN_WARNING = timedelta(days=14)
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:
@@ -24,6 +26,12 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     fleet, newest = queries.Fleet.now(), queries.newest_version()
     if not fleet.replicas:
         yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)
+    running_out = GatewayCredential.objects.filter(expires_at__lt=timezone.now() + TOKEN_WARNING)
+    deadlines = dict(running_out.values_list("pk", "expires_at"))
+    for replica in [replica for replica in fleet.replicas if replica.credential_id in deadlines][:MOST]:
+        deadline = timezone.localtime(deadlines[replica.credential_id])
+        detail = f"Restart it with a new one before {deadline:%Y-%m-%d %H:%M %Z}."
+        yield Item("Gateway", f"{replica} uses a token that is about to expire", detail, None, "Inspect", url)
     troubled = [(replica, queries.replica_state(replica, newest)) for replica in fleet.replicas]
     for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MOST]:
         since, detail = replica.last_seen, replica.error or " ".join(replica.degraded)

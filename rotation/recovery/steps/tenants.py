@@ -14,8 +14,10 @@ from audit.actors import Actor
 from rotation.recovery.evidence import Evidence
 from rotation.recovery.steps import Loss, Step, source_of
 from tenants.actions import lifecycle, placing, requests, signing
+from tenants.actions.people import person_named
 from tenants.models import Status, Tenant
 from tenants.models.register import APPROVED, ENDED
+from tenants.queries.approvals import open_request
 from tenants.queries.register import terms_of, with_terms
 from tenants.rollout.publishing import publish
 from tenants.terms import Terms, more_sensitive, narrowed
@@ -103,6 +105,13 @@ def _narrow(tenant: Tenant, values: dict[str, Any], *, actor: Actor, reason: str
         # Voids the signatures on a waiting request, which were given beside the wider terms.
         tenant.revision += 1
         requests.enact(tenant, current, kept, "tenant.changed", actor=actor, reason=reason)
+        if waiting := open_request(tenant):
+            # It holds whole terms, so signing it would otherwise bring the wider ones back.
+            terms = waiting.terms.with_values(**current.changes_to(kept)["after"])
+            waiting.content = terms.as_json()
+            waiting.approver = person_named(terms.owner, actor=actor)
+            waiting.joining = waiting.joining if terms.group else None
+            waiting.save()
 
 
 def _renew(salt_id: int | None, *, actor: Actor, reason: str) -> None:

@@ -1,0 +1,60 @@
+import csv
+import io
+from datetime import timedelta
+
+from django.utils import timezone
+
+from audit import chain
+from audit.models import ChangeRecord
+from tests.audit.tampering import write
+
+
+def exported(client, **query):
+    content = b"".join(client.get("/api/v1/changes/export/", query).streaming_content)
+    return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"), newline="")))
+
+
+def test_filters_combine(cast):
+    cast.tenant("alpha")
+    cast.request("bravo")
+    auditor, today = cast.api(cast.auditor), timezone.localdate()
+
+    def found(**query):
+        return [(row["tenant"], row["action"]) for row in auditor.get("/api/v1/changes/", query).json()["results"]]
+
+    assert found(action="tenant.req") == [("bravo", "tenant.requested"), ("alpha", "tenant.requested")]
+    assert found(tenant="alpha", actor="OWNER", since=today, until=today) == [("alpha", "request.approved")]
+    assert found(since=today + timedelta(days=1)) == found(until=today - timedelta(days=1)) == []
+    assert auditor.get("/api/v1/changes/", {"since": "yesterday"}).status_code == 400
+
+
+def test_a_whole_export_verifies_on_its_own(cast):
+    cast.tenant()
+    write(reason='Two\r\nlines, "quoted" and Zoë')
+    digest = chain.ORIGIN
+    for row in exported(cast.api(cast.auditor)):
+        digest = chain.link(digest, row["text"])
+        assert row["digest"] == digest
+    assert digest == ChangeRecord.objects.first().digest
+
+
+def test_a_reason_stays_text_in_a_spreadsheet_and_on_the_page(cast):
+    write(reason="=1+1 <b>bold</b>")
+    assert exported(cast.api(cast.auditor), action="test")[0]["reason"] == "'=1+1 <b>bold</b>"
+    assert "&lt;b&gt;bold" in cast.browser(cast.auditor).get("/changes/").text
+
+
+def test_an_owner_exports_their_own_records_without_the_hashed_text(cast):
+    cast.request("bravo", owner=cast.outsider.email)
+    cast.request("alpha", never_share=["bravo"])
+    rows = exported(cast.api(cast.owner))
+    assert {row["tenant"] for row in rows} == {"alpha"}
+    assert "bravo" not in str(rows)
+
+
+def test_a_record_carries_the_id_of_the_request_that_made_it(cast):
+    cast.tenant()
+    reply = cast.api(cast.operator).post(
+        "/api/v1/tenants/alpha/suspend/", {"reason": "x"}, headers={"X-Request-Id": "mine"}
+    )
+    assert ChangeRecord.objects.first().request_id == reply["X-Request-Id"] != "mine"
