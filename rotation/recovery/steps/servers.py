@@ -33,7 +33,7 @@ def servers(evidence: Evidence) -> Iterator[Step | Loss]:
             for field in SERVER_LISTS:
                 current = getattr(server, field)
                 if gone := [item for item in current if item not in values.get(field, current)]:
-                    kept = {field: [item for item in current if item not in gone]}
+                    kept: dict[str, Any] = {field: [item for item in current if item not in gone]}
                     yield step(
                         f"Take {plain(gone)} off its {words(field)}", run=partial(actions.change_server, server, **kept)
                     )
