@@ -1,88 +1,146 @@
-"""Advances every rotation that is due. Any step may be repeated, so a crash at any point is resumed from the rows."""
+"""Advances every rotation that is due. Any step may be repeated, so a crash at any point is resumed from the rows.
+
+A pass takes one short batch through each step, most urgent rows first, so an emergency waits for one pass at most.
+"""
 
 import secrets
+import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
+from functools import cache
+from uuid import UUID
 
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db import transaction
+from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from audit.actors import System
-from audit.errors import Conflict
+from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
-from rotation import actions
+from rotation.actions import requests, steps
 from rotation.models import OPEN, Rotation, Stage
-from tenants.models import Salt
+from rotation.queries import work
+from rotation.queries.findings import FROZEN
+from tenants.rollout.history import is_frozen
 from tenants.rollout.queries import Fleet
-from tenants.vault import vault
 
 ACTOR = System("rotation")
 LONGEST_BACKOFF_SECONDS = 30
+#: A batch of Vault calls ends after this long, however few it has made.
+BATCH_SECONDS = 1.0
 
 
 def reconcile() -> None:
-    _destroy_retired_salts()
-    _open_wanted_rotations()
-    for rotation in _due(Stage.PENDING):
-        _with_vault(_store, rotation)
-    for rotation in _due(Stage.STORED):
-        actions.switch(rotation, actor=ACTOR)
-    if published := list(_due(Stage.PUBLISHED)):
-        fleet = Fleet.now()
-        for rotation in published:
-            if fleet.rollout(rotation.config_version or 0, rotation.path).confirmed:
-                actions.mark_live(rotation, fleet, actor=ACTOR)
-    for rotation in _due(Stage.LIVE):
-        _with_vault(_destroy_predecessors, rotation)
+    while advance():
+        pass
 
 
-def _due(stage: Stage) -> QuerySet[Rotation]:
-    return Rotation.objects.filter(status=stage, due_at__lte=timezone.now()).order_by("requested_at")
+def advance() -> bool:
+    """Make one pass, and say whether anything moved."""
+    return any([_open(), _store(), _switch(), _confirm(), _complete(), _retire()])
 
 
-def _open_wanted_rotations() -> None:
-    busy = Rotation.objects.filter(salt=OuterRef("pk"), status__in=OPEN)
-    for salt in Salt.objects.exclude(renewal_reason="").filter(~Exists(busy), retired_at=None):
-        with suppress(Conflict):  # Someone opened one, or retired the salt, in the meantime.
-            actions.open_rotation(salt, actor=ACTOR, reason=salt.renewal_reason)
+def _open() -> bool:
+    if salts := list(work.salts_to_renew().values_list("pk", flat=True)[: work.BATCH]):
+        requests.renew(salts, actor=ACTOR)
+    return bool(salts)
 
 
-def _store(rotation: Rotation) -> None:
-    vault().create(rotation.path, {SALT_FIELD: secrets.token_urlsafe(32)})
-    actions.mark_stored(rotation, actor=ACTOR)
+def _store() -> bool:
+    def write(rotation: Rotation) -> None:
+        vault().create(rotation.path, {SALT_FIELD: secrets.token_urlsafe(32)})
+
+    if stored := _with_vault(work.to_store(), write):
+        steps.mark_stored(stored, actor=ACTOR)
+    return bool(stored)
 
 
-def _destroy_predecessors(rotation: Rotation) -> None:
-    earlier = rotation.salt.rotations.filter(destroyed_at=None, requested_at__lt=rotation.requested_at)
-    actions.complete(rotation, _destroy(earlier), actor=ACTOR)
+def _switch() -> bool:
+    if stored := work.next_batch(work.at_stage(Stage.STORED)):
+        steps.switch([rotation.pk for rotation in stored], actor=ACTOR)
+    return bool(stored)
 
 
-def _destroy_retired_salts() -> None:
-    for salt in Salt.objects.filter(retired_at__isnull=False, destroyed_at=None):
-        for rotation in salt.rotations.filter(status__in=OPEN):
-            actions.supersede(rotation, actor=ACTOR, reason="Its salt is no longer in use.")
-        try:
-            actions.mark_destroyed(salt, _destroy(salt.rotations.filter(destroyed_at=None)), actor=ACTOR)
-        except VaultError:
-            return
+def _confirm() -> bool:
+    published = work.at_stage(Stage.PUBLISHED)
+    if confirmed := work.confirmed(Fleet.now(), published) if published.exists() else []:
+        steps.mark_live(confirmed, actor=ACTOR)
+    return bool(confirmed)
 
 
-def _destroy(rotations: QuerySet[Rotation]) -> list[Rotation]:
-    for rotation in rotations:
+def _complete() -> bool:
+    destroy = _destroyer()
+
+    def destroy_predecessors(rotation: Rotation) -> None:
+        for old in work.predecessors([rotation]):
+            destroy(old)
+
+    if done := _with_vault(work.to_complete(), destroy_predecessors):
+        steps.complete(done, actor=ACTOR)
+    return bool(done)
+
+
+def _retire() -> bool:
+    if not work.retired_salts().exists():
+        return False
+    rotating = work.retired_salts().filter(rotations__status__in=OPEN)
+    if salts := list(rotating.values_list("pk", flat=True)[: work.BATCH]):
+        steps.abandon(salts, actor=ACTOR)
+    destroyed = _with_vault(work.to_destroy(), _destroyer())
+    if moved := bool(destroyed) or work.emptied_salts().exists():
+        steps.mark_destroyed(destroyed, actor=ACTOR)
+    return moved or bool(salts)
+
+
+def _destroyer() -> Callable[[Rotation], None]:
+    """Destroys values for one batch, having asked once whether the database can be believed."""
+    frozen = cache(is_frozen)
+
+    def destroy(rotation: Rotation) -> None:
+        if frozen():
+            raise VaultError(FROZEN)
         vault().destroy(rotation.path)
-    return list(rotations)
+
+    return destroy
 
 
-def _with_vault(step: Callable[[Rotation], None], rotation: Rotation) -> None:
-    """Keep the cause of a failure for the page, and try again after a pause that doubles."""
-    try:
-        step(rotation)
-    except VaultError as error:
-        pause = timedelta(seconds=min(2 ** min(rotation.failures, 10), LONGEST_BACKOFF_SECONDS))
-        Rotation.objects.filter(pk=rotation.pk, status=rotation.status).update(
-            error=str(error), failures=rotation.failures + 1, due_at=timezone.now() + pause
-        )
-        if rotation.kind == Rotation.Kind.EMERGENCY:
-            actions.withdraw_old_salt(rotation, actor=ACTOR)
+def _with_vault(queue: QuerySet[Rotation], call: Callable[[Rotation], None]) -> list[UUID]:
+    """Make the call for a batch of the queue, and give the rows for which it worked.
+
+    One quick failure may be that path's own. Two in a row, or one that ran into the timeout, are Vault's: then all
+    that wait get the cause and the pause together, and do not each wait out a timeout of their own.
+    """
+    done, failed_before, began = [], False, time.monotonic()
+    for rotation in work.next_batch(queue):
+        if time.monotonic() - began > BATCH_SECONDS:
+            break
+        asked = time.monotonic()
+        try:
+            call(rotation)
+        except VaultError as error:
+            row = queue.filter(pk=rotation.pk)
+            row.update(failed_at=timezone.now())
+            if time.monotonic() - asked >= vault().access.timeout:
+                _back_off([work.to_store(), work.to_complete(), work.to_destroy()], rotation.failures, error)
+                break
+            if failed_before:
+                _back_off([queue.filter(due_at__lte=timezone.now())], rotation.failures, error)
+                break
+            _back_off([row], rotation.failures, error)
+            failed_before = True
+        else:
+            done.append(rotation.pk)
+            failed_before = False
+    return done
+
+
+def _back_off(queues: list[QuerySet[Rotation]], failures: int, error: VaultError) -> None:
+    """Keep the cause for the page, and try again after a pause that doubles."""
+    pause = timedelta(seconds=min(2 ** min(failures, 10), LONGEST_BACKOFF_SECONDS))
+    for queue in queues:
+        # A row that an action holds is being superseded. Waiting for it could deadlock with that action.
+        with transaction.atomic():
+            free = queue.select_for_update(skip_locked=True, of=["self"]).values("pk")
+            rows = Rotation.objects.filter(pk__in=free)
+            rows.update(error=str(error), failures=F("failures") + 1, due_at=timezone.now() + pause)

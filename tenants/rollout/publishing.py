@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from django.db.models import Prefetch
+from django.db.models import OuterRef, Prefetch, Subquery
 
 from audit.models import ChangeRecord
 from gateway import contract
@@ -14,39 +14,46 @@ from tenants.rollout.models import ConfigEntry, ConfigVersion
 
 def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: Iterable[Server] = ()) -> None:
     """Make `change` a config version, if it altered what gateways need to know of these tenants and servers."""
-    instances = list(tenants)
+    publish_each(dict.fromkeys(tenants, change))
+    _store("server", {server.name: (change, _server(server)) for server in servers})
+
+
+def publish_each(changes: Mapping[Tenant, ChangeRecord]) -> None:
+    """The same for many tenants at once. Each one's version is its own record, which its people may read."""
     stored = (
-        Tenant.objects.filter(pk__in=[tenant.pk for tenant in instances])
+        Tenant.objects.filter(pk__in=[tenant.pk for tenant in changes])
         .select_related("salt")
         .prefetch_related("allowlist__server", Prefetch("keys", Key.objects.filter(usable()).order_by("id")))
     )
-    slugs = _store(change, "tenant", {tenant.slug: _tenant(tenant) for tenant in stored})
-    names = _store(change, "server", {server.name: _server(server) for server in servers})
-    if slugs or names:
-        ConfigVersion.objects.bulk_create([ConfigVersion(change=change)], ignore_conflicts=True)
-    Tenant.objects.filter(slug__in=slugs).update(config_version=change.number)
-    for tenant in instances:
+    slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in stored})
+    since = ConfigEntry.objects.filter(kind="tenant", name=OuterRef("slug"), until=None).values("since")
+    Tenant.objects.filter(slug__in=slugs).update(config_version=Subquery(since))
+    for tenant, change in changes.items():
         if tenant.slug in slugs:
             tenant.config_version = change.number
 
 
 def publish_probes(change: ChangeRecord, tenants: Mapping[str, contract.Tenant | None]) -> None:
     """Put probe tenants in the config by slug, or with None take them out."""
-    if _store(change, "tenant", tenants):
-        ConfigVersion.objects.bulk_create([ConfigVersion(change=change)], ignore_conflicts=True)
+    _store("tenant", {slug: (change, tenant) for slug, tenant in tenants.items()})
 
 
-def _store(change: ChangeRecord, kind: str, parts: Mapping[str, msgspec.Struct | None]) -> set[str]:
+def _store(kind: str, parts: Mapping[str, tuple[ChangeRecord, msgspec.Struct | None]]) -> set[str]:
     """Start a new entry for each part that differs from the one in force, and give their names."""
-    in_force = ConfigEntry.objects.filter(kind=kind, until=None)
-    old = dict(in_force.filter(name__in=parts).values_list("name", "body"))
-    bodies = {name: msgspec.json.encode(part).decode() if part else "" for name, part in parts.items()}
-    changed = {name for name, body in bodies.items() if body != old.get(name, "")}
-    in_force.filter(name__in=changed).update(until=change.number)
-    ConfigEntry.objects.bulk_create(
-        ConfigEntry(kind=kind, name=name, since=change.number, body=bodies[name]) for name in changed
-    )
-    return changed
+    in_force = {entry.name: entry for entry in ConfigEntry.objects.filter(kind=kind, until=None, name__in=parts)}
+    started, ended = [], []
+    for name, (change, part) in parts.items():
+        body, old = msgspec.json.encode(part).decode() if part else "", in_force.get(name)
+        if body != (old.body if old else ""):
+            started.append(ConfigEntry(kind=kind, name=name, since=change.number, body=body))
+            if old:
+                old.until = change.number
+                ended.append(old)
+    ConfigEntry.objects.bulk_update(ended, ["until"], batch_size=500)
+    ConfigEntry.objects.bulk_create(started, batch_size=500)
+    versions = [ConfigVersion(change_id=number) for number in {entry.since for entry in started}]
+    ConfigVersion.objects.bulk_create(versions, ignore_conflicts=True)
+    return {entry.name for entry in started}
 
 
 def _tenant(tenant: Tenant) -> contract.Tenant | None:

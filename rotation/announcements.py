@@ -1,0 +1,157 @@
+"""What people are told about rotations. Each notice is queued in the transaction that marks it as told."""
+
+from collections.abc import Sequence
+
+from django.db.models import Prefetch
+from django.urls import reverse
+
+from audit.actions import audited_transaction
+from rotation.models import Emergency, Finding, Plan, Rotation
+from rotation.models.rotations import stalled
+from rotation.notices.actions import notify
+from rotation.notices.queries import people_with
+from rotation.queries import plans, work
+from rotation.queries.schedules import stamp
+from tenants.models import DutyKind, Person, Role, Tenant
+from tenants.models.register import APPROVED
+from tenants.queries.duties import holder_of
+
+COLD_CACHE = (
+    "No request fails, but the prefix cache goes cold: each prompt is computed in full once more, so for a while "
+    "first tokens come later and fewer tokens are charged at the cached price."
+)
+#: A notice about many names this many of them.
+NAMED = 10
+
+
+def rotations_live() -> None:
+    while Rotation.objects.filter(notice_owed=True).exists():
+        _tell_live()
+
+
+def stalled_and_overdue() -> None:
+    """One notice for all that are new, since one sealed Vault can stall a thousand rotations."""
+    if Rotation.objects.filter(stalled(), stall_reported=False).exists():
+        _tell_stalled()
+    if plans.overdue(plans.current()).filter(overdue_reported=False).exists():
+        _tell_overdue()
+
+
+def emergency_declared(emergency: Emergency, salts: int) -> None:
+    keys = "Keys were left alone." if emergency.keys_revoked is None else f"Keys revoked: {emergency.keys_revoked}."
+    notify(
+        "rotation.emergency",
+        key=f"emergency:{emergency.pk}",
+        subject=f"Emergency rotation for {emergency.target}",
+        body=f"{emergency.declared_by}: {emergency.reason}\n\nSalts replaced: {salts}. {keys} "
+        "A security owner must sign the review once the new salts are live.",
+        url=emergency.get_absolute_url(),
+        people=people_with(Role.SECURITY, Role.OPERATOR),
+    )
+
+
+def vault_differs(findings: Sequence[Finding]) -> None:
+    if findings:
+        notify(
+            "rotation.vault",
+            key=f"vault-finding:{findings[0].pk}",
+            subject="Vault differs from the register",
+            body=_listing([f"{finding.get_kind_display()}: {finding.path}" for finding in findings], len(findings)),
+            url=reverse("rotation:vault"),
+            people=people_with(Role.SECURITY),
+        )
+
+
+@audited_transaction
+def rotations_ahead(salt_ids: Sequence[int]) -> None:
+    coming = plans.to_announce().filter(pk__in=salt_ids).prefetch_related(_with_owners("salt__tenants"), "runs")
+    for plan in coming:
+        run = plan.runs.all()[0]
+        if run.one_off:
+            choice = "A security owner chose this date."
+        elif plan.deadline and run.at < plan.deadline:
+            choice = f"You may postpone it, up to the salt's maximum age at {stamp(plan.deadline)}."
+        else:
+            choice = "The salt is past its maximum age by then, so this cannot be postponed."
+        for tenant in plan.salt.tenants.all():
+            notify(
+                "rotation.ahead",
+                key=f"rotation-ahead:{tenant.slug}:{run.at.isoformat()}",
+                subject=f"The salt of {tenant.name} rotates at {stamp(run.at)}",
+                body=f"It is replaced then, or soon after if others on its server go first. {COLD_CACHE}\n\n{choice}",
+                url=reverse("rotation:tenant", args=[tenant.slug]),
+                tenant=tenant,
+                people=[tenant.owner],
+            )
+    Plan.objects.filter(pk__in=[plan.pk for plan in coming]).update(announced=True)
+
+
+@audited_transaction
+def _tell_live() -> None:
+    owed = Rotation.objects.filter(notice_owed=True).select_related("emergency").order_by("live_at")
+    rotations = list(owed.prefetch_related(_with_owners("tenants"))[: work.BATCH])
+    for rotation in rotations:
+        emergency = rotation.emergency
+        for tenant in rotation.tenants.all():
+            revoked = emergency and emergency.keys_revoked and tenant.keys.filter(revoked_at__gte=emergency.declared_at)
+            notify(
+                "rotation.live",
+                key=f"rotation-live:{tenant.slug}:{rotation.pk}",
+                subject=f"The salt of {tenant.name} was replaced{' in an emergency' if emergency else ''}",
+                body=f"{rotation.reason_for(tenant)}\n\nEvery gateway uses the new salt, and the cache warms again as "
+                f"requests come. {'Keys were revoked too: issue new ones.' if revoked else 'Keys are unchanged.'}",
+                url=rotation.get_absolute_url(),
+                tenant=tenant,
+                people=[tenant.owner],
+            )
+    Rotation.objects.filter(pk__in=[rotation.pk for rotation in rotations]).update(notice_owed=False)
+
+
+@audited_transaction
+def _tell_stalled() -> None:
+    unreported = Rotation.objects.filter(stalled(), stall_reported=False).order_by("requested_at")
+    if named := list(unreported.prefetch_related("tenants")[:NAMED]):
+        owners = list(Person.objects.filter(pk__in=unreported.values("owner")))
+        total = unreported.update(stall_reported=True)
+        lines = [f"{', '.join(map(str, each.tenants.all()))}: {each.hold_up}" for each in named]
+        notify(
+            "rotation.stalled",
+            key=f"rotation-stalled:{named[0].pk}:{named[0].due_at.isoformat()}",
+            subject=f"{total} rotations have stalled" if total > 1 else "A rotation has stalled",
+            body=_listing(lines, total),
+            url=f"{reverse('rotation:rotations')}?status=stalled" if total > 1 else named[0].get_absolute_url(),
+            people=[*owners, *_accountable()],
+        )
+
+
+@audited_transaction
+def _tell_overdue() -> None:
+    unreported = plans.overdue(plans.current()).filter(overdue_reported=False)
+    if named := list(unreported.prefetch_related("salt__tenants")[:NAMED]):
+        total = unreported.update(overdue_reported=True)
+        lines = [
+            f"{', '.join(map(str, plan.salt.tenants.all()))}: next run at {stamp(plan.run_at)}"
+            for plan in named
+            if plan.run_at
+        ]
+        notify(
+            "rotation.overdue",
+            key=f"rotation-overdue:{named[0].pk}:{named[0].deadline}",
+            subject=f"{total} salts are past their maximum age" if total > 1 else "A salt is past its maximum age",
+            body=_listing(lines, total),
+            url=f"{reverse('rotation:planned')}?overdue=true",
+            people=_accountable(),
+        )
+
+
+def _with_owners(relation: str) -> Prefetch:
+    return Prefetch(relation, Tenant.objects.filter(status__in=APPROVED).select_related("owner"))
+
+
+def _accountable() -> list[Person]:
+    holder = holder_of(DutyKind.SALT_ROTATION)
+    return [holder] if holder else people_with(Role.SECURITY)
+
+
+def _listing(lines: Sequence[str], total: int) -> str:
+    return "\n".join([*lines[:NAMED], *([f"And {total - NAMED} more."] if total > NAMED else [])])

@@ -1,0 +1,3 @@
+from rotation.api import emergencies, rotations, schedules, vault
+
+urlpatterns = [*rotations.urlpatterns, *schedules.urlpatterns, *emergencies.urlpatterns, *vault.urlpatterns]

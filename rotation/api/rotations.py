@@ -1,0 +1,121 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field
+from rest_framework import generics, routers, serializers, views, viewsets
+from rest_framework.response import Response
+
+from audit.actors import require
+from rotation import actions, icalendar
+from rotation.filters import RotationFilter, RunFilter
+from rotation.models import PlannedRun, Rotation
+from rotation.queries import plans
+from rotation.queries import rotations as queries
+from tenants.api.serializers import RolloutSerializer, WithFleet
+from tenants.permissions import can_secure
+from tenants.queries.register import tenant_for
+from web.api import UUID_PATTERN, ReasonInput
+
+
+class RotateInput(ReasonInput):
+    emergency = serializers.BooleanField(default=False, help_text="As `POST emergencies/` for this tenant.")
+
+
+class RotationSerializer(WithFleet, serializers.ModelSerializer):
+    tenants = serializers.ListField(source="tenants.all", child=serializers.CharField())
+    owner = serializers.CharField(allow_null=True)
+    reason = serializers.SerializerMethodField()
+    stalled = serializers.BooleanField(source="is_stalled")
+    rollout = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Rotation
+        fields = (
+            *("id", "status", "kind", "scheduled", "emergency", "tenants", "owner", "requested_by", "reason"),
+            *("error", "stalled", "rollout", "requested_at", "stored_at", "published_at", "live_at", "closed_at"),
+        )
+
+    def get_reason(self, rotation: Rotation) -> str:
+        return queries.reason_shown(rotation, self.context["request"].user)
+
+    @extend_schema_field(RolloutSerializer(allow_null=True))
+    def get_rollout(self, rotation: Rotation) -> Any:
+        rollout = queries.rollout_of(rotation, self.fleet)
+        return rollout and RolloutSerializer(rollout).data
+
+
+class RunSerializer(serializers.Serializer):
+    at = serializers.DateTimeField()
+    one_off = serializers.BooleanField()
+
+
+class PlannedRunSerializer(RunSerializer):
+    tenants = serializers.ListField(source="plan.salt.tenants.all", child=serializers.CharField())
+    overdue = serializers.BooleanField(source="is_overdue")
+
+
+class Rotations(viewsets.ReadOnlyModelViewSet):
+    """Salt rotations, newest first."""
+
+    request: Any
+    queryset = Rotation.objects.none()
+    serializer_class = RotationSerializer
+    filterset_class = RotationFilter
+    lookup_value_regex = UUID_PATTERN
+
+    def get_queryset(self) -> QuerySet[Rotation]:
+        return queries.rotations_for(self.request.user)
+
+
+class TenantRotations(generics.ListAPIView):
+    """A tenant's rotations, newest first."""
+
+    request: Any
+    queryset = Rotation.objects.none()
+    serializer_class = RotationSerializer
+    filterset_class = RotationFilter
+
+    def get_queryset(self) -> QuerySet[Rotation]:
+        viewer = self.request.user
+        return queries.rotations_for(viewer).filter(tenants=tenant_for(viewer, self.kwargs["slug"]))
+
+    @extend_schema(request=RotateInput, responses={201: RotationSerializer})
+    def post(self, request: Any, slug: str) -> Response:
+        """Rotate the tenant's salt now, as a security owner."""
+        tenant = tenant_for(request.user, slug)
+        require(request.user, can_secure)
+        rotation = actions.rotate(tenant, actor=request.user, **RotateInput.read(request))
+        return Response(self.get_serializer(rotation).data, status=201)
+
+
+class PlannedRuns(generics.ListAPIView):
+    """The next five runs of every salt, soonest first."""
+
+    request: Any
+    queryset = PlannedRun.objects.none()
+    serializer_class = PlannedRunSerializer
+    filterset_class = RunFilter
+
+    def get_queryset(self) -> QuerySet[PlannedRun]:
+        return plans.runs_for(self.request.user)
+
+
+class CalendarFile(views.APIView):
+    """Planned rotations and change freezes as iCalendar."""
+
+    @extend_schema(responses={(200, "text/calendar"): OpenApiTypes.STR})
+    def get(self, request: Any) -> StreamingHttpResponse:
+        return icalendar.download(request.user)
+
+
+router = routers.SimpleRouter()
+router.register("rotations", Rotations)
+urlpatterns = [
+    path("tenants/<slug:slug>/rotations/", TenantRotations.as_view(), name="tenant-rotations"),
+    path("rotations/planned/", PlannedRuns.as_view(), name="rotation-planned"),
+    path("rotations/calendar/", CalendarFile.as_view(), name="rotation-calendar"),
+    *router.urls,
+]

@@ -1,0 +1,19 @@
+from rotation.models.findings import Comparison, Finding
+from rotation.models.plans import Bookmark, Plan, PlannedRun
+from rotation.models.rotations import OPEN, Emergency, Rotation, Stage
+from rotation.models.schedules import Freeze, OneOff, Schedule
+
+__all__ = [
+    "OPEN",
+    "Bookmark",
+    "Comparison",
+    "Emergency",
+    "Finding",
+    "Freeze",
+    "OneOff",
+    "Plan",
+    "PlannedRun",
+    "Rotation",
+    "Schedule",
+    "Stage",
+]

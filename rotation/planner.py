@@ -1,0 +1,51 @@
+"""Turns schedules into rotations and notices. It works from rows alone, so a missed or doubled wake-up is harmless."""
+
+from collections.abc import Callable
+
+from django.db.models import QuerySet
+
+from audit.actors import System
+from audit.models import ChangeRecord
+from rotation import announcements
+from rotation.actions import planning
+from rotation.models import Bookmark, Plan
+from rotation.queries import plans, work
+from tenants.models import Tenant
+from tenants.rollout.queries import open_divergences
+
+ACTOR = System("schedule")
+#: Batches of one kind in one wake-up, so that replanning ten thousand salts does not hold up one that is due.
+MOST_BATCHES = 20
+
+
+def follow_schedules() -> None:
+    _read_changes()
+    _in_batches(Plan.objects.filter(stale=True), planning.replan)
+    _in_batches(plans.to_announce(), announcements.rotations_ahead)
+    # After a restore the plans are yesterday's, and no gateway would get the new salts.
+    if not open_divergences().exists() and (due := _batch(plans.startable())):
+        planning.start_due(due, actor=ACTOR)
+    announcements.rotations_live()
+    announcements.stalled_and_overdue()
+
+
+def _read_changes() -> None:
+    """A tenant's sensitivity and group decide its schedule, and the change records say whose may have changed."""
+    bookmark, _ = Bookmark.objects.get_or_create(pk=1)
+    head = ChangeRecord.objects.values_list("number", flat=True).first() or 0
+    if head != bookmark.number:
+        news = ChangeRecord.objects.filter(number__gt=bookmark.number, number__lte=head, subject_type="tenant")
+        if news.exists():
+            planning.note_changes(Tenant.objects.filter(slug__in=news.values("tenant")), actor=ACTOR)
+        Bookmark.objects.update(number=head)
+
+
+def _in_batches(queue: QuerySet[Plan], handle: Callable[[list[int]], object]) -> None:
+    for _ in range(MOST_BATCHES):
+        if not (batch := _batch(queue)):
+            return
+        handle(batch)
+
+
+def _batch(queue: QuerySet[Plan]) -> list[int]:
+    return list(queue.values_list("pk", flat=True)[: work.BATCH])

@@ -1,0 +1,1 @@
+"""Reads. Whatever a page or the API shows is scoped to the viewer here."""
