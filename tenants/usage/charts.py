@@ -32,7 +32,7 @@ def traffic_charts(traffic: Traffic) -> list[Chart]:
 def request_chart(traffic: Traffic) -> Chart:
     lines = _lines(traffic.series, requests="All")
     rotations = _marks([event for event in traffic.events if event.is_rotation])
-    return Chart("Requests", COUNT, traffic.times, lines, f"a minute, last {traffic.span.label}", marks=rotations)
+    return Chart("Requests", COUNT, traffic.times, lines, "a minute", marks=rotations)
 
 
 def recovery_charts(measured: Measurement, objective_ms: int | None) -> list[Chart]:

@@ -136,6 +136,6 @@ def _evidence(recent: Reading, found: str, usual: str, rule: str) -> dict[str, s
         "window": span(recent.seconds),
         "found": found,
         "usual": usual,
-        "rule": rule,
+        "raised_when": rule,
         "all_requests": f"{recent.requests:,.0f}",
     }

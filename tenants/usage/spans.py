@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.utils import timezone
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,7 @@ class Span:
     @property
     def window(self) -> int:
         """What each point averages over. No shorter than a step, so that no request falls between two points."""
-        return max(self.step, shortest_window())
+        return max(self.step, shortest_window(), 60)
 
     @property
     def refresh_seconds(self) -> int:
@@ -46,6 +47,12 @@ def span_named(name: str | None) -> Span:
         return SPANS[name or "1h"]
     except KeyError:
         raise ValidationError({"span": f"Choose one of {', '.join(SPANS)}."}) from None
+
+
+def first_span(live_at: datetime | None) -> Span:
+    """What a page opens with. In an hour's chart, a new tenant's traffic would be a sliver at the edge."""
+    is_new = live_at is not None and (timezone.now() - live_at).total_seconds() < SPANS["15m"].seconds
+    return SPANS["15m" if is_new else "1h"]
 
 
 def shortest_window() -> int:

@@ -79,7 +79,7 @@ class Chart:
     def x_caption(self) -> str:
         return self.x_title if self.x_unit else f"Time ({timezone.localtime(self.xs[-1]):%Z})"
 
-    @property
+    @cached_property
     def x_ticks(self) -> list[Tick]:
         if self.x_unit is None:
             return [Tick(self._x(at), label) for at, label in time_ticks(self.xs[0], self.xs[-1])]

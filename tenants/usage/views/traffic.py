@@ -15,14 +15,15 @@ from tenants.queries.register import tenant_for
 from tenants.usage import charts, fleet, queries, rotation_cost
 from tenants.usage.months import Month
 from tenants.usage.prometheus import PrometheusUnavailable
-from tenants.usage.spans import SPANS, Span
+from tenants.usage.spans import SPANS, first_span
 from tenants.usage.traffic import traffic_of
 from web.paging import page_of
 
 
 @require_safe
 def traffic(request: Any, slug: str) -> HttpResponse:
-    tenant, span, month = tenant_for(request.user, slug), _span(request), month_asked(request.GET.get("month"))
+    tenant, month = tenant_for(request.user, slug), month_asked(request.GET.get("month"))
+    span = SPANS.get(request.GET.get("span"), first_span(tenant.live_at))
 
     def load() -> dict[str, Any]:
         found = traffic_of(tenant, span)
@@ -44,7 +45,7 @@ def traffic_card(request: Any, slug: str) -> HttpResponse:
     tenant = tenant_for(request.user, slug)
 
     def load() -> dict[str, Any]:
-        found = traffic_of(tenant, SPANS["1h"])
+        found = traffic_of(tenant, first_span(tenant.live_at))
         return {"traffic": found, "chart": charts.request_chart(found)}
 
     context = {
@@ -58,7 +59,8 @@ def traffic_card(request: Any, slug: str) -> HttpResponse:
 @require_safe
 def fleet_load(request: Any) -> HttpResponse:
     require(request.user, can_see_all)
-    span, page = _span(request), page_of(fleet.servers_in_service(), request, fleet.SERVERS_A_PAGE)
+    span = SPANS.get(request.GET.get("span"), SPANS["1h"])
+    page = page_of(fleet.servers_in_service(), request, fleet.SERVERS_A_PAGE)
 
     def load() -> dict[str, Any]:
         found = fleet.fleet_load(span, page.rows)
@@ -93,10 +95,6 @@ def month_asked(text: str | None) -> Month:
         return Month.named(text)
     except ValidationError:
         raise Http404 from None
-
-
-def _span(request: Any) -> Span:
-    return SPANS.get(request.GET.get("span"), SPANS["1h"])
 
 
 def _loaded(load: Callable[[], dict[str, Any]]) -> dict[str, Any]:
