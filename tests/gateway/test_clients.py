@@ -1,7 +1,7 @@
 """Every route through the official clients: against the simulator, and against a real vLLM where one is named.
 
 SALTERN_TEST_VLLM_URL names a server that generates, SALTERN_TEST_VLLM_POOLING_URL one started with `--runner pooling`,
-and SALTERN_TEST_VLLM_KEY is their API key.
+SALTERN_TEST_VLLM_TOOLS_URL one with a `--tool-call-parser`, and SALTERN_TEST_VLLM_KEY is their API key.
 """
 
 import json
@@ -126,6 +126,28 @@ def test_structured_output(served):
     reply = create(model="chat", messages=HELLO, max_tokens=20, temperature=0, response_format=shape)
     assert DROPPED_HEADER not in reply.headers
     assert json.loads(reply.parse().choices[0].message.content)["tide"] in ("high", "low")
+
+
+@on("SALTERN_TEST_VLLM_TOOLS_URL")
+def test_both_clients_get_a_tool_call(served):
+    reply = openai_client(served).chat.completions.create(
+        model="chat",
+        messages=HELLO,
+        max_tokens=60,
+        temperature=0,
+        tools=[{"type": "function", "function": {"name": "note", "parameters": SCHEMA, "strict": True}}],
+        tool_choice={"type": "function", "function": {"name": "note"}},
+    )
+    assert "tide" in json.loads(reply.choices[0].message.tool_calls[0].function.arguments)
+    message = anthropic_client(served).messages.create(
+        model="chat",
+        messages=HELLO,
+        max_tokens=60,
+        tools=[{"name": "note", "input_schema": SCHEMA, "strict": True}],
+        tool_choice={"type": "tool", "name": "note"},
+        extra_body={"temperature": 0},
+    )
+    assert "tide" in message.content[-1].input
 
 
 def test_tools_and_inline_pictures_pass_unchanged(served, sim):

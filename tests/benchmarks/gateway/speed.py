@@ -1,6 +1,7 @@
 """The gateway beside LiteLLM. Their turns alternate, so that other work on the machine weighs on both."""
 
 import asyncio
+import sys
 from statistics import median
 
 import aiohttp
@@ -11,7 +12,7 @@ from tests.benchmarks.gateway.bench import STREAMS
 from tests.gateway.configs import body, secret
 
 ROUNDS = 3
-SECONDS = 4
+SECONDS = 3
 
 
 def compare(folder, ours, peer):
@@ -30,8 +31,8 @@ def compare(folder, ours, peer):
         yield name, *rate, rate[0] / rate[1], target
         yield f"… CPU µs a {unit}", *cpu, cpu[1] / cpu[0], None
 
-    peer.load(folder, connections=32, seconds=8)
-    yield from rates("Requests a second, 1 KB, 32 connections", "request", rounds(connections=32), 25)
+    peer.load(folder, connections=32, seconds=10)
+    yield from rates("Requests a second, 1 KB, 32 connections", "request", rounds(connections=32, seconds=6), 25)
     latency = medians(rounds(connections=1, seconds=2), lambda run: run.median_ms)
     yield "Median latency in ms, 1 connection", *latency, latency[1] / latency[0], 12
     yield from rates("Requests a second, 100 KB prompts", "request", rounds(connections=8, size=100_000), 10)
@@ -60,6 +61,7 @@ def soak(folder, ours, requests):
     while done < requests:
         done += ours.load(folder, connections=32, seconds=10).requests
         sizes.append(ours.megabytes)
+        print(f"{done:,} requests, {sizes[-1]:.1f} MB", file=sys.stderr)
     return f"Memory over {done:,} requests: {sizes[0]:.1f} MB before, {sizes[-1]:.1f} after, {max(sizes):.1f} at most."
 
 
