@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from celery import current_app
+from celery.signals import task_prerun
 from django.conf import settings
-from django.db import connection
+from django.db import close_old_connections, connection
 from kombu.exceptions import OperationalError
 from redis import RedisError
 
@@ -21,6 +22,12 @@ def wake() -> None:
             current_app.send_task(name, expires=settings.SWEEP_SECONDS * 5, retry=False)
     except (OperationalError, RedisError, OSError):
         logger.warning("The broker cannot be reached. The change is saved, and the next sweep will find it.")
+
+
+@task_prerun.connect
+def _check_connection(**_: object) -> None:
+    """Workers keep their connections, and Celery would go on using one that a restart of PostgreSQL has closed."""
+    close_old_connections()
 
 
 @contextmanager
