@@ -147,7 +147,7 @@ def _expiring() -> None:
             key=name,
             subject=f"The API token {token} of {token.owner} expires on {_date(token.expires_at)}",
             body="Calls with it fail from then on. Issue a new one if it is still needed.",
-            url=reverse("overview"),
+            url=reverse("tenants:tokens"),
             people=[token.owner] if token.owner and not token.owner.is_automation else people_with(Role.SECURITY),
         )
 

@@ -1,6 +1,7 @@
 from contextlib import suppress
 
 from celery import shared_task
+from django.contrib.sessions.models import Session
 
 from audit.reconcilers import alone
 from gateway.vault import VaultError
@@ -20,4 +21,5 @@ def watch_history() -> None:
         unapplied = LostJournal.objects.filter(doors_closed=False)
         if pending := list(unapplied.values_list("pk", flat=True)):
             actions.close_doors()
+            Session.objects.all().delete()
             unapplied.filter(pk__in=pending).update(doors_closed=True)

@@ -146,7 +146,7 @@ def test_a_former_owner_does_not_get_the_tenant_back_and_a_raised_sensitivity_is
 def test_tokens_people_and_webhooks_are_withdrawn_again_before_anyone_reconciles(cast, losing):
     leaked, leaver, kept = cast.api(cast.owner), cast.api(cast.operator), cast.api(cast.auditor)
     credential, _ = issue_gateway_credential(actor=SETUP, name="old")
-    webhook = Webhook.objects.create(name="old channel")
+    webhook, session = Webhook.objects.create(name="old channel"), cast.browser(cast.member)
     with losing(["vault"]):
         tokens.revoke_token(ApiToken.objects.get(owner=cast.owner), **BY_SETUP)
         people.deactivate(cast.operator, **BY_SETUP)
@@ -158,6 +158,7 @@ def test_tokens_people_and_webhooks_are_withdrawn_again_before_anyone_reconciles
         row.refresh_from_db()
     assert credential.revoked_at
     assert webhook.removed_at
+    assert session.get("/").status_code == 302
     assert not Person.objects.get(pk=cast.operator.pk).is_active
 
 
