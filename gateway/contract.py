@@ -170,7 +170,7 @@ class Status(Struct, frozen=True):
     applied: Version | None = None
     #: Why the newest config was not applied.
     error: str = ""
-    #: The salt paths in the applied config that this replica has not read from Vault.
+    #: The paths of salts, and of servers' API keys, in the applied config that this replica has not read from Vault.
     unread_salts: list[str] = []
     #: What is not working, in words for an operator.
     degraded: list[str] = []

@@ -144,7 +144,7 @@ class Replica:
             (series.CONFIG_VERSION, "The number of the config being served.", version.number if version else 0),
             (series.CONFIG_EXPIRY, "When serving stops unless the portal answers.", self.register.expires_at),
             (series.DEGRADED, "1 while anything is not working.", bool(self.problems or self._rollout.error)),
-            (series.UNREAD_SALTS, "Salts not yet read from Vault.", len(self._keyring.unread_salts)),
+            (series.UNREAD_SALTS, "Salts and API keys not yet read from Vault.", len(self._keyring.unread_paths)),
             (series.OPEN_REQUESTS, "Requests being served.", self.open_requests),
         ]
         return await asyncio.to_thread(self._metrics.page, gauges)
@@ -198,14 +198,14 @@ class Replica:
 
     def _follow(self, change: Change) -> None:
         if not self._rollout.error:
-            self._unread_when_saved = self._keyring.unread_salts
+            self._unread_when_saved = self._keyring.unread_paths
         self._keyring.follow(change)
         self._metrics.follow(change)
 
     async def _report(self, *, leaving: bool = False) -> None:
         rollout = self._rollout
         async with rollout.lock:
-            unread = self._keyring.unread_salts
+            unread = self._keyring.unread_paths
             if rollout.acknowledged != self.register.version:
                 unread = list({*unread, *self._unread_when_saved})
             status = Status(

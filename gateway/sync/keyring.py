@@ -51,8 +51,8 @@ class Keyring:
         return [self._values[secret] for secret in _api_keys([server]) if secret in self._values]
 
     @property
-    def unread_salts(self) -> list[str]:
-        return [path for path, name in self._unread if name == SALT_FIELD]
+    def unread_paths(self) -> list[str]:
+        return [path for path, _ in self._unread]
 
     @property
     def problems(self) -> list[str]:

@@ -68,13 +68,14 @@ def test_a_servers_api_key_is_replaced_without_a_failed_request(rig, gateway, si
     rig.publish(servers=[shared(api_key_path="servers/shared/2", previous_api_key_path="servers/shared/1")])
     assert gateway.post().status_code == 200
     sim.key = "replacement-key"
-    wait_for(lambda: gateway.post().status_code == 200)
+    assert gateway.post().status_code == 200
     sim.key = "neither"
     refused = gateway.post()
     assert (refused.status_code, "gateway's API key" in refused.text) == (502, True)
 
 
 def test_nothing_is_sent_to_a_server_whose_api_key_is_unread(rig, gateway, sim, shared):
-    rig.publish(servers=[shared(api_key_path="servers/missing")])
+    rig.publish(servers=[shared(api_key_path="servers/missing")], salts_read=False)
+    assert gateway.status.unread_salts == ["servers/missing"]
     wait_for(lambda: "Server API keys" in " ".join(gateway.status.degraded))
     assert (gateway.post().status_code, sim.requests) == (503, [])
