@@ -39,6 +39,7 @@ class RecoveryPlanSerializer(serializers.Serializer):
     witnesses = WitnessSerializer(source="evidence.witnesses", many=True)
     awaited = serializers.ListField(source="evidence.awaited", child=serializers.CharField())
     unheard = serializers.ListField(source="evidence.unheard", child=serializers.CharField())
+    agreeing = serializers.ListField(source="evidence.agreeing", child=serializers.CharField())
     warnings = serializers.ListField(child=serializers.CharField())
     steps = RecoveryStepSerializer(many=True)
     losses = LossSerializer(many=True)

@@ -35,6 +35,8 @@ class Evidence:
     #: Replicas that are about to send their config, and those that have not been heard since the restore.
     awaited: list[Replica]
     unheard: list[Replica]
+    #: Replicas that hold the same lost version as one of the witnesses.
+    agreeing: list[Replica]
 
     @property
     def knows_tokens(self) -> bool:
@@ -92,6 +94,7 @@ def gather() -> Evidence | None:
         journal_ends_at=ends_at,
         awaited=[replica for replica in replicas if replica in untold and not replica.is_silent],
         unheard=[replica for replica in replicas if replica.last_seen < noticed_at and replica not in heard | untold],
+        agreeing=[replica for replica in replicas if replica.diverged and replica not in heard | untold],
     )
 
 

@@ -89,7 +89,7 @@ def of_record(change: ChangeRecord) -> Fact | None:
 
 def of_config(backup: contract.Config, held: contract.Config, *, ahead_of_vault: bool) -> Iterator[Fact]:
     """How the config that a replica holds differs from the one that the restored database ends with."""
-    theirs, ours = {tenant.slug: tenant for tenant in held.tenants}, {tenant.slug: tenant for tenant in backup.tenants}
+    theirs, ours = _by_slug(held), _by_slug(backup)
     strays = _left_their_group(ours, theirs)
     for slug, old in ours.items():
         new = theirs.get(slug)
@@ -101,6 +101,11 @@ def of_config(backup: contract.Config, held: contract.Config, *, ahead_of_vault:
     for server in backup.servers:
         yield from _server_facts(server, servers.pop(server.name, None), ahead_of_vault)
     yield from (Fact("server", name, {}) for name in servers)
+
+
+def _by_slug(config: contract.Config) -> dict[str, contract.Tenant]:
+    """Isolation checks put tenants of their own in the config, which are not in the register."""
+    return {tenant.slug: tenant for tenant in config.tenants if not tenant.slug.startswith(contract.PROBE_PREFIX)}
 
 
 def _tenant_values(old: contract.Tenant, new: contract.Tenant, left_group: bool) -> dict[str, Any]:

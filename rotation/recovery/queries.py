@@ -1,9 +1,13 @@
+from datetime import datetime
+
 from django.db.models import QuerySet
 
 from audit.models import ChangeRecord
 from rotation.recovery.evidence import gather
 from rotation.recovery.models import Reconciliation
 from rotation.recovery.plan import Plan, plan_for
+from rotation.recovery.steps.servers import ROUTES_CLOSED
+from tenants.models import ServedModel
 from tenants.rollout.history import ACTOR
 
 
@@ -20,3 +24,9 @@ def already_withdrawn(plan: Plan) -> QuerySet[ChangeRecord]:
 
 def reconciliations() -> QuerySet[Reconciliation]:
     return Reconciliation.objects.select_related("change")
+
+
+def closed_by_restore(model: ServedModel) -> dict[str, datetime]:
+    """When reconciling last closed each route. Evidence from before then was overtaken in the lost history."""
+    closings = ChangeRecord.objects.filter(action=ROUTES_CLOSED, subject_id=str(model.pk)).order_by("number")
+    return {route: change.at for change in closings for route in change.after["routes"]}

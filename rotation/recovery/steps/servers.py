@@ -18,6 +18,8 @@ from tenants.queries.policy import rules
 from tenants.rollout.publishing import publish
 from web.templatetags.display import plain, words
 
+ROUTES_CLOSED = "restore.routes_closed"
+
 
 def servers(evidence: Evidence) -> Iterator[Step | Loss]:
     on_record = {server.name: server for server in Server.objects.all()}
@@ -49,9 +51,7 @@ def routes(evidence: Evidence) -> Iterator[Step]:
     for model in ServedModel.objects.filter(server__retired_at=None).select_related("server") if known else ():
         fact = known.get(model.reference)
         if fact and (shut := [route for route in model.cleared_routes if route not in fact.values["cleared_routes"]]):
-            run = partial(
-                actions.clear_routes, model, routes=[route for route in model.cleared_routes if route not in shut]
-            )
+            run = partial(_close, model, shut)
             yield Step("Model", model.reference, f"Close {plain(shut)} until a check passes", source_of(fact), run)
 
 
@@ -73,6 +73,12 @@ def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:
     paths = [path for name, path in changed.items() if name != "urls" and path]
     taken = Server.objects.exclude(pk=server.pk).filter(Q(api_key_path__in=paths) | Q(previous_api_key_path__in=paths))
     return {} if paths and taken.exists() else changed
+
+
+def _close(model: ServedModel, shut: list[str], *, actor: Actor, reason: str) -> None:
+    record(actor, ROUTES_CLOSED, model, after={"routes": shut}, reason=reason)
+    still_open = [route for route in model.cleared_routes if route not in shut]
+    actions.clear_routes(model, actor=actor, routes=still_open, reason=reason)
 
 
 def _reconnect(server: Server, values: dict[str, Any], *, actor: Actor, reason: str) -> None:

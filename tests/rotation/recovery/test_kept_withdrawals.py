@@ -10,7 +10,7 @@ from rotation.notices.actions import remove_webhook
 from rotation.notices.models import Notice, Webhook
 from rotation.recovery import journal
 from rotation.recovery.actions import reconcile
-from rotation.recovery.queries import current_plan
+from rotation.recovery.queries import closed_by_restore, current_plan
 from tenants.actions import keys, lifecycle, people, policy, servers, tokens
 from tenants.actions.requests import change_tenant
 from tenants.models import ApiToken, Person, Salt, Server, Tenant
@@ -115,6 +115,7 @@ def test_closed_routes_and_retired_servers_stay_so(cast, losing_to_one):
     reconciled(cast)
     assert cast.config().servers == lost.config.servers
     assert Server.objects.get(name="pool").routes == ["chat", "completions"]
+    assert "completions" in closed_by_restore(model)
 
 
 def test_tenants_and_servers_that_the_backup_lacks_are_listed_and_not_made_up(cast, losing_to_one):
