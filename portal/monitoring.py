@@ -13,6 +13,9 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from rest_framework import views
 
+from rotation.models import Rotation
+from rotation.models.rotations import stalled
+from rotation.queries import plans
 from tenants.authentication import SeesAll
 from tenants.rollout.queries import Fleet, newest_version, open_divergences, replica_state
 from tenants.usage.models import Alert, Heartbeat
@@ -22,6 +25,9 @@ REPLICA_STATES = ("current", "lagging", "degraded", "diverged", "stalled")
 
 class Health(Collector):
     def collect(self) -> Iterator[Metric]:
+        overdue, stuck = plans.overdue(plans.current()), Rotation.objects.filter(stalled())
+        yield GaugeMetricFamily("saltern_rotations_overdue", "Salts past their maximum age.", overdue.count())
+        yield GaugeMetricFamily("saltern_rotations_stalled", "Rotations that have stopped moving.", stuck.count())
         yield GaugeMetricFamily("saltern_divergences_open", "Unreconciled restores.", open_divergences().count())
 
         newest = newest_version()
