@@ -104,7 +104,7 @@ class EmergencyForm(forms.Form):
         required=False,
         help_text="Their programs stop working until the owners issue new keys. This cannot be undone.",
     )
-    reason = ReasonField(help_text="Kept in the change record. Of tenants' people, only a named tenant's read it.")
+    reason = ReasonField(help_text="Kept in the change record. Staff can read it, as can the tenant if you name one.")
     confirmation = forms.CharField(
         label="Type to confirm", max_length=100, help_text="The tenant's slug, the server's name, or “everyone”."
     )

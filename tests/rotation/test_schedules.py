@@ -13,6 +13,7 @@ from rotation.notices.models import Notice
 from rotation.queries.schedules import schedule_at
 from rotation.timetable import DAY
 from tenants.actions.lifecycle import offboard_tenant
+from tenants.actions.policy import change_rule
 from tenants.actions.requests import change_tenant
 
 HOUR = timedelta(hours=1)
@@ -206,6 +207,7 @@ def test_a_partner_learns_neither_reasons_nor_who_postponed(rig):
     schedules.add_one_off(alpha, actor=cast.security, reason=secret, at=timezone.now() + HOUR)
     rig.clock.skip(hours=1)
     rig.tick()
+    change_rule("confidential", needs_dedicated=False, may_share=True, **rig.signed)
     change_tenant(alpha, actor=cast.operator, reason=secret, sensitivity="confidential")
     rig.tick()
 

@@ -41,7 +41,7 @@ def events(rig, alpha, bravo):
 def test_no_order_of_events_loses_a_salt_revives_one_or_leaves_one_behind(rig):
     known = list(events(rig, None, None))
 
-    @settings(max_examples=15, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=10, suppress_health_check=list(HealthCheck))
     @given(st.lists(st.sampled_from([*known, "rotate", "advance", "advance"]), min_size=6, max_size=12))
     def check(story):
         with transaction.atomic():

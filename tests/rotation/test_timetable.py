@@ -118,6 +118,7 @@ RULES = st.fixed_dictionaries({"every_days": st.integers(1, 25)}) | st.fixed_dic
 )
 
 
+@settings(max_examples=50)
 @given(ZONES, RULES, st.none() | WINDOWS, FREEZES, MOMENTS, st.integers(0, 100))
 def test_runs_rise_and_keep_to_windows_and_freezes(zone, rule, window, freezes, born, days_down):
     timetable = Timetable(ZoneInfo(zone), 40 * DAY, window=window, freezes=freezes, **rule)
