@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
+from django.conf import settings
 from django.db import connection, models, transaction
 from django.utils import timezone
 
@@ -36,7 +37,11 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
             if _holds_lock.get():
                 return action(*args, **kwargs)
             with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_xact_lock(%s)", [WRITERS_LOCK])
+                # A holder that freezes or is cut off would otherwise block every writer, revocations included.
+                cursor.execute(
+                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true), pg_advisory_xact_lock(%s)",
+                    [f"{settings.WRITER_IDLE_SECONDS}s", WRITERS_LOCK],
+                )
             token = _holds_lock.set(True)
             try:
                 transaction.on_commit(reconcilers.wake, robust=True)

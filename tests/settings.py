@@ -11,6 +11,8 @@ with patch.dict(
     SALTERN_DATABASE_URL="postgres://saltern@%2Fset-by-a-fixture/saltern",
     # No worker listens here: these tests call the reconcilers themselves. Those in tests/e2e use real queues.
     SALTERN_BROKER_URL="memory://",
+    # A test is one long transaction, which may rest for as long as it likes.
+    SALTERN_WRITER_IDLE_SECONDS="0",
     SALTERN_LIMITS_URL="unix:///set-by-a-fixture",
 ):
     from portal.settings import *  # noqa: F403

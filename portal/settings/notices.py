@@ -28,6 +28,8 @@ NOTICES_CA = setting("NOTICES_CA", "")
 
 TRANSIT_MOUNT = setting("VAULT_TRANSIT_MOUNT", "saltern-transit")
 CHECKPOINT_SECONDS = number("CHECKPOINT_SECONDS", 300 if LOCAL_MODE else 3600)
+#: PostgreSQL ends a change that holds the writers' lock and is silent for this long.
+WRITER_IDLE_SECONDS = number("WRITER_IDLE_SECONDS", 30)
 CHAIN_CHECK_SECONDS = number("CHAIN_CHECK_SECONDS", 3600)
 
 NOTICES_RECONCILERS: list[str] = []

@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -42,6 +43,28 @@ def test_the_chain_stays_whole_under_concurrent_writers_of_which_some_fail():
         list(pool.map(writer, range(6)))
     verdict = verify_chain()
     assert (verdict.ok, verdict.records) == (True, 120)
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_writer_that_freezes_is_ended_and_blocks_nobody(settings):
+    frozen, thawed = threading.Event(), threading.Event()
+
+    @audited_transaction
+    def write_and_freeze():
+        write(reason="never committed")
+        settings.WRITER_IDLE_SECONDS = 0
+        frozen.set()
+        thawed.wait(60)
+
+    settings.WRITER_IDLE_SECONDS = 1
+    with ThreadPoolExecutor(1) as pool:
+        stuck = pool.submit(write_and_freeze)
+        assert frozen.wait(60)
+        write(reason="a revocation")
+        thawed.set()
+        assert stuck.exception()
+        pool.submit(lambda: connection.close())
+    assert [change.reason for change in ChangeRecord.objects.all()] == ["a revocation"]
 
 
 def test_a_record_cannot_be_written_without_the_writers_lock():
