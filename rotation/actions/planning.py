@@ -86,7 +86,8 @@ def start_due(salt_ids: Sequence[int], *, actor: Actor) -> None:
 
 def hold_frozen(ids: Sequence[UUID]) -> list[UUID]:
     """Give the rotations that may switch now. Vault may have kept a scheduled one past its window, or into a freeze."""
-    scheduled = list(Rotation.objects.filter(pk__in=ids, scheduled=True, status=Stage.STORED))
+    # One that a rise of sensitivity is waiting behind must go on.
+    scheduled = list(Rotation.objects.filter(pk__in=ids, scheduled=True, status=Stage.STORED, salt__renewal_reason=""))
     governing = timings(rotation.salt_id for rotation in scheduled) if scheduled else {}
     now, held = timezone.now(), set()
     for rotation in scheduled:

@@ -184,7 +184,8 @@ def test_a_freeze_holds_routine_rotations_and_the_overdue_salt_is_reported_once(
     assert not rig.plan(alpha).is_overdue
 
 
-def test_a_scheduled_rotation_that_vault_delayed_into_a_freeze_waits(rig):
+@pytest.mark.parametrize("until", ["the freeze ends", "the sensitivity rises"])
+def test_a_scheduled_rotation_that_vault_delayed_into_a_freeze_waits(rig, until):
     alpha = rig.tenant()
     old = alpha.salt.path
     rig.clock.skip(days=150)
@@ -192,7 +193,11 @@ def test_a_scheduled_rotation_that_vault_delayed_into_a_freeze_waits(rig):
     rig.freeze(timezone.now(), timezone.now() + DAY, tenant=alpha)
     reconciler.reconcile()
     assert (rig.routine(alpha)[0].is_held, rig.published(alpha).path) == (True, old)
-    rig.clock.skip(days=1)
+    if until == "the freeze ends":
+        rig.clock.skip(days=1)
+    else:
+        change_tenant(alpha, actor=rig.cast.operator, reason="More is stored", sensitivity="confidential")
+        rig.clock.skip(minutes=1)
     rig.settle()
     assert rig.published(alpha).path != old
 
