@@ -4,13 +4,23 @@ Only the gateway can read a salt. The worker has `create` without `update` or `r
 replace a salt nor read it back; the metadata tells it whether a write landed.
 """
 
+import re
+import shlex
 from dataclasses import dataclass
+from typing import Self
 
 import hvac
+from hvac.exceptions import InvalidPath
+
+from gateway.environment import SettingError, setting
 
 ROLES = ("web", "worker", "gateway")
 CHECKPOINT_KEY = "checkpoints"
 TOKEN_TTL = "1h"  # noqa: S105 - a duration
+
+
+class MountError(Exception):
+    """Something else is mounted where Saltern's engine should be."""
 
 
 @dataclass(frozen=True)
@@ -18,6 +28,21 @@ class Mounts:
     secrets: str = "saltern"
     transit: str = "saltern-transit"
     approle: str = "approle"
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        return cls(
+            secrets=_mount("VAULT_MOUNT", cls.secrets),
+            transit=_mount("VAULT_TRANSIT_MOUNT", cls.transit),
+            approle=_mount("VAULT_APPROLE_MOUNT", cls.approle),
+        )
+
+
+def _mount(name: str, default: str) -> str:
+    """It is written into policies and a script, where a quote or a wildcard would change their meaning."""
+    if not re.fullmatch(r"\w[\w-]*(/[\w-]+)*", path := setting(name, default), re.ASCII):
+        raise SettingError(f"SALTERN_{name} must be a path of letters, digits, - and _, such as {default}.")
+    return path
 
 
 def role_name(role: str) -> str:
@@ -66,10 +91,36 @@ def policy(role: str, mounts: Mounts) -> str:
     return "".join(rules)
 
 
+def script(mounts: Mounts, namespace: str = "") -> str:
+    """What `apply` does, as commands for an administrator to read and run."""
+    lines = ["#!/bin/sh", "# Saltern's mounts, policies and AppRoles. It is safe to run again.", "set -eu"]
+    if namespace:
+        lines.append(f"export VAULT_NAMESPACE={shlex.quote(namespace)}")
+    for kind, path, engine in (
+        ("secrets", mounts.secrets, "-version=2 kv"),
+        ("secrets", mounts.transit, "transit"),
+        ("auth", mounts.approle, "approle"),
+    ):
+        lines.append(f"vault {kind} list | grep -q '^{path}/ ' || vault {kind} enable -path={path} {engine}")
+    lines.append(f"vault write {mounts.transit}/keys/{CHECKPOINT_KEY} type=ed25519")
+    for role in ROLES:
+        name = role_name(role)
+        path = f"auth/{mounts.approle}/role/{name}"
+        lines += [
+            f"\nvault policy write {name} - <<'POLICY'\n{policy(role, mounts)}POLICY",
+            f"vault write {path} token_policies={name} token_ttl={TOKEN_TTL} token_max_ttl={TOKEN_TTL}",
+            f"# Its login: vault read {path}/role-id; vault write -f {path}/secret-id",
+        ]
+    return "\n".join([*lines, ""])
+
+
 def apply(admin: hvac.Client, mounts: Mounts) -> None:
     """Create what is missing and bring the policies up to date. Repeating it changes no secret and no key."""
     engines = admin.sys.list_mounted_secrets_engines()["data"]
-    if f"{mounts.secrets}/" not in engines:
+    present = engines.get(f"{mounts.secrets}/")
+    if present and (present["type"], (present["options"] or {}).get("version")) != ("kv", "2"):
+        raise MountError(f"{mounts.secrets}/ is not a KV version 2 engine. Name another in SALTERN_VAULT_MOUNT.")
+    if not present:
         admin.sys.enable_secrets_engine("kv", path=mounts.secrets, options={"version": "2"})
     if f"{mounts.transit}/" not in engines:
         admin.sys.enable_secrets_engine("transit", path=mounts.transit)
@@ -91,3 +142,11 @@ def issue_credentials(admin: hvac.Client, role: str, mounts: Mounts) -> dict[str
         "role_id": approle.read_role_id(name, mount_point=mounts.approle)["data"]["role_id"],
         "secret_id": approle.generate_secret_id(name, mount_point=mounts.approle)["data"]["secret_id"],
     }
+
+
+def is_current(admin: hvac.Client, role: str, secret_id: str, mounts: Mounts) -> bool:
+    """Whether Vault still knows this `secret_id`. It answers an unknown one with 204 or 404, by version."""
+    try:
+        return isinstance(admin.auth.approle.read_secret_id(role_name(role), secret_id, mounts.approle), dict)
+    except InvalidPath:
+        return False

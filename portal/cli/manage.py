@@ -5,7 +5,7 @@ import click
 
 from gateway.environment import setting
 from portal.stack import StackError
-from portal.stack.environments import inherited, recall_portal_settings
+from portal.stack.environments import inherited, recall_settings
 from portal.stack.state import DEFAULT_STATE, State
 
 
@@ -23,7 +23,7 @@ def command(state: Path | None, arguments: tuple[str, ...]) -> None:
         state = DEFAULT_STATE
     if state is not None:
         try:
-            environment = inherited() | recall_portal_settings(State(state))
+            environment = inherited() | recall_settings(State(state), "web")
         except StackError as error:
             raise click.ClickException(str(error)) from None
         os.environ.clear()

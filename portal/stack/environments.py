@@ -42,12 +42,13 @@ def prefixed(**settings: object) -> Settings:
     return {f"SALTERN_{name}": str(value) for name, value in settings.items()}
 
 
-def keep_portal_settings(state: State, settings: Settings) -> None:
-    state.secrets.write("portal_settings", settings)
+def keep_settings(state: State, role: str, settings: Settings) -> Settings:
+    state.secrets.write(f"settings.{role}", settings)
+    return settings
 
 
-def recall_portal_settings(state: State) -> Settings:
-    """The settings of the running web process, for a management command."""
+def recall_settings(state: State, role: str) -> Settings:
+    """The settings of the running web process, worker or gateway, for a command that stands in for it."""
     if not os.access(state.ready_file, os.R_OK):
         raise StackError(f"No stack of yours is running on {state.path}. Start one with `saltern up`.")
-    return state.secrets.read()["portal_settings"]
+    return state.secrets.read()[f"settings.{role}"]

@@ -11,7 +11,7 @@ import requests
 
 from portal.stack import StackError
 from portal.stack.binaries import service_binaries
-from portal.stack.environments import Settings, inherited, keep_portal_settings, prefixed
+from portal.stack.environments import Settings, inherited, keep_settings, prefixed
 from portal.stack.postgres import Postgres
 from portal.stack.programs import CeleryProgram, HttpProgram, Step, TrafficProgram
 from portal.stack.prometheus import RULES, Prometheus, portal_jobs
@@ -113,9 +113,11 @@ class LocalStack:
         wait_for_all(starts)
 
         say("Starting the portal, its workers and the gateway")
-        web_settings = self._portal_settings() | self._vault_settings("web")
-        keep_portal_settings(self.state, web_settings)
-        worker_environment = inherited() | self._portal_settings() | self._vault_settings("worker")
+        web_settings, worker_settings = (
+            keep_settings(self.state, role, self._portal_settings() | self._vault_settings(role))
+            for role in ("web", "worker")
+        )
+        worker_environment = inherited() | worker_settings
         listen = ["web", f"--listen={HOST}:{self.plan.port}"]
         self.web = HttpProgram("web", self.state, listen, inherited() | web_settings, f"{self.portal_url}/readyz")
         self.celery = [
@@ -214,6 +216,7 @@ class LocalStack:
             GATEWAY_STATE=self.state.folder("gateways", replica.name),
             GATEWAY_REPLICA=replica.name,
         )
+        keep_settings(self.state, "gateway", settings)
         # It must finish draining, and save its usage, before the supervisor loses patience.
         environment = prefixed(GATEWAY_DRAIN_TIMEOUT=STOP_SECONDS // 2) | inherited(portal_process=False) | settings
         health_url = f"http://{replica.internal}/health"

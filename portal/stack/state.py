@@ -7,6 +7,7 @@ import random
 import secrets
 import socket
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,12 +19,15 @@ HOST = "127.0.0.1"
 DEFAULT_STATE = Path(".saltern")
 # Below the range that the kernel lends to outgoing connections, so none takes a port while its service restarts.
 PORT_RANGE = range(20000, 32000)
+MOST_RESERVED = 64
+
+_reserved: deque[socket.socket] = deque()
 
 
-def write_private(path: Path, text: str) -> None:
-    """Replace the file in one step. It is never half written, and never readable by another user."""
+def write_private(path: Path, text: str, *, mode: int = 0o600) -> None:
+    """Replace the file in one step. It is never half written, and never more open than `mode`."""
     draft = path.with_name(f".{path.name}.new")
-    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(draft, "w", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
         file.write(text)
         file.flush()
         os.fsync(file.fileno())
@@ -40,9 +44,23 @@ def port_is_free(port: int) -> bool:
 
 def free_port() -> int:
     for port in random.SystemRandom().sample(PORT_RANGE, 1000):
-        if port_is_free(port):
+        if port_is_free(port) and _reserve(port):
             return port
     raise StackError(f"No port is free on {HOST} between {PORT_RANGE.start} and {PORT_RANGE.stop}.")
+
+
+def _reserve(port: int) -> bool:
+    """Hold the UDP port of the same number, so that no other stack chooses it before its server has started."""
+    token = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        token.bind((HOST, port))
+    except OSError:
+        token.close()
+        return False
+    _reserved.append(token)
+    if len(_reserved) > MOST_RESERVED:
+        _reserved.popleft().close()
+    return True
 
 
 class Notebook:

@@ -15,12 +15,14 @@ def send(method, url, token, *, headers=None, **options):
 class Api:
     """Paths are relative to /api/v1/. `request` returns the response; the rest expect success and return its JSON."""
 
-    def __init__(self, portal, token):
+    def __init__(self, portal, token, *, verify=True):
         self.root = f"{portal}/api/v1/"
         self.token = token
+        self.verify = verify
 
     def request(self, method, path, **options):
-        return send(method, path if path.startswith(self.root) else self.root + path, self.token, **options)
+        url = path if path.startswith(self.root) else self.root + path
+        return send(method, url, self.token, verify=self.verify, **options)
 
     def get(self, path, /, **query):
         return self._json("GET", path, params=query)
@@ -50,9 +52,10 @@ class LiveTenant:
     key_id: str
     model: str
     gateways: list[str]
+    verify: bool | str = True
 
     def request(self, method, path, *, gateway=0, **options):
-        return send(method, self.gateways[gateway] + path, self.key, **options)
+        return send(method, self.gateways[gateway] + path, self.key, verify=self.verify, **options)
 
     def chat(self, prompt="Hello", *, gateway=0, **fields):
         body = {"model": self.model, "messages": [{"role": "user", "content": prompt}], "max_tokens": 1, **fields}

@@ -25,21 +25,37 @@ SALTERN = [sys.executable, "-m", "portal"]
 START_SECONDS = 300
 
 
+def onboard(deployment, slug=None, *, models=("sim-chat",), verify=True, **fields):
+    """Take a new tenant from request to live, and return it with a key that every gateway accepts."""
+    slug = slug or f"team-{uuid.uuid4().hex[:8]}"
+    request = {"name": slug, "owner": "owner@saltern.test", "sensitivity": "internal", **fields}
+    operator, owner = deployment.api("operator"), deployment.api("owner")
+    operator.post("tenants/", slug=slug, models=list(models), **request)
+    owner.post(f"tenants/{slug}/approve/", reason="Needed for a test")
+    deployment.api("security").post(f"tenants/{slug}/confirm-isolation/", reason="A salt of its own is enough")
+    wait_for(lambda: operator.get(f"tenants/{slug}/")["status"] == "live", f"{slug} to go live", interval=0.2)
+    key = owner.post(f"tenants/{slug}/keys/", name="first")
+    tenant = LiveTenant(slug, key["secret"], key["id"], models[0], deployment.gateways, verify)
+    wait_for(lambda: set(tenant.statuses()) == {200}, f"every gateway to accept the key of {slug}")
+    return tenant
+
+
 class Stack:
-    def __init__(self, folder, *flags, env=None, port=None):
+    def __init__(self, folder, *flags, env=None, port=None, saltern=SALTERN, cwd=ROOT):
         service_binaries()  # A first download is not part of the time that a start may take.
         self.state = folder / "state"
         self.port = port or free_port()
         self.flags = list(flags)
         self.env = {**os.environ, **(env or {})}
         self.process = None
+        self._saltern, self._cwd = saltern, cwd
         self._output = folder / "output.txt"
 
     def launch(self):
         """Begin `saltern up` without waiting for it."""
-        command = [*SALTERN, "up", "--state", self.state, "--port", str(self.port), *self.flags]
+        command = [*self._saltern, "up", "--state", self.state, "--port", str(self.port), *self.flags]
         with self._output.open("wb") as output:
-            self.process = subprocess.Popen(command, cwd=ROOT, env=self.env, stdout=output, stderr=output)
+            self.process = subprocess.Popen(command, cwd=self._cwd, env=self.env, stdout=output, stderr=output)
         return self
 
     def start(self):
@@ -100,9 +116,15 @@ class Stack:
 
     def manage(self, *arguments, stdin=""):
         """Run a management command against this stack, and return what it prints."""
-        command = [*SALTERN, "manage", "--state", self.state, *arguments]
-        done = subprocess.run(command, cwd=ROOT, env=self.env, input=stdin, capture_output=True, text=True, timeout=120)
-        assert done.returncode == 0, done.stderr
+        return self.run("manage", *arguments, stdin=stdin)
+
+    def run(self, subcommand, *arguments, stdin=""):
+        """The same for any subcommand that takes --state."""
+        command = [*self._saltern, subcommand, "--state", self.state, *arguments]
+        done = subprocess.run(
+            command, cwd=self._cwd, env=self.env, input=stdin, capture_output=True, text=True, timeout=180
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def sign_in(self, page, who):
@@ -111,24 +133,13 @@ class Stack:
         page.goto(re.search(r"http://\S+", printed).group())
         return page
 
-    def onboard(self, slug=None, *, models=("sim-chat",), **fields):
-        """Take a new tenant from request to live, and return it with a key that every gateway accepts."""
-        slug = slug or f"team-{uuid.uuid4().hex[:8]}"
-        request = {"name": slug, "owner": "owner@saltern.test", "sensitivity": "internal", **fields}
-        operator, owner = self.api("operator"), self.api("owner")
-        operator.post("tenants/", slug=slug, models=list(models), **request)
-        owner.post(f"tenants/{slug}/approve/", reason="Needed for a test")
-        self.api("security").post(f"tenants/{slug}/confirm-isolation/", reason="A salt of its own is enough")
-        wait_for(lambda: operator.get(f"tenants/{slug}/")["status"] == "live", f"{slug} to go live", interval=0.2)
-        key = owner.post(f"tenants/{slug}/keys/", name="first")
-        tenant = LiveTenant(slug, key["secret"], key["id"], models[0], self.gateways)
-        wait_for(lambda: set(tenant.statuses()) == {200}, f"every gateway to accept the key of {slug}")
-        return tenant
+    def onboard(self, slug=None, **terms):
+        return onboard(self, slug, **terms)
 
     @property
     def vault(self):
         """An hvac client with Vault's root token."""
-        url = self.secrets["portal_settings"]["SALTERN_VAULT_URL"]
+        url = self.secrets["settings.web"]["SALTERN_VAULT_URL"]
         return hvac.Client(url, token=self.secrets["vault"]["root_token"], session=direct_session())
 
     def salt_of(self, slug):

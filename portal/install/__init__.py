@@ -1,0 +1,5 @@
+"""Sets up the installation of docker-compose.yml. Every step can be repeated, and runs at each `docker compose up`."""
+
+
+class InstallError(Exception):
+    """The set-up cannot go on. The message is shown as it is, so it names the cause and what to do."""
