@@ -111,14 +111,18 @@ def test_probing_raises_an_alert_while_steady_traffic_and_a_rotation_do_not(stac
     security.post(f"keys/{key['id']}/revoke/", reason="The test is over")
 
 
-def test_example_tenants_charts_come_alive_and_can_be_read_by_keyboard(stack, signed_in):
+def test_example_tenants_charts_come_alive_and_can_be_read_by_pointer_and_keyboard(stack, signed_in):
     example_traffic(stack, "support-assistant")
     page = signed_in("owner", viewport={"width": 390, "height": 800})
     page.goto("/tenants/support-assistant/traffic/?span=15m")
     chart = page.get_by_role("figure").filter(has_text="Cache hit share")
     expect(chart.get_by_role("img")).to_have_accessible_name(re.compile(r"highest [\d.]+%"), timeout=PATIENCE)
+    moment = chart.locator(".moment")
+    chart.get_by_role("img").hover()
+    expect(moment).to_have_text(re.compile(r"\d\d:\d\d:\d\d UTC"))
+    middle = moment.text_content()
     chart.get_by_role("img").press("Home")
-    expect(chart.locator(".moment")).to_have_text(re.compile(r"\d\d:\d\d:\d\d UTC"))
+    expect(moment).not_to_have_text(middle)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
