@@ -132,6 +132,8 @@ class Container(Service):
 
     def answers(self):
         kind, *test = self.spec["healthcheck"]["test"]
+        if test[0] == "wget":  # Prometheus's image has it, and many machines do not.
+            test = ["saltern", "probe", test[-1]]
         if self.execute(*(["sh", "-c", *test] if kind == "CMD-SHELL" else test)).returncode == 0:
             return True
         time.sleep(0.4)  # A check is a process of its own, and would starve the one that it waits for.
