@@ -30,6 +30,7 @@ def _fields(
 @click.command()
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, help="On loopback; 0 takes a free one.")
 @click.option("--salt-ignored-on", multiple=True, metavar="PATH", help="Use the unsalted cache on this route.")
+@click.option("--uncounted-shared-cache", is_flag=True, help="Add a cache that ignores salts and is in no count.")
 @click.option("--caching", type=click.Choice(get_args(Caching)), help="Only 'off' is admitted in /metrics.")
 @click.option("--hide-cache-config", is_flag=True, help="Leave the cache settings out of /metrics.")
 @click.option("--cached-tokens", type=click.Choice(get_args(CachedTokens)), help="When usage reports them.")
@@ -43,14 +44,15 @@ def _fields(
 @click.option("--stall", type=click.Choice(get_args(Stall)), help="Hold every inference request at this point.")
 @click.option("--reply-tokens", type=click.IntRange(min=1), help="Length of a text reply.")
 @click.option("--vllm-version", "version", help="The version to report.")
+@click.option("--missing-route", multiple=True, metavar="PATH", help="Neither serve nor list it.")
 @click.option("--extra-route", "extra_routes", multiple=True, callback=_routes, help="List 'METHOD /path' too.")
 @click.option(
     "--extra-field", "extra_fields", multiple=True, nargs=2, callback=_fields, metavar="PATH NAME", help="List it too."
 )
-def main(port: int, salt_ignored_on: tuple[str, ...], **options: Any) -> None:
+def main(port: int, salt_ignored_on: tuple[str, ...], missing_route: tuple[str, ...], **options: Any) -> None:
     """Serve a simulated vLLM. If SALTERN_SIMULATOR_KEY is set, /v1 requires it as a bearer token."""
     given = {name: value for name, value in options.items() if value is not None}
-    faults = Faults(salt_ignored_on=set(salt_ignored_on), **given)
+    faults = Faults(salt_ignored_on=set(salt_ignored_on), missing_routes=set(missing_route), **given)
     asyncio.run(_serve(Simulator(key=os.environ.get("SALTERN_SIMULATOR_KEY"), faults=faults), port))
 
 

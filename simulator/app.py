@@ -97,6 +97,8 @@ async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not secrets.compare_digest(token.encode(errors="replace"), key.encode()):
             return json_reply({"error": "Unauthorized"}, 401)
+    if request.path in request.app[SIMULATOR].faults.missing_routes:
+        return json_reply({"detail": "Not Found"}, 404)
     if unknown := request.match_info.http_exception:
         return json_reply({"detail": unknown.reason}, unknown.status)
     return await handler(request)

@@ -14,6 +14,8 @@ class Faults:
 
     # Paths that answer 200 but use the unsalted cache, as 0.13.0 does for /v1/messages.
     salt_ignored_on: set[str] = field(default_factory=set)
+    # A cache beside the engine that ignores salts: its hits save time, and show in no count.
+    uncounted_shared_cache: bool = False
     # "off" is admitted in /metrics; "silently-off" still claims there that caching is on.
     caching: Caching = "on"
     # Leaves vllm:cache_config_info out of /metrics.
@@ -41,6 +43,8 @@ class Faults:
     reply_tokens: int | None = None
 
     version: str = "0.32.0"
+    # Paths that are neither served nor listed, as on an older release or another maker's server.
+    missing_routes: set[str] = field(default_factory=set)
     # Listed in /openapi.json but not served, such as "POST /v1/novel".
     extra_routes: set[str] = field(default_factory=set)
     # More request fields in /openapi.json, by path.

@@ -82,7 +82,12 @@ class Job:
         usage.requests += 1
         usage.prompt_tokens += self.prompt_tokens
         usage.cached_tokens += self.cached_tokens
-        await self._sleep(self.simulator.prefill_time(self.prompt_tokens - self.cached_tokens))
+        saved = self.cached_tokens
+        if self.simulator.faults.uncounted_shared_cache:
+            saved = max(saved, sum(cache.lookup(prompt, None) for prompt in self.prompts))
+            for prompt in self.prompts:
+                cache.store(prompt, None)
+        await self._sleep(self.simulator.prefill_time(self.prompt_tokens - saved))
         if caching:
             for prompt in self.prompts:
                 cache.store(prompt, self._salt)

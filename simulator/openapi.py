@@ -19,6 +19,8 @@ def describe(routes: Mapping[str, Sequence[type[Body]]], faults: Faults) -> Json
     schemas: dict[str, Json] = {}
     for route in [*routes, *sorted(faults.extra_routes)]:
         method, _, path = route.partition(" ")
+        if path in faults.missing_routes:
+            continue
         operation: Json = {"responses": {"200": {"description": "Successful Response"}}}
         if shapes := routes.get(route):
             references, components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")

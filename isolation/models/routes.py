@@ -3,6 +3,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from isolation.models.runs import OUTCOMES, CheckRun
+from isolation.probes.findings import Method, Outcome
 from tenants.models import ServedModel
 from tenants.models.servers import ROUTE_CHOICES
 
@@ -30,6 +31,33 @@ class Standing(models.Model):
 
     def __str__(self) -> str:
         return f"{self.route} of {self.model}"
+
+    @property
+    def is_open(self) -> bool:
+        return self.route in self.model.open_routes
+
+    @property
+    def is_served(self) -> bool:
+        return (self.outcome, self.method) != (Outcome.NOT_APPLICABLE, Method.UNSERVED)
+
+    @property
+    def explanation(self) -> str:
+        """Why it is open or closed, in words that tell a tenant's people nothing of the gateways or of others."""
+        if self.failed_at:
+            return "It failed a check, and reopens on a pass."
+        if not self.proven:
+            return "A security owner has made an exception." if self.is_open else "Its check was inconclusive."
+        if not self.is_open:
+            return "It waits for the server's release to be accepted."
+        if self.method == Method.CACHING_OFF:
+            return "The server confirms that prefix caching is off."
+        return (
+            "It passed earlier; the last check was inconclusive." if self.may_be_excepted else "It passed its checks."
+        )
+
+    @property
+    def may_be_excepted(self) -> bool:
+        return self.outcome == Outcome.INCONCLUSIVE and self.failed_at is None
 
 
 class RouteException(models.Model):

@@ -23,6 +23,10 @@ class Trigger(models.TextChoices):
     OUTSIDE = "outside", "From an outside host"
 
 
+#: The triggers of runs that make every check of their servers.
+WHOLE = (Trigger.MANUAL, Trigger.CHANGE, Trigger.SCHEDULE)
+
+
 class CheckRun(models.Model):
     """One run of the checks: of one server, of one tenant, of the tenants being onboarded, or else of everything."""
 
@@ -65,6 +69,14 @@ class CheckRun(models.Model):
     @property
     def is_running(self) -> bool:
         return self.status == self.Status.RUNNING
+
+    @property
+    def is_whole(self) -> bool:
+        return self.trigger in WHOLE and self.tenant_id is None
+
+    @property
+    def seconds(self) -> float | None:
+        return (self.finished_at - self.started_at).total_seconds() if self.started_at and self.finished_at else None
 
     @property
     def subject(self) -> str:

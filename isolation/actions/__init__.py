@@ -1,0 +1,1 @@
+"""Every write that checks, exceptions and reviews make."""

@@ -1,0 +1,45 @@
+"""Who is told what. Each alert goes out once, and only if the transaction that caused it commits."""
+
+from isolation.models import Release, Result, Standing
+from rotation.notices.actions import notify
+from tenants.models import DutyKind, Person
+from tenants.queries.duties import holder_of
+
+
+def route_closed(standing: Standing, reason: str) -> None:
+    notify(
+        "isolation.route_closed",
+        key=f"route-closed:{standing.pk}:{standing.checked_at.isoformat()}",
+        subject=f"The route {standing} is closed",
+        body=f"{reason}\nTenants that call it get a 403. It reopens when a check of it passes.",
+        url=standing.run.get_absolute_url(),
+        people=_holders(DutyKind.RETESTING, DutyKind.MONITORING),
+    )
+
+
+def check_failed(result: Result, since: Result | None) -> None:
+    """`since` is the last result of that check that was no failure, so one that goes on failing is told once."""
+    subject = result.tenant or result.server or "the gateways"
+    notify(
+        "isolation.check_failed",
+        key=f"check-failed:{result.kind}:{result.server_id}:{result.tenant_id}:{since.pk if since else 0}",
+        subject=f"The check of {result.get_kind_display()} failed for {subject}",
+        body=f"{result.summary}\n{result.next_step}",
+        url=result.get_absolute_url(),
+        people=_holders(DutyKind.RETESTING, DutyKind.MONITORING),
+    )
+
+
+def review_opened(release: Release) -> None:
+    notify(
+        "isolation.release_review",
+        key=f"release-review:{release.pk}",
+        subject=f"{release} needs a release review",
+        body="Its checks are being run again. New routes and fields stay closed until the review is signed.",
+        url=release.get_absolute_url(),
+        people=_holders(DutyKind.RELEASE_REVIEW),
+    )
+
+
+def _holders(*duties: DutyKind) -> list[Person]:
+    return [holder for duty in duties if (holder := holder_of(duty))]

@@ -1,0 +1,93 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, viewsets
+from rest_framework.decorators import action
+from rest_framework.response import Response
+
+from isolation.actions import routes as actions
+from isolation.models import RouteException, Standing
+from isolation.queries.routes import basis_of, is_stale, standings
+from tenants.authentication import SeesAll
+from tenants.rollout.queries import Fleet
+from web.api import ReasonInput
+
+
+class RouteSerializer(serializers.ModelSerializer):
+    server = serializers.CharField(source="model.server.name")
+    model = serializers.CharField(source="model.name")
+    open = serializers.BooleanField(source="is_open")
+    stale = serializers.SerializerMethodField()
+    excepted = serializers.BooleanField()
+
+    class Meta:
+        model = Standing
+        fields = (
+            *("id", "server", "model", "route", "open", "outcome", "stale", "excepted"),
+            *("method", "summary", "run", "checked_at", "failed_at"),
+        )
+
+    def get_stale(self, standing: Standing) -> bool:
+        return is_stale(standing, basis_of(standing.model.server, self.context["fleet"]))
+
+
+class RouteExceptionSerializer(serializers.ModelSerializer):
+    server = serializers.CharField(source="standing.model.server.name")
+    model = serializers.CharField(source="standing.model.name")
+    route = serializers.CharField(source="standing.route")
+
+    class Meta:
+        model = RouteException
+        fields = (
+            "id",
+            "server",
+            "model",
+            "route",
+            "run",
+            "granted_by",
+            "reason",
+            "granted_at",
+            "expires_at",
+            "ended_at",
+        )
+
+
+class ExceptionInput(ReasonInput):
+    expires_at = serializers.DateTimeField()
+
+
+class Routes(viewsets.ReadOnlyModelViewSet):
+    """Each route of each model: whether it is open, and on what evidence."""
+
+    permission_classes = (SeesAll,)
+    queryset = Standing.objects.none()
+    serializer_class = RouteSerializer
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def get_queryset(self) -> Any:
+        return standings().order_by("id")
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {**super().get_serializer_context(), "fleet": Fleet.now()}
+
+    @extend_schema(request=ExceptionInput, responses={201: RouteExceptionSerializer})
+    @action(["post"], detail=True)
+    def exceptions(self, request: Any, pk: str) -> Response:
+        """Open the route for a while although its check was inconclusive. Refused after a failure."""
+        exception = actions.grant_exception(self.get_object(), actor=request.user, **ExceptionInput.read(request))
+        return Response(RouteExceptionSerializer(exception).data, status=201)
+
+
+class Exceptions(viewsets.ReadOnlyModelViewSet):
+    """Exceptions, in force and ended."""
+
+    permission_classes = (SeesAll,)
+    queryset = RouteException.objects.select_related("standing__model__server")
+    serializer_class = RouteExceptionSerializer
+    lookup_value_regex = "[0-9]{1,18}"
+
+    @extend_schema(request=ReasonInput)
+    @action(["post"], detail=True)
+    def end(self, request: Any, pk: str) -> Response:
+        actions.end_exception(self.get_object(), actor=request.user, **ReasonInput.read(request))
+        return self.retrieve(request)

@@ -1,0 +1,111 @@
+"""What a server says of itself beyond its version. A server may publish none of it, and is then checked without."""
+
+import math
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
+
+from tenants.discovery import DiscoveryError, download
+
+#: The release that gave vLLM `cache_salt`.
+FIRST_WITH_SALT = (0, 9)
+
+MOST_ROUTES = 500
+MOST_FIELDS = 500
+_DEEPEST_SCHEMA = 8
+_METHODS = ("get", "post", "put", "patch", "delete")
+
+
+@dataclass(frozen=True)
+class CacheSettings:
+    has_metrics: bool = False
+    confirmed_off: bool = False
+    block: int | None = None
+
+
+def predates_salts(version: str) -> bool:
+    """`version` may list several. One that cannot be read is left for the probes to judge."""
+    found = re.findall(r"(?:^|, )v?(\d{1,9})\.(\d{1,9})", version)
+    return any((int(major), int(minor)) < FIRST_WITH_SALT for major, minor in found)
+
+
+def cache_settings(url: str, api_key: str) -> CacheSettings:
+    samples = _samples(url, api_key, b"vllm:cache_config_info")
+    if samples is None:
+        return CacheSettings()
+    sizes = [sample.labels.get("block_size", "") for sample in samples]
+    return CacheSettings(
+        has_metrics=True,
+        confirmed_off={sample.labels.get("enable_prefix_caching") for sample in samples} == {"False"},
+        block=max((int(size) for size in sizes if re.fullmatch(r"[1-9][0-9]{0,3}", size)), default=None),
+    )
+
+
+def cache_counters(url: str, api_key: str, model: str) -> tuple[float, float] | None:
+    """The prompt tokens looked up in the cache and those found. An alias has no series, so then all are summed."""
+    samples = _samples(url, api_key, b"vllm:prefix_cache_") or []
+    samples = [sample for sample in samples if sample.labels.get("model_name") == model] or samples
+    queries, hits = (
+        [sample.value for sample in samples if sample.name == f"vllm:prefix_cache_{name}_total"]
+        for name in ("queries", "hits")
+    )
+    return (sum(queries), sum(hits)) if queries and hits and math.isfinite(sum(queries + hits)) else None
+
+
+def surface_of(urls: list[str], api_key: str) -> dict[str, list[str]]:
+    """The routes and request fields that any of the URLs lists. Nothing, unless all of them list theirs."""
+    merged: dict[str, set[str]] = {}
+    for url in urls:
+        try:
+            document = msgspec.json.decode(download(url, "/openapi.json", api_key))
+        except (DiscoveryError, msgspec.DecodeError, RecursionError, UnicodeError):
+            return {}
+        for route, fields in read_surface(document).items():
+            merged.setdefault(route, set()).update(fields)
+    return {route: sorted(fields) for route, fields in merged.items()}
+
+
+def read_surface(document: Any) -> dict[str, list[str]]:
+    """From an OpenAPI document, of which nothing is taken on trust."""
+    schemas = _inside(document, "components", "schemas")
+    surface = {}
+    for path, operations in list(_inside(document, "paths").items())[:MOST_ROUTES]:
+        for method in _METHODS:
+            if isinstance(operations, dict) and method in operations and _is_name(path):
+                body = _inside(operations, method, "requestBody", "content", "application/json", "schema")
+                surface[f"{method.upper()} {path}"] = sorted(_fields(body, schemas, set()))[:MOST_FIELDS]
+    return surface
+
+
+def _fields(schema: Any, schemas: dict[str, Any], followed: set[str], depth: int = 0) -> set[str]:
+    if not isinstance(schema, dict) or depth > _DEEPEST_SCHEMA:
+        return set()
+    parts = [part for key in ("anyOf", "oneOf", "allOf") if isinstance(schema.get(key), list) for part in schema[key]]
+    if isinstance(reference := schema.get("$ref"), str) and reference not in followed:
+        followed.add(reference)
+        parts.append(schemas.get(reference.rpartition("/")[2]))
+    own = set(filter(_is_name, _inside(schema, "properties")))
+    return own.union(*(_fields(part, schemas, followed, depth + 1) for part in parts))
+
+
+def _inside(value: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _is_name(text: str) -> bool:
+    return 0 < len(text) <= 200 and text.isprintable()
+
+
+def _samples(url: str, api_key: str, prefix: bytes) -> list[Sample] | None:
+    with suppress(DiscoveryError, ValueError, IndexError):
+        lines = [line for line in download(url, "/metrics", api_key).splitlines() if line.startswith(prefix)]
+        families = text_string_to_metric_families(b"\n".join([*lines, b""]).decode())
+        return [sample for family in families for sample in family.samples]
+    return None

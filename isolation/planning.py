@@ -1,0 +1,73 @@
+"""Decides which servers need a run. It only reads the database, so it can follow every commit."""
+
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record
+from audit.errors import Conflict
+from audit.models import ChangeRecord
+from isolation.actions.routes import ACTOR, end_exception, settle_server
+from isolation.actions.runs import queue_run
+from isolation.models import CheckRun, RouteException, ServerSchedule, Trigger
+from isolation.queries.routes import basis_of
+from rotation.recovery.steps.servers import ROUTES_CLOSED
+from tenants.models import Server
+from tenants.rollout.queries import Fleet
+
+#: A run that ends sets the next one's time. This is when the next comes if it never does.
+AFTER_A_LOST_RUN = timedelta(minutes=1)
+
+_CAUSES = ("server.discovered", "server.reconnected", "server.changed")
+
+
+def plan() -> None:
+    now = timezone.now()
+    for exception in RouteException.objects.filter(ended_at=None, expires_at__lte=now):
+        with suppress(Conflict):  # Someone withdrew it in the meantime.
+            end_exception(exception, actor=ACTOR, reason="It expired.")
+    fleet = Fleet.now()
+    if not any(replica.policy and not replica.is_silent for replica in fleet.replicas):
+        return
+    # Read before the schedules: a run that ends in between has then already moved its server's.
+    busy = set(CheckRun.objects.filter(status="running").values_list("server", flat=True))
+    restore = ChangeRecord.objects.filter(action=ROUTES_CLOSED).values_list("number", flat=True).first()
+    servers = Server.objects.filter(retired_at=None, discovery_error="").select_related("check_schedule")
+    for server in servers.prefetch_related("served_models"):
+        if server.pk in busy:
+            continue
+        schedule = getattr(server, "check_schedule", None) or ServerSchedule(server=server)
+        basis = basis_of(server, fleet)
+        models = [model.name for model in server.served_models.all() if model.offered]
+        present = basis | {"models": models, "routes": server.routes, "restored_routes": restore}
+        if schedule.planned_for != present:
+            _rerun(server, schedule.planned_for, present, basis)
+        elif schedule.due_at <= now:
+            _queue(server, Trigger.SCHEDULE)
+        elif schedule.retry_at and schedule.retry_at <= now:
+            _queue(server, Trigger.RETRY)
+
+
+@audited_transaction
+def _rerun(server: Server, planned_for: dict[str, Any], present: dict[str, Any], basis: dict[str, Any]) -> None:
+    changed = [name for name in present if planned_for.get(name) != present[name]]
+    reason = f"These changed: {', '.join(changed).replace('_', ' ')}." if planned_for else "The server is new."
+    records = ChangeRecord.objects.filter(subject_type="server", subject_id=str(server.pk))
+    change = records.filter(action__in=_CAUSES).first()
+    if planned_for and (stale := [name for name in changed if name in basis]):
+        before, after = ({name: values.get(name) for name in stale} for values in (planned_for, present))
+        noted = record(ACTOR, "evidence.stale", server, before=before, after=after, reason=reason)
+        # A gateway's upgrade has no record of its own.
+        change = noted if stale == ["gateway_policy"] or change is None else change
+        settle_server(server, reason=reason)
+    _queue(server, Trigger.CHANGE, change=change, reason=reason)
+    ServerSchedule.objects.filter(server=server).update(planned_for=present, retries=0)
+
+
+@audited_transaction
+def _queue(server: Server, trigger: Trigger, **fields: Any) -> None:
+    due = "retry_at" if trigger == Trigger.RETRY else "due_at"
+    ServerSchedule.objects.update_or_create(server=server, defaults={due: timezone.now() + AFTER_A_LOST_RUN})
+    queue_run(trigger, actor=ACTOR, server=server, **fields)

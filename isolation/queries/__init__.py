@@ -1,0 +1,1 @@
+"""Reads. Those that take a viewer are all that pages and the API use."""

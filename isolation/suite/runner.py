@@ -1,0 +1,91 @@
+"""The order in which a run makes its checks."""
+
+import logging
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from gateway.vault import VaultError
+from isolation.actions import runs
+from isolation.actions.routes import ACTOR, settle_server
+from isolation.models import CheckRun, ServerSchedule, Trigger
+from isolation.probes.findings import Check, Finding, Method, Outcome
+from isolation.queries.routes import is_too_old_to_share
+from isolation.suite import gateways, onboarding, routes
+from isolation.suite.session import Subject, unanswered
+from isolation.suite.tenants import as_served, check_tenants
+from isolation.watching import look_at
+from tenants.discovery import DiscoveryError
+from tenants.models import Server, Status, Tenant
+
+logger = logging.getLogger(__name__)
+
+
+def execute(run: CheckRun, newcomers: list[Tenant] | None = None) -> None:
+    """The caller makes sure that no other worker has the run."""
+    runs.begin_run(run)
+    try:
+        if tenants := [run.tenant] if run.tenant else newcomers:
+            onboarding.verify(run, tenants)
+        else:
+            _check_servers(run)
+    except Exception:
+        logger.exception("The %s met a fault.", run)
+        runs.finish_run(run, actor=ACTOR, cut_short="The run met a fault. See the log of the slow worker.")
+    else:
+        runs.finish_run(run, actor=ACTOR)
+
+
+def _check_servers(run: CheckRun) -> None:
+    servers = [run.server] if run.server else list(Server.objects.filter(retired_at=None))
+    for server in servers:
+        try:
+            look_at(server)
+            subject = Subject.of(run, server)
+        except (DiscoveryError, VaultError) as error:
+            runs.store(run, [unanswered(Check.SERVER_VERSION, error)], server=server)
+        else:
+            _check_server(subject)
+        runs.note_server(run, server)
+        _schedule(run, server)
+    if servers:
+        runs.store(run, [gateways.replica_salts()])
+
+
+def _check_server(subject: Subject) -> None:
+    run, server = subject.run, subject.server
+    runs.note_server(run, server)
+    settle_server(server, reason=f"The server runs vLLM {server.version}.")
+    if is_too_old_to_share(server):
+        summary = f"vLLM {server.version} has no cache_salt, so it cannot be shared. All of its routes are closed."
+        remedy = "Upgrade to 0.9.0 or later, or register it again as a dedicated server."
+        runs.store(run, [Finding(Check.SERVER_VERSION, Outcome.FAILED, summary, remedy)], server=server)
+        return
+    retrying = run.trigger == Trigger.RETRY
+    if pairs := routes.pairs_to_check(subject, only_unsettled=retrying):
+        routes.check_routes(subject, pairs)
+    gateways.check_gateways(subject)
+    if not retrying and (suspects := check_tenants(subject, as_served(_tenants_on(server)))):
+        routes.check_routes(subject, list(suspects))
+
+
+def _tenants_on(server: Server) -> QuerySet[Tenant]:
+    """Those being served. The ones that are not yet cleared have a run of their own."""
+    served = Tenant.objects.filter(status__in=[Status.VERIFYING, Status.LIVE], cleared_at__isnull=False)
+    return served.filter(allowlist__server=server).distinct()
+
+
+def _schedule(run: CheckRun, server: Server) -> None:
+    """What is unsettled is retried, since that is how a closed route reopens without anyone asking."""
+    schedule, _ = ServerSchedule.objects.get_or_create(server=server)
+    results = run.results.filter(server=server, tenant=None)
+    unsettled = results.filter(outcome__in=[Outcome.FAILED, Outcome.INCONCLUSIVE]).exists()
+    schedule.retries = schedule.retries + 1 if unsettled else 0
+    schedule.retry_at = runs.after_a_pause(schedule.retries) if unsettled else None
+    if run.trigger != Trigger.RETRY:
+        schedule.due_at = timezone.now() + timedelta(seconds=settings.CHECK_INTERVAL_SECONDS)
+        if schedule.retry_at and results.filter(method=Method.UNANSWERED).exists():
+            schedule.due_at = min(schedule.due_at, schedule.retry_at)
+    schedule.save(update_fields=["retries", "retry_at", "due_at"])

@@ -1,0 +1,166 @@
+"""Checks real tenants on one server, each with a probe key of its own and on one of its open routes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import groupby
+
+from django.db.models import QuerySet
+
+from isolation.actions.runs import store
+from isolation.models import Standing
+from isolation.probes.client import Sender, Unanswered
+from isolation.probes.findings import Check, Finding, Method, Outcome
+from isolation.probes.roll_call import Member, RollCall
+from isolation.queries.routes import is_measurable, usable_standings
+from isolation.suite import gateways
+from isolation.suite.routes import Pair
+from isolation.suite.session import Session, Subject, await_replicas, probing, unanswered
+from tenants.models import CacheScope, Isolation, Tenant
+from tenants.rollout.queries import Fleet
+
+#: Keys are issued this many tenants at a time. Every other writer waits meanwhile, a revocation too.
+BATCH = 20
+
+#: Tenants that hold one salt, and the route to call them on.
+Party = tuple[Standing, list[Tenant]]
+
+
+def with_models(tenants: QuerySet[Tenant]) -> QuerySet[Tenant]:
+    return tenants.select_related("salt").prefetch_related("allowlist__server")
+
+
+def as_served(tenants: QuerySet[Tenant]) -> list[Tenant]:
+    """Read them, and give the replicas time to catch up with what was read. One that does not shows in the results."""
+    found = list(with_models(tenants))
+    if found:
+        with suppress(Unanswered):
+            await_replicas(max(t.config_version for t in found), *{t.salt.path for t in found if t.salt})
+    return found
+
+
+def check_tenants(subject: Subject, tenants: Sequence[Tenant], *, knocking: bool = False) -> set[Pair]:
+    """Gives the routes on which a tenant failed. With `knocking`, the denied routes are checked as well."""
+    parties = list(_parties(subject, tenants))
+    prompts: dict[Standing, str] = {}
+    suspects: set[Pair] = set()
+    for number, batch in enumerate(_batches(parties, at_least_one=knocking)):
+        unreached = list(batch)
+        try:
+            with probing(subject, [tenant for _, members in batch for tenant in members]) as session:
+                if knocking and number == 0:
+                    gateways.store_denials(subject, gateways.knock(session))
+                for standing, called in groupby(batch, key=lambda party: party[0]):
+                    found = _call(session, standing, [members for _, members in called], prompts)
+                    for tenant, findings in found.items():
+                        _store(subject, tenant, findings, standing)
+                        if findings[0].outcome == Outcome.FAILED:
+                            suspects.add((standing.model, standing.route))
+                    unreached = [party for party in unreached if party[0] != standing]
+        except Unanswered as error:
+            for standing, members in unreached:
+                for tenant in members:
+                    _store(subject, tenant, [unanswered(Check.TENANT_SEPARATION, error)], standing)
+    return suspects
+
+
+def reported_salt(tenant: Tenant, fleet: Fleet) -> Finding:
+    path = tenant.salt.path if tenant.salt else ""
+    if path and fleet.rollout(tenant.config_version, path).confirmed:
+        return Finding(Check.REPLICA_SALTS, Outcome.PASSED, "Every replica reports the current salt from Vault.")
+    summary = "Not every replica has confirmed the current salt."
+    return Finding(Check.REPLICA_SALTS, Outcome.INCONCLUSIVE, summary, "See that Vault and the gateways are up.")
+
+
+def _parties(subject: Subject, tenants: Sequence[Tenant]) -> Iterator[Party]:
+    """In order of route. Tenants that cannot be measured get their result here."""
+    usable = usable_standings(subject.server, subject.basis)
+    dedicated = subject.server.isolation == Isolation.DEDICATED
+    by_salt: dict[int | None, list[Tenant]] = {}
+    for tenant in tenants:
+        by_salt.setdefault(tenant.salt_id, []).append(tenant)
+    parties: dict[tuple[int, int | None], list[Tenant]] = {}
+    for salt, holders in by_salt.items():
+        own = {tenant: [s for s in usable if s.model in tenant.allowlist.all()] for tenant in holders}
+        common = [s for s in usable if is_measurable(s) and all(s in routes for routes in own.values())]
+        for tenant, routes in own.items():
+            if not routes:
+                continue
+            standing = (common or routes)[0]
+            if is_measurable(standing) and not dedicated:
+                # Only a group may hold one salt. Anyone else who does is called apart, and then fails.
+                party = salt if tenant.cache_scope == CacheScope.GROUP else -tenant.pk
+                parties.setdefault((usable.index(standing), party), []).append(tenant)
+            else:
+                _store(subject, tenant, [_unmeasured(standing, dedicated=dedicated)], standing)
+    for (rank, _), members in sorted(parties.items(), key=lambda item: item[0][0]):
+        yield usable[rank], members
+
+
+def _unmeasured(standing: Standing, *, dedicated: bool) -> Finding:
+    if dedicated:
+        summary = "The server is dedicated to this tenant, so there is nobody to keep apart."
+    elif standing.method == Method.CACHING_OFF and standing.proven:
+        summary = "The server confirms that prefix caching is off, so there is no cache to share."
+    else:
+        summary = "Separation could not be measured. The route is open under a security owner's exception."
+    return Finding(Check.TENANT_SEPARATION, Outcome.NOT_APPLICABLE, summary)
+
+
+def _batches(parties: Sequence[Party], *, at_least_one: bool) -> list[list[Party]]:
+    batches: list[list[Party]] = [[]] if at_least_one or parties else []
+    for party in parties:
+        if sum(len(members) for _, members in batches[-1]) >= BATCH:
+            batches.append([])
+        batches[-1].append(party)
+    return batches
+
+
+def _call(
+    session: Session, standing: Standing, parties: Sequence[list[Tenant]], prompts: dict[Standing, str]
+) -> dict[Tenant, list[Finding]]:
+    """One prompt serves all the batches of a route, so their tenants are set apart from each other too."""
+    url, timed = session.subject.server.urls[0], standing.method == Method.TIMING
+    gauge = session.gauge(standing.model, standing.route, url, counting=standing.method == Method.COUNTERS)
+    prompt = prompts.setdefault(standing, gauge.prompt())
+    roll_call = RollCall(gauge, session.sender("a"), session.gateways, prompt, timed=timed)
+    found: dict[Tenant, list[Finding]] = {}
+    for party in parties:
+        keyed = [tenant for tenant in party if tenant.slug in session.issued.tenant_keys]
+        try:
+            findings = roll_call.call([_member(session, tenant) for tenant in keyed]) if keyed else []
+        except Unanswered as error:
+            findings = [unanswered(Check.TENANT_SEPARATION, error)]
+        if any(finding.outcome == Outcome.FAILED for finding in findings) and not all(map(_is_steady, keyed)):
+            findings = [unanswered(Check.TENANT_SEPARATION, Unanswered("The salt was changing during the check."))]
+        found |= dict.fromkeys(keyed, findings)
+    if not roll_call.held_throughout():
+        return {tenant: [_doubted(findings[0]), *findings[1:]] for tenant, findings in found.items()}
+    return found
+
+
+def _doubted(finding: Finding) -> Finding:
+    if finding.outcome != Outcome.PASSED:
+        return finding
+    summary = "The server evicted the prompt during the check, so the tenant's miss may have been for that."
+    return replace(finding, outcome=Outcome.INCONCLUSIVE, summary=summary, next_step="Check again when it is quieter.")
+
+
+def _is_steady(tenant: Tenant) -> bool:
+    """A rotation or a change of group between two probes makes a miss, or a hit, that is nobody's fault."""
+    salt = tenant.salt
+    unchanged = salt is not None and Tenant.objects.filter(pk=tenant.pk, salt=salt, salt__path=salt.path).exists()
+    return unchanged and reported_salt(tenant, Fleet.now()).outcome == Outcome.PASSED
+
+
+def _member(session: Session, tenant: Tenant) -> Member:
+    first, *others = (Sender(session.gateways[0], secret) for secret in session.issued.tenant_keys[tenant.slug])
+    if tenant.cache_scope == CacheScope.USER:
+        return Member(first, replace(first, user="another probe"))
+    return Member(first, *others)
+
+
+def _store(subject: Subject, tenant: Tenant, findings: Sequence[Finding], standing: Standing) -> None:
+    if not any(finding.check == Check.REPLICA_SALTS for finding in findings):
+        findings = [*findings, reported_salt(tenant, Fleet.now())]
+    store(subject.run, findings, server=subject.server, tenant=tenant, model=standing.model.name, route=standing.route)

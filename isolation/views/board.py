@@ -1,0 +1,88 @@
+from functools import partial
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from audit.actors import can_see_all, require
+from isolation.actions import routes as actions
+from isolation.forms import ExceptionForm
+from isolation.models import RouteException
+from isolation.probes.findings import ROUTE_CHECKS
+from isolation.queries.board import latest_of_replicas, panels
+from isolation.queries.routes import standings
+from isolation.queries.runs import history_of, runs_for
+from tenants import permissions
+from tenants.queries.register import tenant_for
+from tenants.rollout.queries import Fleet, newest_version, replica_state
+from web.forms import ReasonForm, action_page, posted
+from web.paging import page_of
+
+
+@require_safe
+def board(request: Any) -> HttpResponse:
+    require(request.user, can_see_all)
+    fleet, newest = Fleet.now(), newest_version()
+    found = panels(fleet)
+    context = {
+        "panels": found,
+        "checks": ROUTE_CHECKS,
+        "newest": newest.number,
+        "replicas": [(replica, replica_state(replica, newest)) for replica in fleet.replicas],
+        "replica_salts": latest_of_replicas(),
+        "runs": runs_for(request.user)[:5],
+        "moving": any(panel.running for panel in found),
+        "can_run": permissions.can_administer(request.user),
+    }
+    return render(request, "isolation/board.html", context)
+
+
+@require_safe
+def tenant(request: Any, slug: str) -> HttpResponse:
+    viewer = request.user
+    found = tenant_for(viewer, slug)
+    models = found.allowlist.all()
+    routes = [s for s in standings().filter(model__in=models) if s.route in s.model.server.routes and s.is_served]
+    context = {
+        "tenant": found,
+        "models": [(model, [standing for standing in routes if standing.model == model]) for model in models],
+        "page": page_of(history_of(viewer, found).defer("evidence"), request, size=20),
+        "moving": found.status in ("provisioning", "verifying") or found.check_runs.filter(status="running").exists(),
+        "can_run": permissions.can_administer(viewer) and found.status in ("verifying", "live"),
+        "can_manage": permissions.can_manage(viewer, found) and not found.has_ended,
+        "can_resume": permissions.can_resume(viewer, found),
+    }
+    return render(request, "isolation/tenant.html", context)
+
+
+def grant_exception(request: Any, pk: int) -> HttpResponse:
+    require(request.user, permissions.can_secure)
+    standing = get_object_or_404(standings(), pk=pk)
+    return action_page(
+        request,
+        ExceptionForm(posted(request)),
+        partial(actions.grant_exception, standing, actor=request.user),
+        then=reverse("isolation:board"),
+        done=f"The exception for {standing} is recorded.",
+        title=f"Open {standing} by exception",
+        intro=f"Tenants will use it without proof that they are kept apart. The last check said: {standing.summary}",
+        submit="Record the exception",
+        danger=True,
+    )
+
+
+def end_exception(request: Any, pk: int) -> HttpResponse:
+    require(request.user, permissions.can_secure)
+    exception = get_object_or_404(RouteException, pk=pk)
+    return action_page(
+        request,
+        ReasonForm(posted(request)),
+        partial(actions.end_exception, exception, actor=request.user),
+        then=reverse("isolation:board"),
+        done="The exception has ended.",
+        title=f"End the {exception}",
+        intro=f"The route closes unless it has passed. {exception.granted_by} gave as the reason: {exception.reason}",
+        submit="End the exception",
+    )

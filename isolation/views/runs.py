@@ -1,0 +1,134 @@
+import uuid
+from bisect import bisect_right
+from functools import partial
+from statistics import median
+from typing import Any
+
+from django import forms
+from django.db.models import Count
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.urls import reverse
+from django.views.decorators.http import require_safe
+
+from audit.actors import can_see_all, require
+from isolation.actions import runs as actions
+from isolation.forms import ResultFilter, RunFilter, RunForm
+from isolation.models import CheckRun
+from isolation.probes.findings import Check, Outcome
+from isolation.queries import runs as queries
+from tenants.permissions import can_administer, can_secure
+from tenants.queries.register import tenant_for
+from web.charts import SECONDS, SHARE, Chart, Line
+from web.forms import ReasonForm, action_page, posted
+from web.paging import page_of
+
+_PROBES: dict[str, str] = {
+    Check.CLIENT_SALT: "Repeat with a forged salt",
+    Check.ROTATION: "Repeat after the rotation",
+    Check.GROUP_SHARING: "A partner's copy",
+    Check.REPLICA_SALTS: "Repeat through another replica",
+}
+_CHART_POINTS = 80
+
+
+@require_safe
+def runs(request: Any) -> HttpResponse:
+    require(request.user, can_see_all)
+    filters = RunFilter(request.GET, queries.runs_for(request.user))
+    context = {"filters": filters.form, "page": page_of(filters.qs, request), "can_run": can_administer(request.user)}
+    return render(request, "isolation/runs.html", context)
+
+
+@require_safe
+def run(request: Any, pk: uuid.UUID) -> HttpResponse:
+    require(request.user, can_see_all)
+    found = get_object_or_404(queries.runs_for(request.user), pk=pk)
+    results = queries.results_for(request.user).filter(run=found)
+    counts = dict(results.order_by().values_list("outcome").annotate(Count("id")))
+    filters = ResultFilter(request.GET, results.defer("evidence"))
+    context = {
+        "run": found,
+        "counts": [(outcome.value, counts.get(outcome, 0)) for outcome in Outcome],
+        "filters": filters.form,
+        "page": page_of(queries.worst_first(filters.qs), request, size=100),
+        "comparisons": [] if found.is_running else _comparisons(found, request.GET.get("with", "")),
+        "other_baselines": queries.runs_for(request.user).filter(baseline_of__isnull=False).exclude(pk=pk).distinct(),
+        "is_baseline": found.baseline_of.exists(),
+    }
+    return render(request, "isolation/run.html", context)
+
+
+@require_safe
+def result(request: Any, pk: int) -> HttpResponse:
+    found = get_object_or_404(queries.results_for(request.user), pk=pk)
+    arms = {"cold": "A new prompt", "control": "Own repeat (control)"}
+    arms["probe"] = _PROBES.get(found.kind, "Another tenant's copy")
+    context: dict[str, Any] = {"result": found}
+    context["readings"] = [(arms[arm], found.evidence[arm]) for arm in ("probe", "control") if arm in found.evidence]
+    if timing := found.evidence.get("timing"):
+        samples = {label: sorted(timing["milliseconds"][arm]) for arm, label in arms.items()}
+        medians = [(label, len(values), median(values)) for label, values in samples.items()]
+        context |= {"timing": timing, "chart": _distributions(samples), "medians": medians}
+    return render(request, "isolation/result.html", context)
+
+
+def start(request: Any) -> HttpResponse:
+    require(request.user, can_administer)
+    return action_page(
+        request,
+        RunForm(posted(request), initial={"server": request.GET.get("server")}),
+        partial(actions.request_run, actor=request.user),
+        then=CheckRun.get_absolute_url,
+        title="Run the isolation checks",
+        intro="Probes go through the gateways with short-lived keys, and are not billed. A route that fails is closed.",
+        submit="Run the checks",
+        back=reverse("isolation:board"),
+    )
+
+
+def check_tenant(request: Any, slug: str) -> HttpResponse:
+    tenant = tenant_for(request.user, slug)
+    require(request.user, can_administer)
+    return action_page(
+        request,
+        forms.Form(posted(request)),
+        partial(actions.request_run, actor=request.user, tenant=tenant),
+        then=reverse("isolation:tenant", args=[slug]),
+        title=f"Check {tenant.name}",
+        intro="A short-lived probe key sends a few random prompts as this tenant. They are not billed.",
+        submit="Run the checks",
+    )
+
+
+def make_baseline(request: Any, pk: uuid.UUID) -> HttpResponse:
+    require(request.user, can_secure)
+    found = get_object_or_404(queries.runs_for(request.user), pk=pk)
+    return action_page(
+        request,
+        ReasonForm(posted(request)),
+        partial(actions.make_baseline, found, actor=request.user),
+        then=found.get_absolute_url(),
+        done="Later runs are compared with this one.",
+        title=f"Make {found} the baseline",
+        intro=f"For {', '.join(found.vllm_versions) or 'no server'}.",
+        submit="Make it the baseline",
+    )
+
+
+def _comparisons(run: CheckRun, other: str) -> list[queries.Comparison]:
+    if not other:
+        return queries.against_baselines(run)
+    try:
+        return [queries.compare(run, get_object_or_404(CheckRun, pk=uuid.UUID(other)))]
+    except ValueError:
+        raise Http404 from None
+
+
+def _distributions(samples: dict[str, list[float]]) -> Chart:
+    """Where the probe's curve lies on the control's, it hit. Where it lies on the new prompt's, it missed."""
+    slowest = max(values[-1] for values in samples.values())
+    steps = [slowest * (step / _CHART_POINTS) for step in range(_CHART_POINTS + 1)]
+    lines = [Line(label, [bisect_right(ms, step) / len(ms) for step in steps]) for label, ms in samples.items()]
+    seconds = [step / 1000 for step in steps]
+    return Chart("Share of replies at least this fast", SHARE, seconds, lines, x_unit=SECONDS, x_title="Response time")

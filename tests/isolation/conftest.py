@@ -1,0 +1,19 @@
+import pytest
+
+from tenants.rollout.queries import Fleet
+from tests.gateway.rig import rigged
+from tests.isolation.bench import Bench
+
+
+@pytest.fixture
+def bench(cast, tmp_path, empty_redis_url, vault_server, vault_as, settings, monkeypatch):
+    """With one gateway, and no server yet. Whoever looks at the fleet first lets config and status travel."""
+    vault_as("worker")
+    with (
+        rigged(tmp_path, empty_redis_url, vault_server.access("gateway")) as rig,
+        Bench(cast, rig, settings, vault_as) as bench,
+    ):
+        look = Fleet.now
+        monkeypatch.setattr(Fleet, "now", lambda: bench.courier.exchange() or look())
+        bench.gateway = bench.add_gateway()
+        yield bench

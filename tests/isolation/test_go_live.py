@@ -1,0 +1,114 @@
+import pytest
+
+from audit.models import ChangeRecord
+from gateway.sync.keyring import Keyring
+from isolation import tasks
+from isolation.actions import probes, runs
+from isolation.models import CheckRun, ProbeTenants, Trigger
+from isolation.suite import session
+from isolation.suite import tenants as roll
+from tenants.actions.policy import create_group
+from tenants.models import Key
+from tenants.vault import vault
+from tests.cast import SETUP
+from tests.isolation.bench import open_routes, outcomes
+
+
+def test_tenants_of_every_kind_go_live_in_one_run(bench):
+    bench.add_gateway()
+    bench.serve()
+    create_group(actor=SETUP, name="team")
+    tenants = [
+        *bench.provision("tiny", rpm=1, tpm=1, concurrency=1, budget=0),
+        *bench.provision("empty", models=[]),
+        *bench.provision("by-key", cache_scope="key"),
+        *bench.provision("by-user", cache_scope="user"),
+        *bench.provision("first-partner", cache_scope="group", group="team"),
+    ]
+    assert set(bench.verify(*tenants)) == {"verifying"}
+    assert tenants[0].verification_note == "Waiting for the checks of its models' routes."
+    bench.work()
+    assert set(bench.verify(*tenants)) == {"live"}
+    assert CheckRun.objects.filter(trigger="onboarding", results__tenant=tenants[0]).distinct().get().status == "passed"
+    assert CheckRun.objects.filter(trigger="onboarding").count() == 2  # The empty one did not wait for a route.
+
+    (partner,) = bench.provision("second-partner", cache_scope="group", group="team")
+    assert bench.verify(partner) == ["live"]
+    assert partner.check_results.get(kind="group_sharing").outcome == "passed"
+    assert set(Key.objects.values_list("probe", flat=True)) == {True}
+    assert not Key.objects.filter(revoked_at=None).exists()
+
+
+def test_all_pairs_are_covered_by_a_linear_number_of_requests(bench, monkeypatch):
+    simulator = bench.serve()
+    bench.work()
+    tenants = bench.provision(*(f"team-{number}" for number in range(6)))
+    simulator.requests.clear()
+    assert set(bench.verify(*tenants)) == {"live"}
+    assert len([request for request in simulator.requests if request.method == "POST"]) == 2 * len(tenants) + 2
+
+    # The first and the last, which are in different batches, come to share a salt.
+    monkeypatch.setattr(roll, "BATCH", 3)
+    salt = Keyring.salt
+    twins = ("team-0", "team-5")
+    monkeypatch.setattr(Keyring, "salt", lambda self, t: "one-for-the-two" if t.slug in twins else salt(self, t))
+    run = bench.check()
+    failed = [str(t) for t, outcome in outcomes(run, "tenant_separation", by="tenant").items() if outcome == "failed"]
+    assert (run.status, failed) == ("failed", ["team-5"])
+    waiting = bench.cast.api(bench.cast.owner).get("/api/v1/overview/").json()["waiting"]
+    assert [item["title"] for item in waiting if item["urgent"]] == ["The check of tenant separation failed for Team-5"]
+
+
+def test_a_scope_that_the_gateway_does_not_keep_blocks_go_live(bench, monkeypatch):
+    bench.serve()
+    bench.work()
+    monkeypatch.setattr("gateway.policy.fence.scoped", lambda salt, *_: salt)
+    tenants = [*bench.provision("by-key", cache_scope="key"), *bench.provision("by-user", cache_scope="user")]
+    assert bench.verify(*tenants, *bench.provision("plain")) == ["verifying", "verifying", "live"]
+
+
+def test_a_newcomer_that_finds_a_leak_closes_that_route_and_goes_live_on_another(bench):
+    simulator = bench.serve(("chat", "completions"))
+    bench.work()
+    simulator.faults.salt_ignored_on = {"/v1/chat/completions"}
+    (tenant,) = bench.provision("alpha")
+    assert (bench.verify(tenant), open_routes()) == (["verifying"], {"completions"})
+    assert "tenant separation failed" in tenant.verification_note
+    assert bench.check(tenant=tenant).status == "passed"
+    assert bench.verify(tenant) == ["live"]
+
+
+def test_a_prompt_that_is_evicted_during_the_roll_call_proves_nothing(bench):
+    simulator = bench.serve()
+    bench.work()
+    (tenant,) = bench.provision("alpha")
+    simulator.models[0].cache.capacity = 3
+    assert bench.verify(tenant) == ["verifying"]
+    assert "evicted" in tenant.verification_note
+
+
+def test_the_probes_of_a_worker_that_died_are_removed(cast, vault_as):
+    vault_as("worker")
+    tenant = cast.tenant()
+    run = runs.queue_run(Trigger.MANUAL, actor=SETUP)
+    runs.begin_run(run)
+    left = ProbeTenants.objects.create(run=run)
+    vault().create(path := left.salt_path("a"), {"salt": "of a probe tenant"})
+    probes.issue_probes(left, cast.server, [tenant], actor=SETUP)
+    assert len(cast.config().tenants) == 4
+
+    tasks.run_checks()
+    tasks.run_checks()
+    run.refresh_from_db()
+    assert (run.status, run.note) == ("inconclusive", tasks.ABANDONED)
+    assert [(entry.slug, entry.keys) for entry in cast.config().tenants] == [("alpha", [])]
+    assert not vault().holds(path)
+    assert ChangeRecord.objects.filter(action="check.probes_withdrawn").count() == 1
+
+
+def test_probes_are_removed_when_a_check_meets_a_fault(bench):
+    bench.serve()
+    subject = session.Subject.of(runs.queue_run(Trigger.MANUAL, actor=SETUP), bench.cast.server)
+    with pytest.raises(ZeroDivisionError), session.probing(subject):
+        raise ZeroDivisionError
+    assert bench.cast.config().tenants == []
