@@ -15,6 +15,9 @@ from tenants.models import Credential
 
 LONGEST_GRACE = timedelta(days=30)
 
+#: People write the year 9999 for "never", and no later date exists to renew that to.
+_LONGEST_RENEWAL = timedelta(days=36_500)
+
 
 def issue(
     credential: Credential, action: str, *, actor: Actor, details: Mapping[str, Any] | None = None
@@ -50,4 +53,6 @@ def begin_grace(credential: Credential, action: str, *, actor: Actor, reason: st
 
 def renewed(credential: Credential) -> datetime | None:
     """The expiry of a successor with the same lifetime. Ask before `begin_grace`, which shortens it."""
-    return credential.expires_at and timezone.now() + (credential.expires_at - credential.created_at)
+    if credential.expires_at is None:
+        return None
+    return timezone.now() + min(credential.expires_at - credential.created_at, _LONGEST_RENEWAL)

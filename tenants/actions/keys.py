@@ -34,8 +34,8 @@ def issue_key(
     require(actor, can_issue_keys, tenant)
     if probe:
         require(actor, only_saltern)
-    elif tenant.keys.filter(usable(), probe=False).count() >= MOST_KEYS:
-        raise Conflict(f"A tenant can have {MOST_KEYS} working keys. Revoke one first.")
+    else:
+        _require_room(tenant)
     if strangers := set(models) - {model.name for model in tenant.allowlist.all()}:
         raise ValidationError({"models": f"Not on the tenant's allowlist: {', '.join(sorted(strangers))}."})
     key = Key(tenant=tenant, name=name, expires_at=expires_at, only_models=sorted(set(models)), probe=probe, **limits)
@@ -47,6 +47,11 @@ def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tup
     """Issue a successor with the same models, limits, spend and cache. Both work until the grace period ends."""
     key.refresh_from_db()
     require(actor, can_issue_keys, key.tenant)
+    in_grace = key.tenant.keys.filter(usable(), replaced_at__isnull=False)
+    if grace and in_grace.count() >= MOST_KEYS:
+        raise Conflict(f"A tenant can have {MOST_KEYS} keys in a grace period. Revoke one, or give this one none.")
+    if not key.is_usable:
+        _require_room(key.tenant)
     inherited = {name: getattr(key, name) for name in ("tenant", "name", "account", "only_models", *LIMITS)}
     successor = Key(expires_at=credentials.renewed(key), **inherited)
     _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
@@ -65,6 +70,11 @@ def revoke_all_keys(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     require(actor, can_manage, tenant)
     for key in tenant.keys.filter(usable()):
         revoke_key(key, actor=actor, reason=reason)
+
+
+def _require_room(tenant: Tenant) -> None:
+    if tenant.keys.filter(usable(), probe=False).count() >= MOST_KEYS:
+        raise Conflict(f"A tenant can have {MOST_KEYS} working keys. Revoke one first.")
 
 
 def _issue(key: Key, actor: Actor) -> str:

@@ -77,3 +77,24 @@ def test_the_owner_is_told_of_a_key_that_expires_soon(cast):
     for name, days in (("soon", 3), ("later", 300)):
         keys.issue_key(tenant, actor=cast.owner, name=name, expires_at=timezone.now() + timedelta(days=days))
     assert [item.title for item in attention.waiting_for(cast.owner)] == ["The key soon of Alpha needs replacing"]
+
+
+def test_a_key_that_expires_at_the_end_of_time_can_be_replaced(cast):
+    cast.tenant()
+    api = cast.api(cast.owner)
+    key = api.post("/api/v1/tenants/alpha/keys/", {"name": "bot", "expires_at": "9999-12-31T23:59:59Z"}).json()
+    Key.objects.update(created_at=timezone.now() - timedelta(days=1))
+    assert api.post(f"/api/v1/keys/{key['id']}/replace/", {"reason": "Routine"}).status_code == 201
+
+
+def test_replacing_again_and_again_is_no_way_around_the_limit_on_keys(cast, monkeypatch):
+    monkeypatch.setattr(keys, "MOST_KEYS", 1)
+    key, _ = keys.issue_key(cast.tenant(), actor=cast.owner, name="bot")
+    key, _ = keys.replace_key(key, actor=cast.owner, reason="Routine", grace=timedelta(days=30))
+    with pytest.raises(Conflict, match="grace period"):
+        keys.replace_key(key, actor=cast.owner, reason="Again", grace=timedelta(days=30))
+    keys.replace_key(key, actor=cast.owner, reason="Leaked", grace=timedelta(0))
+    assert len(served(cast)) == 2
+    Key.objects.filter(replaced_at=None).update(expires_at=timezone.now())
+    with pytest.raises(Conflict, match="working keys"):
+        keys.replace_key(Key.objects.get(replaced_at=None), actor=cast.owner, reason="Expired", grace=timedelta(0))
