@@ -1,5 +1,6 @@
 """What the REST API's routes have in common: strict input, and one shape of error."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,4 +67,7 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
         if status := getattr(error, "status", None):
             return Response({"detail": " ".join(error.messages)}, status=status)
         error = exceptions.ValidationError(serializers.as_serializer_error(error))
-    return views.exception_handler(error, context)
+    if response := views.exception_handler(error, context):
+        # A message can quote its input, and half of a surrogate pair cannot be sent as UTF-8.
+        response.data = json.loads(json.dumps(response.data, ensure_ascii=False).encode(errors="replace"))
+    return response

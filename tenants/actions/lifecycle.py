@@ -38,7 +38,7 @@ def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
 def is_ready_to_go_live(tenant: Tenant, fleet: Fleet) -> bool:
     if tenant.status != Status.VERIFYING or tenant.cleared_at is None or not (tenant.salt and tenant.salt.path):
         return False
-    return fleet.rollout(tenant.config_version, tenant.salt.path).confirmed
+    return fleet.rollout(tenant.config_version, tenant.salt.path).confirmed and not vacant_duties()
 
 
 @audited_transaction

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from django.core.exceptions import PermissionDenied
 
@@ -71,6 +73,12 @@ def test_bad_input_names_its_field_and_changes_nothing(cast, field, value):
 )
 def test_a_malformed_body_is_refused(cast, body, status):
     assert cast.api(cast.operator).post("/api/v1/tenants/", body, content_type="application/json").status_code == status
+
+
+def test_half_a_character_is_refused_by_field(cast):
+    body = json.dumps(BODY | {"sensitivity": "\ud800"})
+    reply = cast.api(cast.operator).post("/api/v1/tenants/", body, content_type="application/json")
+    assert (reply.status_code, list(reply.json())) == (400, ["sensitivity"])
 
 
 def test_the_form_shows_a_refusal_beside_its_field_and_keeps_what_was_typed(cast):
@@ -182,6 +190,14 @@ def test_a_vacant_duty_keeps_a_tenant_from_being_served(cast):
     lifecycle.clear_tenant(tenant, actor=SETUP, reason="Passed")
     assert cast.config().tenants[0].state == "verifying"
     assert blocked_by(tenant) == ("Inventory", "A security owner must name someone for these duties: retesting.")
+
+
+def test_a_duty_that_falls_vacant_after_verification_still_holds_a_tenant_back(cast):
+    lifecycle.clear_tenant(verifying(cast), actor=SETUP, reason="Passed")
+    Duty.objects.filter(kind="retesting").delete()
+    cast.report()
+    take_live()
+    assert Tenant.objects.get().status == "verifying"
 
 
 def test_suspending_and_resuming_is_no_way_around_verification(cast):
