@@ -65,8 +65,11 @@ def more_sensitive(terms: Terms, than: Terms) -> bool:
     return SENSITIVITIES.index(terms.sensitivity) > SENSITIVITIES.index(than.sensitivity)
 
 
-def narrowed(current: Terms, wanted: Terms) -> Terms:
-    """As much of `wanted` as can apply at once. Whatever is not named here waits for signatures."""
+def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None) -> Terms:
+    """As much of `wanted` as can apply at once. Whatever is not named here waits for signatures.
+
+    `waited` is what an open request held before it was edited into `wanted`.
+    """
     at_once = {name: getattr(wanted, name) for name in NEUTRAL}
     for name in LIMITS:
         limits = [limit for limit in (getattr(current, name), getattr(wanted, name)) if limit is not None]
@@ -75,9 +78,17 @@ def narrowed(current: Terms, wanted: Terms) -> Terms:
         at_once["sensitivity"] = wanted.sensitivity
     if _REACH[wanted.cache_scope] < _REACH[current.cache_scope]:
         at_once.update(cache_scope=wanted.cache_scope, group="")
-    if wanted.isolation == current.isolation:
-        # A model that only moves to another server keeps serving from the old one until the move is signed.
-        still_wanted = {public_name(reference) for reference in wanted.models}
-        at_once["models"] = tuple(reference for reference in current.models if public_name(reference) in still_wanted)
+    elif current.group and wanted.group != current.group:
+        # `wanted` was checked against the new group alone, so its never-share list may name a member of the old one.
+        at_once.update(cache_scope="tenant", group="")
+    dropped = _dropped_models(current, wanted) | _dropped_models(waited or current, wanted)
+    at_once["models"] = tuple(reference for reference in current.models if public_name(reference) not in dropped)
     at_once["never_share"] = tuple(sorted({*current.never_share, *wanted.never_share}))
     return current.with_values(**at_once)
+
+
+def _dropped_models(before: Terms, after: Terms) -> set[str]:
+    """A model that moves to another server, or gives way to a change of isolation, serves until that is signed."""
+    if before.isolation != after.isolation:
+        return set()
+    return set(map(public_name, before.models)) - set(map(public_name, after.models))

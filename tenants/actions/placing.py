@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from django.db.models import F
 from django.utils import timezone
 
 from audit.actions import record
@@ -9,6 +10,7 @@ from audit.actors import Actor, System
 from tenants.actions.drafting import COLUMNS, column
 from tenants.actions.people import person_named
 from tenants.models import Isolation, Membership, Salt, Server, SharingGroup, Tenant
+from tenants.queries.approvals import open_requests
 from tenants.queries.policy import models_named
 from tenants.queries.register import sharing_with
 from tenants.rollout.publishing import publish
@@ -47,6 +49,7 @@ def move_cache(tenant: Tenant, *, leaving: str, joining: str) -> None:
     partners = list(sharing_with(tenant, joining))
     new_salt([tenant, *partners])
     _tell(partners, f"{tenant.name} joined the sharing group {joining}.")
+    ask_joiners_again(joining)
 
 
 def leave_cache(tenant: Tenant, group: str) -> None:
@@ -55,6 +58,17 @@ def leave_cache(tenant: Tenant, group: str) -> None:
     if partners := list(sharing_with(tenant, group)):
         new_salt(partners)
         _tell(partners, f"{tenant.name} left the sharing group {group}.")
+    ask_joiners_again(group)
+
+
+def ask_joiners_again(group: str) -> None:
+    """Void the signatures on requests to join a group that has changed: they were given for the group as it was."""
+    if not group:
+        return
+    waiting = open_requests().filter(joining__name=group)
+    for request in waiting.filter(signatures__revision=F("tenant__revision")).distinct():
+        record(SHARING, "request.signatures_voided", request, reason=f"The sharing group {group} has changed.")
+    Tenant.objects.filter(pk__in=waiting.values("tenant")).update(revision=F("revision") + 1)
 
 
 def new_salt(tenants: Sequence[Tenant]) -> None:

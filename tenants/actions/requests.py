@@ -1,6 +1,5 @@
 """Asking for a tenant, or for a change to one."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -58,18 +57,18 @@ def change_tenant(
 
     if request and tenant.status == Status.PENDING:
         placing.write_terms(tenant, wanted, actor=actor)
-        _ask(request, wanted, actor=actor, reason=reason)
+        _ask(request, wanted, actor=actor, reason=reason, as_author=actor != placing.SHARING)
         record(actor, "request.edited", request, reason=reason, **base.changes_to(wanted))
         return request
 
-    in_force = narrowed(current, wanted)
+    in_force = narrowed(current, wanted, base)
     if in_force != current:
         enact(tenant, current, in_force, "tenant.changed", actor=actor, reason=reason)
     request = request or TenantRequest(tenant=tenant)
     if more_sensitive(in_force, than=current):
         request.review = f"The sensitivity rose from {current.sensitivity} to {in_force.sensitivity}."
         Salt.objects.filter(pk=tenant.salt_id or 0).update(renewal_reason=request.review)
-    return _leave_waiting(request, in_force, wanted, current.changes_to(base), actor=actor, reason=reason)
+    return _leave_waiting(request, in_force, wanted, base, actor=actor, reason=reason)
 
 
 def reload(tenant: Tenant, revision: int | None) -> None:
@@ -88,11 +87,13 @@ def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, 
     placing.claim_servers(tenant)
     if new.group != old.group:
         placing.move_cache(tenant, leaving=old.group, joining=new.group)
+    elif new.owner != old.owner or more_sensitive(new, than=old):
+        placing.ask_joiners_again(new.group)
     publish(record(actor, action, tenant, reason=reason, **old.changes_to(new)), tenants=[tenant])
 
 
 def _leave_waiting(
-    request: TenantRequest, in_force: Terms, wanted: Terms, waited: Mapping[str, Any], *, actor: Actor, reason: str
+    request: TenantRequest, in_force: Terms, wanted: Terms, waited: Terms, *, actor: Actor, reason: str
 ) -> TenantRequest | None:
     waiting = in_force.changes_to(wanted)
     if not waiting and not request.review:
@@ -102,7 +103,7 @@ def _leave_waiting(
         return None
     action = "request.edited" if request.pk else "request.opened"
     # Someone who only narrowed has asked for nothing, and may still confirm what others asked for.
-    asked = bool(waiting) and waiting["after"] != waited.get("after")
+    asked = bool(waiting) and narrowed(waited, wanted) != wanted
     _ask(request, wanted, actor=actor, reason=reason, as_author=asked)
     record(actor, action, request, reason=f"{request.review} {reason}".strip(), **waiting)
     return request

@@ -5,8 +5,8 @@ from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
-from tenants.actions.requests import enact, reload
-from tenants.models import Person, Signature, Status, Tenant, TenantRequest
+from tenants.actions.requests import change_tenant, enact, reload
+from tenants.models import CacheScope, Person, Signature, Status, Tenant, TenantRequest
 from tenants.queries import approvals
 from tenants.queries.policy import clashes
 from tenants.queries.register import terms_of
@@ -43,10 +43,12 @@ def agree_to_share(
 def decline_to_share(
     request: TenantRequest, partner: Tenant, *, actor: Person, reason: str, revision: int | None = None
 ) -> None:
-    request = _asking(request, partner, actor, revision)
-    record(actor, "sharing.declined", partner, after={"with": request.tenant.name}, reason=reason)
+    """Take the group out of the request. A partner has no say in the rest of it, and cannot end a new tenant."""
+    tenant = _asking(request, partner, actor, revision).tenant
+    record(actor, "sharing.declined", partner, after={"with": tenant.name}, reason=reason)
     refusal = f"The owner of {partner.name} declined to share its cache."
-    _turn_down(request, State.REJECTED, actor=placing.SHARING, reason=refusal)
+    scope = tenant.cache_scope if tenant.is_approved else CacheScope.TENANT.value
+    change_tenant(tenant, actor=placing.SHARING, reason=refusal, cache_scope=scope)
 
 
 @audited_transaction
@@ -89,8 +91,7 @@ def _sign(
         raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
     lines = approvals.lines(request)
     missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
-    # With none missing, the partner that the request waited for has left. Signing again then completes it.
-    if missing and (capacity, partner) not in missing:
+    if (capacity, partner) not in missing:
         raise Conflict(f"The request already has the {capacity.label.lower()}.")
     signed = {"revision": tenant.revision, "digest": terms.digest}
     Signature.objects.create(request=request, capacity=capacity, person=actor, partner=partner, reason=reason, **signed)
@@ -98,7 +99,7 @@ def _sign(
         record(actor, action, partner, after={"with": tenant.name, **signed}, reason=reason)
     else:
         record(actor, action, request, after=signed, reason=reason)
-    if len(missing) <= 1:
+    if len(missing) == 1:
         _apply(request, actor=placing.SHARING if partner else actor)
 
 

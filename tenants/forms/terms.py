@@ -87,7 +87,15 @@ class RevisionForm(ReasonForm):
 
 
 class ChangeForm(TermsForm, RevisionForm):
-    pass
+    reason = ReasonField(help_text="Kept in the change record, which the tenant's own people can read.")
+
+    def clean(self) -> dict[str, Any]:
+        """One line cannot show an item with a comma in it, or a line break. Left alone, neither asks for a change."""
+        for name in ("data_classes", "isolation_reason"):
+            shown = self.fields[name].prepare_value(self.initial[name])
+            if self.data.get(name) == shown.replace("\r", "").replace("\n", ""):
+                self.cleaned_data[name] = self.initial[name]
+        return self.cleaned_data
 
 
 class TransferForm(RevisionForm):

@@ -198,11 +198,11 @@ class _Planner:
         if tenant.status == Status.PENDING:
             step.waiting = base.changes_to(wanted)
         else:
-            self._narrow(step, tenant.terms)
+            self._narrow(step, tenant.terms, base)
         return step
 
-    def _narrow(self, step: Step, current: Terms) -> None:
-        in_force = narrowed(current, step.wanted)
+    def _narrow(self, step: Step, current: Terms, waited: Terms) -> None:
+        in_force = narrowed(current, step.wanted, waited)
         step.at_once, step.waiting = current.changes_to(in_force), in_force.changes_to(step.wanted)
         if more_sensitive(in_force, than=current):
             step.notes.append("Its sensitivity rises, so its approval reopens and its salt is rotated.")

@@ -63,8 +63,8 @@ class Person(AbstractBaseUser):
 
     @property
     def hidden_fields(self) -> frozenset[str]:
-        # The never-share list names other tenants.
-        return frozenset() if self.sees_all else frozenset({"never_share"})
+        # The never-share list names other tenants, and the digest of signed terms would confirm a guess at it.
+        return frozenset() if self.sees_all else frozenset({"never_share", "digest"})
 
     @cached_property
     def tenant_slugs(self) -> Iterable[str]:

@@ -56,7 +56,7 @@ def _isolation(tenant: Tenant, viewer: object) -> Step:
     request = approvals.open_request(tenant)
     if request and request.kind != "change":
         unsigned = dict.fromkeys(line.capacity.label.lower() for line in approvals.lines(request) if not line.signature)
-        return Step(name, False, f"Waiting for: {', '.join(unsigned) or 'a fresh signature'}.")
+        return Step(name, False, f"Waiting for: {', '.join(unsigned)}.")
     return Step(name, True, f"{tenant.get_isolation_display()}, approved and confirmed.")
 
 

@@ -51,7 +51,7 @@ def approval(request: Any, slug: str) -> HttpResponse:
     asked = approvals.open_request(tenant)
     if asked is None:
         return redirect(tenant)
-    lines = approvals.lines(asked)
+    lines, current = approvals.lines(asked), register.terms_of(tenant)
     return action_page(
         request,
         RevisionForm(posted(request), initial={"revision": tenant.revision}),
@@ -62,7 +62,8 @@ def approval(request: Any, slug: str) -> HttpResponse:
         tenant=tenant,
         asked=asked,
         lines=lines,
-        rows=_comparison(viewer, register.terms_of(tenant), asked.terms),
+        rows=_comparison(viewer, current, asked.terms),
+        hides_a_change="never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
         can_edit=permissions.can_manage(viewer, tenant),
         clashes=[clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
         void=asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
@@ -113,7 +114,7 @@ def _still_sees(viewer: Person, slug: str) -> bool:
 
 
 def _answers_open_to(viewer: Person, asked: TenantRequest, lines: list[approvals.Line]) -> set[str]:
-    unsigned = {line.capacity for line in lines if line.signature is None} or set(Capacity)
+    unsigned = {line.capacity for line in lines if line.signature is None}
     can_turn_down = not asked.review or asked.terms != register.terms_of(asked.tenant)
     may = {
         "approve": Capacity.OWNER in unsigned and permissions.can_approve(viewer, asked),

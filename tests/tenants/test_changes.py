@@ -65,6 +65,29 @@ def test_signing_does_not_undo_a_narrowing_made_while_the_request_waited(cast):
     assert served(cast) == (5, [("chat", "pool"), ("large", "pool")])
 
 
+def test_a_model_is_removed_at_once_even_while_a_move_waits(cast):
+    tenant = cast.tenant(models=["chat", "large"])
+    cast.add_server("box", "dedicated")
+    change_tenant(tenant, actor=cast.operator, isolation="dedicated", models=["chat", "large"], reason="Move")
+    change_tenant(tenant, actor=cast.security, models=["chat"], reason="An incident")
+    assert served(cast)[1] == [("chat", "pool")]
+
+
+def test_a_security_owner_who_only_trims_a_request_can_still_confirm_it(cast):
+    tenant = cast.tenant(rpm=100)
+    change_tenant(tenant, actor=cast.owner, rpm=900, reason="More")
+    request = change_tenant(tenant, actor=cast.security, rpm=200, reason="Not that much")
+    assert request.requested_by == cast.owner.email
+    assert cast.sign(tenant).rpm == 200
+
+
+def test_an_owner_is_told_that_a_request_changes_a_term_they_cannot_see(cast):
+    change_tenant(cast.tenant(never_share=["rival"]), actor=cast.operator, never_share=[], reason="Friends now")
+    page = cast.browser(cast.owner).get("/tenants/alpha/approval/").text
+    assert "never-share list" in page
+    assert "rival" not in page
+
+
 def test_a_security_owner_who_widens_cannot_confirm_it(cast):
     tenant = cast.tenant(rpm=100)
     change_tenant(tenant, actor=cast.owner, rpm=200, reason="More")
@@ -82,12 +105,14 @@ def test_the_second_of_two_editors_is_refused_and_overwrites_nothing(cast):
 
 
 def test_the_change_form_sent_back_untouched_changes_nothing(cast):
-    cast.tenant(budget=5, members=[cast.member.email], data_classes=["a", "b"], never_share=["rival"])
+    awkward = {"data_classes": ["a", "b; c"], "isolation_reason": "Two\nlines"}
+    cast.tenant(budget=5, members=[cast.member.email], never_share=["rival"], **awkward)
     records = ChangeRecord.objects.count()
     for person in (cast.owner, cast.operator):
         browser = cast.browser(person)
         form = browser.get("/tenants/alpha/change/").context["form"]
         fields = {field.name: field.value() for field in form if field.value() is not None} | {"reason": "None"}
+        fields["isolation_reason"] = fields["isolation_reason"].replace("\n", "")  # As a browser does.
         assert browser.post("/tenants/alpha/change/", fields).status_code == 302
     assert ChangeRecord.objects.count() == records
 

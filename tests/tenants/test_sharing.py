@@ -2,6 +2,7 @@ import pytest
 from django.core.exceptions import ValidationError
 
 from audit.errors import Conflict
+from tenants import attention
 from tenants.actions import lifecycle, policy, signing
 from tenants.actions.requests import change_tenant
 from tenants.models import Salt, Tenant
@@ -55,6 +56,64 @@ def test_a_partner_can_decline(cast, first):
     request = change_tenant(tenant, actor=cast.operator, group="team", reason="Share")
     signing.decline_to_share(request, first, actor=cast.outsider, reason="No")
     assert (approvals.open_request(tenant), Tenant.objects.get(slug="alpha").group) == (None, None)
+
+
+def test_declining_drops_the_sharing_alone_and_ends_nobodys_tenant(cast, first):
+    pending, live = cast.request(group="team"), cast.tenant("bravo", rpm=10, cache_scope="key")
+    change_tenant(live, actor=cast.operator, group="team", rpm=20, reason="Share, and more")
+    for tenant in (pending, live):
+        signing.decline_to_share(approvals.open_request(tenant), first, actor=cast.outsider, reason="No")
+        assert approvals.open_request(tenant).requested_by == cast.operator.email
+        cast.sign(tenant)
+    assert (pending.status, pending.cache_scope) == ("provisioning", "tenant")
+    assert (live.rpm, live.cache_scope) == (20, "key")
+
+
+def test_nobody_joins_a_member_that_came_after_they_signed(cast, first):
+    joiner = cast.request(group="team")
+    signing.approve(joiner, actor=cast.owner, reason="With First alone")
+    signing.confirm_isolation(joiner, actor=cast.security, reason="With First alone")
+    late = cast.tenant("late", group="team", owner=cast.outsider.email)
+    for partner in (first, late):
+        signing.agree_to_share(approvals.open_request(joiner), partner, actor=cast.outsider, reason="Yes")
+    assert Tenant.objects.get(slug="alpha").status == "pending"
+    assert "request.signatures_voided" in cast.api(cast.owner).get("/api/v1/changes/").text
+    assert cast.sign(joiner).status == "provisioning"
+
+
+def test_a_request_comes_back_to_its_signers_when_the_partner_that_it_waited_for_leaves(cast, first):
+    joiner = cast.request(group="team")
+    signing.approve(joiner, actor=cast.owner, reason="Yes")
+    signing.confirm_isolation(joiner, actor=cast.security, reason="Yes")
+    lifecycle.offboard_tenant(first, actor=cast.outsider, reason="Done")
+    assert [item.kind for item in attention.waiting_for(cast.owner)] == ["Approval"]
+    assert cast.sign(joiner).status == "provisioning"
+
+
+@pytest.mark.parametrize("change", [{"sensitivity": "internal"}, {"owner": "member@saltern.test"}], ids=str)
+def test_a_partner_that_grows_more_sensitive_or_changes_hands_is_asked_again(cast, change):
+    policy.create_group(actor=cast.operator, name="team")
+    partner = cast.tenant("first", group="team", owner=cast.outsider.email, sensitivity="public")
+    request = approvals.open_request(cast.request(group="team"))
+    signing.agree_to_share(request, partner, actor=cast.outsider, reason="Yes")
+    change_tenant(partner, actor=cast.outsider, reason="Things changed", **change)
+    assert list(approvals.asking_to_share_with(cast.sign(partner))) == [request]
+
+
+def test_a_tenant_that_asks_for_another_group_leaves_its_own_at_once(cast, first):
+    policy.create_group(actor=cast.operator, name="other")
+    mover = cast.tenant(group="team")
+    change_tenant(mover, actor=cast.security, group="other", never_share=["first"], reason="They compete now")
+    assert salts()["alpha"] != salts()["first"]
+    assert (mover.cache_scope, approvals.open_request(mover).terms.group) == ("tenant", "other")
+
+
+def test_no_owner_gets_a_digest_against_which_to_test_guesses_at_hidden_terms(cast, first):
+    joiner = cast.request(group="team", never_share=["rival"])
+    digest = approvals.open_request(joiner).terms.digest
+    cast.sign(joiner)
+    readers = (cast.owner, cast.outsider, cast.auditor)
+    assert [digest in cast.api(person).get("/api/v1/changes/").text for person in readers] == [False, False, True]
 
 
 def test_never_share_holds_in_both_directions_and_across_the_whole_group(cast, first):
