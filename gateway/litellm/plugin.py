@@ -80,7 +80,7 @@ def _keep_salts_out_of_logs() -> None:
             text = record.getMessage()
             if record.exc_info:
                 text += "\n" + "".join(traceback.format_exception(*record.exc_info))
-            clean = scrub(text.encode(errors="replace"), [visit.call.salt]).decode()
+            clean = scrub(text.encode(errors="replace"), visit.call.salt).decode()
             if clean != text:
                 record.msg, record.args, record.exc_info = clean, (), None
         return record

@@ -14,9 +14,15 @@ from gateway.policy.tokens import Tokens, read_report
 REDACTED = b"[redacted]"
 MAX_ERROR_BYTES = 64 * 1024
 MAX_EVENT_BYTES = 32 * 1024 * 1024
+#: Far below `MAX_ERROR_BYTES`, so that the caller never sees the place where a long error was cut before scrubbing.
+MAX_MESSAGE_LENGTH = 2000
 
-#: Validation errors shorten long values, so an error can hold part of a secret. This much of one is cut out.
+#: Validation errors shorten long values, so an error can hold part of a salt. This much of one is cut out.
 _FRAGMENT = 8
+
+#: Finds a shorter start of the salt by its place. An error also repeats the caller's text, so from a known start the
+#: caller could learn the rest a character at a time, by seeing which of its guesses are cut out.
+_ECHOED_SALT = re.compile(rb"""(cache_salt\\*['"]?\s*[:=]\s*\\*['"])[\w-]{1,43}""")
 
 #: In a stream, each of these stands for about one token.
 _TOKEN_MARKS = {
@@ -26,24 +32,30 @@ _TOKEN_MARKS = {
     "messages": b'"delta"',
 }
 
+#: These routes report usage once, at the end of a stream. The others end with `[DONE]`.
+_ENDED_BY_USAGE = ("responses", "messages")
 
-def scrub(text: bytes, secrets: Sequence[str]) -> bytes:
-    """Cut out the secrets and every recognisable part of one. Too slow, and too eager, for anything but errors."""
-    spans = []
-    for secret in map(str.encode, filter(None, secrets)):
-        for start in range(max(len(secret) - _FRAGMENT, 0) + 1):
-            fragment = secret[start : start + _FRAGMENT]
-            at = text.find(fragment)
-            while at >= 0:
-                spans.append((at, at + len(fragment)))
-                at = text.find(fragment, at + 1)
+
+def scrub(text: bytes, salt: str, api_keys: Sequence[str] = ()) -> bytes:
+    """Cut out the secrets and every recognisable part of the salt. Too slow, and too eager, for anything but errors."""
+    spans = [(echo.end(1), echo.end()) for echo in _ECHOED_SALT.finditer(text)]
+    for start in range(max(len(salt) - _FRAGMENT, 0) + 1):
+        fragment = salt[start : start + _FRAGMENT].encode()
+        at = text.find(fragment)
+        while at >= 0:
+            spans.append((at, at + len(fragment)))
+            at = text.find(fragment, at + 1)
     parts: list[bytes] = []
     kept_from = 0
     for start, end in sorted(spans):
         if start > kept_from or not parts:
             parts += [text[kept_from:start], REDACTED]
         kept_from = max(kept_from, end)
-    return b"".join([*parts, text[kept_from:]])
+    text = b"".join([*parts, text[kept_from:]])
+    # Only whole: an API key often has a known start, from which cutting out its parts would give the rest away.
+    for api_key in api_keys:
+        text = text.replace(api_key.encode(), REDACTED)
+    return text
 
 
 def upstream_error(call: Call, status: int, text: bytes, api_keys: Sequence[str]) -> RequestError:
@@ -57,7 +69,7 @@ def upstream_error(call: Call, status: int, text: bytes, api_keys: Sequence[str]
     message, param = _explanation(text)
 
     def clean(words: str) -> str:
-        return scrub(words.encode(), [call.salt, *api_keys]).decode(errors="replace")
+        return scrub(words.encode(), call.salt, api_keys).decode(errors="replace")[:MAX_MESSAGE_LENGTH]
 
     return RequestError(status, clean(message) or f"The model server answered {status}.", param=clean(param) or None)
 
@@ -83,7 +95,7 @@ def _renaming(upstream_name: str, name: str) -> tuple[re.Pattern[bytes], bytes]:
 class Reply:
     """Follows one successful reply, whole or as a stream."""
 
-    __slots__ = ("_api_keys", "_call", "_pending", "_reported", "_salt", "ended", "failed", "tokens_seen")
+    __slots__ = ("_api_keys", "_call", "_pending", "_reported", "_running", "_salt", "ended", "failed", "tokens_seen")
 
     def __init__(self, call: Call, api_keys: Sequence[str] = ()) -> None:
         self._call = call
@@ -91,6 +103,8 @@ class Reply:
         self._salt = call.salt.encode()
         self._pending = bytearray()
         self._reported: Tokens | None = None
+        #: The last count that came beside text. It may be of one sequence so far, so it stands only if the stream ends.
+        self._running: Tokens | None = None
         self.tokens_seen = 0
         #: The stream carried an error after its status had said 200.
         self.failed = False
@@ -126,7 +140,7 @@ class Reply:
 
     def rest(self) -> bytes:
         """What is left when the stream ends in the middle of an event."""
-        return self._events(scrub(bytes(self._pending), [self._call.salt, *self._api_keys])) if self._pending else b""
+        return self._events(scrub(bytes(self._pending), self._call.salt, self._api_keys)) if self._pending else b""
 
     def _events(self, events: bytes) -> bytes:
         marks = events.count(_TOKEN_MARKS.get(self._call.route, b"data:"))
@@ -136,19 +150,24 @@ class Reply:
         self.tokens_seen += max(marks, 0)
         if b'"usage"' in events or b'"error"' in events:
             events = b"\n\n".join(event for event in map(self._inspect, events.split(b"\n\n")) if event is not None)
-        if self._reported is not None:
-            self.ended = self._call.route in ("responses", "messages") or b"data: [DONE]" in events
+        if self._reported is not None or self._running is not None:
+            # Generated text cannot hold a bare newline.
+            self.ended = self._call.route in _ENDED_BY_USAGE or b"data: [DONE]\n" in events
+            if self.ended and not self.failed:
+                self._reported = self._reported or self._running
         return self._clean(events)
 
     def _inspect(self, event: bytes) -> bytes | None:
         if b'"usage"' not in event and b'"error"' not in event:
             return event
         report = read_report(event.partition(b"data:")[2])
-        if report is not None:
+        if report is not None and (report.is_usage_alone or self._call.route in _ENDED_BY_USAGE):
             self._reported = report.tokens() or self._reported
+        elif report is not None:
+            self._running = report.tokens() or self._running
         if report is None or report.is_failure:
             self.failed = self.failed or report is not None
-            return scrub(event, [self._call.salt, *self._api_keys])
+            return scrub(event, self._call.salt, self._api_keys)
         return None if self._call.hide_usage and report.is_usage_alone else event
 
     def _clean(self, text: bytes) -> bytes:

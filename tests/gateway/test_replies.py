@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.policy.replies import Reply, scrub, upstream_error
+from gateway.policy.replies import MAX_ERROR_BYTES, Reply, scrub, upstream_error
 from gateway.policy.tokens import Tokens
 from tests.gateway.configs import SALT, SERVER_KEY, fenced, model, server
 
@@ -41,6 +41,28 @@ def test_a_stream_without_usage_is_charged_an_estimate_of_what_passed():
     assert reply.tokens == Tokens(100, 0, 3, estimated=True)
 
 
+def test_a_running_count_of_one_sequence_is_not_the_cost_of_a_dropped_stream():
+    def event(choices, completion):
+        usage = {"prompt_tokens": 90, "completion_tokens": completion}
+        return f"data: {json.dumps({'choices': choices, 'usage': usage})}\n\n".encode()
+
+    options = {"include_usage": True, "continuous_usage_stats": True}
+    reply = Reply(fenced("completions", size=400, n=10, stream=True, stream_options=options))
+    for count in (1, 2, 3):
+        for index in range(10):
+            reply.feed(event([{"index": index, "text": "data: [DONE]"}], count))
+    assert (reply.tokens, reply.ended) == (Tokens(100, 0, 30, estimated=True), False)
+    reply.feed(event([], 30))
+    assert reply.tokens == Tokens(90, 0, 30)
+
+
+def test_a_count_beside_the_last_text_stands_once_the_stream_ends():
+    reply = Reply(fenced(stream=True))
+    last = {"choices": [{"delta": {}}], "usage": {"prompt_tokens": 7, "completion_tokens": 2}}
+    relayed(reply, f"data: {json.dumps(last)}\n\ndata: [DONE]\n\n".encode())
+    assert (reply.tokens, reply.ended) == (Tokens(7, 0, 2), True)
+
+
 @given(st.sets(st.integers(0, 400), max_size=30), st.sampled_from(["\n", "\r\n"]))
 def test_however_a_stream_is_cut_up_the_salt_stays_out_and_the_usage_is_read(cuts, newline):
     events = [
@@ -69,7 +91,21 @@ def test_generated_text_that_names_the_upstream_model_is_left_alone():
 
 @given(st.integers(0, len(SALT) - 8), st.integers(8, len(SALT)))
 def test_any_recognisable_part_of_a_secret_is_cut_from_an_error(start, length):
-    assert scrub(f"got '{SALT[start : start + length]}...'".encode(), [SALT]) == b"got '[redacted]...'"
+    assert scrub(f"got '{SALT[start : start + length]}...'".encode(), SALT) == b"got '[redacted]...'"
+
+
+@pytest.mark.parametrize("kept", range(1, 8))
+def test_an_echo_that_is_cut_off_inside_the_salt_does_not_show_its_start(kept):
+    end = f"', 'cache_salt': '{SALT[:kept]}"
+    for padding in (0, MAX_ERROR_BYTES - len(end)):
+        assert not upstream_error(fenced(), 400, f"{'x' * padding}{end}".encode(), []).message.endswith(SALT[:kept])
+    reply = Reply(fenced(stream=True))
+    assert relayed(reply, f'data: {{"error":"{end}'.encode()).endswith(b"'[redacted]")
+
+
+def test_an_error_does_not_tell_a_caller_that_its_text_is_part_of_the_servers_api_key():
+    text = f"Unknown role {SERVER_KEY[:10]}"
+    assert upstream_error(fenced(), 400, text.encode(), [SERVER_KEY]).message == text
 
 
 @pytest.mark.parametrize(
