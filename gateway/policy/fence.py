@@ -150,14 +150,14 @@ def _ask_for_usage(body: dict[str, Any]) -> bool:
 def _fan_out(body: dict[str, Any], fields: Fields) -> tuple[int, int]:
     """How many prompts the body holds, and how many sequences it generates (1 where it generates none)."""
     prompts = 1
-    if fields.batch is not None:
-        batch = body.get(fields.batch)
+    for name in fields.batches:
+        batch = body.get(name)
         # A list of numbers is one prompt, already in tokens.
         if type(batch) is list and not all(type(item) is int for item in batch):
-            prompts = len(batch)
+            prompts = max(prompts, len(batch))
         most = MAX_SEQUENCES if fields.output_caps else MAX_POOLED_INPUTS
         if prompts > most:
-            raise bad_field(fields.batch, f"may hold at most {most} items. Split the request.")
+            raise bad_field(name, f"may hold at most {most} items. Split the request.")
     if not fields.output_caps:
         return prompts, 1
     return prompts, prompts * (_count(body, "n", 1, MAX_SEQUENCES // prompts) or 1)

@@ -40,8 +40,8 @@ class Fields(Struct, frozen=True):
     allowed: frozenset[str]
     #: The fields that can hold content parts, and so media.
     content: tuple[str, ...]
-    #: The field that may be a list of prompts, each of which the server runs by itself.
-    batch: str | None = None
+    #: The fields that may be a list of prompts, each of which the server runs by itself.
+    batches: tuple[str, ...] = ()
     #: The fields that cap the output, in the server's order of precedence. A route without any generates nothing.
     output_caps: tuple[str, ...] = ()
 
@@ -73,7 +73,7 @@ FIELDS = {
     "completions": Fields(
         _names(_SAMPLING, _COMPLETING, "prompt suffix"),
         content=("prompt",),
-        batch="prompt",
+        batches=("prompt",),
         output_caps=("max_tokens",),
     ),
     "responses": Fields(
@@ -98,13 +98,13 @@ FIELDS = {
             _POOLING, _TEMPLATE, "input messages dimensions encoding_format embed_dtype endianness add_special_tokens"
         ),
         content=("input", "messages"),
-        batch="input",
+        batches=("input", "messages"),
     ),
     "rerank": Fields(
         _names(
             _POOLING, "query documents top_n instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs"
         ),
         content=("query", "documents"),
-        batch="documents",
+        batches=("documents",),
     ),
 }

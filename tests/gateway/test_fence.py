@@ -113,6 +113,7 @@ def test_a_server_may_allow_an_unknown_field():
         ("completions", {"prompt": ["a"] * 65, "n": 2}, "n"),
         ("completions", {"prompt": [[1]] * 129}, "prompt"),
         ("embeddings", {"input": ["a"] * 2049}, "input"),
+        ("embeddings", {"messages": [saying("a")] * 2049}, "messages"),
     ],
 )
 def test_other_ways_across_tenants_are_refused_by_name(route, fields, param):
@@ -137,6 +138,12 @@ def test_fan_out_counts_in_the_reservation():
     call = fenced("completions", prompt=["a", "b", "c"], n=2, max_tokens=10)
     assert (call.sequences, call.output_estimate) == (6, 60)
     assert fenced("completions", prompt=list(range(500))).sequences == 1
+
+
+def test_each_conversation_to_embed_is_reserved():
+    short_context = server("http://127.0.0.1", models=[model("embed", max_tokens=100)])
+    given = {"model": "embed", "messages": [saying("a")] * 50}
+    assert fenced("embeddings", given, on=short_context, size=16_000).prompt_estimate == 4000
 
 
 def test_an_inline_picture_is_not_reserved_as_if_it_were_text():
