@@ -3,6 +3,8 @@
 import asyncio
 import time
 import uuid
+from collections import deque
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -28,6 +30,8 @@ class Spool:
         self._totals: dict[_Row, list[int]] = {}
         #: Batches that have their file name, and so their id, but are not yet on disk.
         self._unwritten: dict[str, bytes] = {}
+        #: Listed and not yet sent. A day without the portal leaves 86,400 files, too many to list at every attempt.
+        self._backlog: deque[Path] = deque()
         self._writing = asyncio.Lock()
         self._write_problem = self._send_problem = ""
         self._set_aside = 0
@@ -65,8 +69,10 @@ class Spool:
     async def send(self) -> None:
         """Oldest first. A batch is deleted only after the portal has answered, and its id makes a repeat harmless."""
         try:
-            for path in await asyncio.to_thread(lambda: sorted(self._folder.glob("*.json"))):
-                await self._send_file(path)
+            await self._send_backlog()
+            self._backlog.extend(await self._list("*.json"))
+            await self._send_backlog()
+            self._set_aside = len(await self._list("*.refused"))
             # With a full disk, the portal is the only safe place left.
             for name, content in list(self._unwritten.items()) if self._write_problem else []:
                 await self._portal.send_usage(content)
@@ -76,7 +82,15 @@ class Spool:
             self._send_problem = "" if error.status == 404 else f"Usage is waiting on disk. {error}"
         else:
             self._send_problem = ""
-        self._set_aside = await asyncio.to_thread(lambda: len(list(self._folder.glob("*.refused"))))
+
+    async def _list(self, pattern: str) -> list[Path]:
+        return await asyncio.to_thread(lambda: sorted(self._folder.glob(pattern)))
+
+    async def _send_backlog(self) -> None:
+        while self._backlog:
+            with suppress(FileNotFoundError):
+                await self._send_file(self._backlog[0])
+            self._backlog.popleft()
 
     async def _send_file(self, path: Path) -> None:
         try:

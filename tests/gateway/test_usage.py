@@ -1,11 +1,15 @@
+import asyncio
 import json
 from decimal import Decimal
+from pathlib import Path
 
 import aiohttp
 import requests
 
 from gateway import series
 from gateway.contract import PROBE_PREFIX, ROUTES, Limits, Price, Salt
+from gateway.sync.portal import PortalError
+from gateway.sync.spool import Spool
 from tests.gateway.configs import body, key, secret, tenant
 from tests.polling import wait_for
 
@@ -43,6 +47,31 @@ def test_batches_wait_on_disk_and_keep_their_id_until_the_portal_takes_them(rig,
     wait_for(lambda: not spooled(gateway))
     assert len(rig.portal.batches) > 1
     assert rig.portal.ledger("requests") == 1
+
+
+def test_a_backlog_is_listed_once_however_long_the_portal_is_away_and_then_sent_in_order(tmp_path, monkeypatch):
+    listings, glob, taken = [], Path.glob, []
+    monkeypatch.setattr(Path, "glob", lambda folder, pattern: listings.append(pattern) or glob(folder, pattern))
+
+    class Portal:
+        is_away = True
+
+        async def send_usage(self, batch):
+            if self.is_away:
+                raise PortalError("The portal does not answer.")
+            taken.append(batch.decode())
+
+    async def outage():
+        spool = Spool(tmp_path, Portal(), "replica")
+        for name in "1234":
+            (tmp_path / f"{name}.json").write_text(name)
+            await spool.send()
+        assert listings.count("*.json") == 1
+        Portal.is_away = False
+        await spool.send()
+
+    asyncio.run(outage())
+    assert taken == ["1", "2", "3", "4"]
 
 
 def test_a_batch_that_the_portal_refuses_is_set_aside_and_reported(rig, gateway):
