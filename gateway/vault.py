@@ -143,6 +143,9 @@ class Vault:
             raise VaultError("Vault's certificate is not trusted. Set SALTERN_VAULT_CA.") from None
         except requests.RequestException:
             raise VaultError(f"Vault cannot be reached at {self.access.url or 'SALTERN_VAULT_URL (unset)'}.") from None
+        except OSError:
+            # The one error that requests does not wrap in its own.
+            raise VaultError("Vault's certificate authority cannot be read. Check SALTERN_VAULT_CA.") from None
 
     def _undestroyed(self, path: str) -> list[int]:
         versions = (self.metadata(path) or {}).get("versions", {})

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -79,3 +80,9 @@ def test_nothing_is_sent_to_a_server_whose_api_key_is_unread(rig, gateway, sim, 
     assert gateway.status.unread_salts == ["servers/missing"]
     wait_for(lambda: "Server API keys" in " ".join(gateway.status.degraded))
     assert (gateway.post().status_code, sim.requests) == (503, [])
+
+
+def test_a_missing_certificate_file_for_vault_is_reported(rig, vault_access, tmp_path):
+    url = vault_access.url.replace("http:", "https:")
+    gateway = rig.start(vault=replace(vault_access, url=url, ca_file=str(tmp_path / "absent.pem")))
+    wait_for(lambda: "SALTERN_VAULT_CA" in " ".join(gateway.status.degraded))
