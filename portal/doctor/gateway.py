@@ -30,7 +30,7 @@ def examine() -> Iterator[Finding]:
     yield from vault.examine("gateway", settings.vault, salts[:3])
     session = Vault(settings.vault)
     for server in servers:
-        yield _server(server, session)
+        yield vllm_server(server, session)
 
 
 def _state_folder(folder: Path) -> Finding:
@@ -56,7 +56,7 @@ def _config(settings: Settings) -> Config:
         raise http.Unreached(f"It answered {reply.status_code}, and no config.", remedy) from None
 
 
-def _server(server: Server, session: Vault) -> Finding:
+def vllm_server(server: Server, session: Vault) -> Finding:
     subject, ca = f"vLLM {server.name}", setting("UPSTREAM_CA", "")
     try:
         key = session.read(server.api_key_path, API_KEY_FIELD) if server.api_key_path else ""

@@ -47,7 +47,7 @@ def examine(role: str) -> Iterator[Finding]:
         yield from stores.limit_store(role, settings.LIMITS_URL)
         yield _mail()
         yield from map(_gateway, settings.GATEWAY_URLS)
-        yield from map(_server, Server.objects.filter(retired_at=None) if readable else ())
+        yield from map(vllm_server, Server.objects.filter(retired_at=None) if readable else ())
 
 
 def _settings() -> Finding:
@@ -173,7 +173,7 @@ def _gateway(url: str) -> Finding:
     return Finding("failed", subject, f"It answered {reply.status_code} to a request without a key.", remedy)
 
 
-def _server(server: Server) -> Finding:
+def vllm_server(server: Server) -> Finding:
     try:
         found = discover(server.urls, api_key_of(server))
     except (DiscoveryError, VaultError) as error:

@@ -15,7 +15,7 @@ from tenants.rollout.models import GatewayCredential
 
 ACTOR = System("set-up")
 NAME = "docker compose"
-RENEW_WITHIN = timedelta(days=180)
+RENEW_WITHIN = timedelta(days=270)
 
 
 def hand_out(keyring: Keyring) -> None:

@@ -1,7 +1,10 @@
 """The doctor against real services that are set up wrongly. tests/deploy runs it on ones that are set up well."""
 
 import dataclasses
+import ssl
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 
 import pytest
@@ -11,9 +14,11 @@ from django.db import connection
 
 from gateway.vault import Vault
 from portal.cli import main
-from portal.doctor import portal, stores, vault
+from portal.doctor import gateway, portal, stores, vault
+from portal.install import certificates
 from portal.stack.state import free_port
 from rotation import vault_policies
+from tenants.models import Server
 
 MOUNTS = vault_policies.Mounts()
 
@@ -158,3 +163,30 @@ def test_a_missing_setting_is_a_finding_and_the_exit_status():
     assert result.exit_code == 1
     assert "As the gateway" in result.output
     assert "SALTERN_VAULT_URL is not set" in result.output
+
+
+def test_a_server_under_a_private_authority_is_reached_once_that_is_named(settings, monkeypatch, tmp_path):
+    class Vllm(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response_only(200)
+            self.end_headers()
+            self.wfile.write(b'{"version": "0.32.0", "data": [{"id": "simulated"}]}')
+
+    authority = certificates.new_authority()
+    (tmp_path / "ca.pem").write_text(certificates.public_part(authority))
+    (tmp_path / "tls.pem").write_text(certificates.issue(authority, "127.0.0.1"))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "tls.pem")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as listener:
+        listener.socket = tls.wrap_socket(listener.socket, server_side=True)
+        threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
+        server = Server(name="private", urls=[f"https://127.0.0.1:{listener.server_port}"])
+
+        untrusted = [portal.vllm_server(server), gateway.vllm_server(server, None)]
+        settings.UPSTREAM_CA = str(tmp_path / "ca.pem")
+        monkeypatch.setenv("SALTERN_UPSTREAM_CA", settings.UPSTREAM_CA)
+        trusted = [portal.vllm_server(server), gateway.vllm_server(server, None)]
+        listener.shutdown()
+
+    assert all(finding.verdict == "failed" and "SALTERN_UPSTREAM_CA" in str(finding) for finding in untrusted)
+    assert [finding.verdict for finding in trusted] == ["ok", "ok"]
