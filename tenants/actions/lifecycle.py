@@ -9,7 +9,7 @@ from tenants import permissions
 from tenants.actions import placing
 from tenants.actions.keys import revoke_all_keys
 from tenants.models import Person, Status, Tenant, TenantRequest
-from tenants.queries.approvals import open_request
+from tenants.queries.approvals import in_good_standing, open_request
 from tenants.queries.duties import vacant_duties
 from tenants.rollout.publishing import publish
 from tenants.rollout.queries import Fleet
@@ -26,10 +26,11 @@ def begin_verifying(tenant: Tenant, *, actor: Actor) -> None:
 
 @audited_transaction
 def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
-    """Let gateways serve a verified tenant's keys. Nothing happens while a duty is vacant."""
+    """Let gateways serve a verified tenant's keys. Nothing happens while a duty is vacant or its approval is open."""
     require(actor, only_saltern)
     tenant.refresh_from_db()
-    if tenant.status == Status.VERIFYING and tenant.cleared_at is None and not vacant_duties():
+    waiting = Tenant.objects.filter(pk=tenant.pk, status=Status.VERIFYING, cleared_at=None)
+    if in_good_standing(waiting).exists() and not vacant_duties():
         tenant.cleared_at, tenant.verification_note = timezone.now(), ""
         tenant.save()
         publish(record(actor, "tenant.cleared", tenant, reason=reason), tenants=[tenant])

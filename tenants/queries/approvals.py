@@ -31,6 +31,12 @@ def open_request(tenant: Tenant) -> TenantRequest | None:
     return request
 
 
+def in_good_standing(tenants: QuerySet[Tenant]) -> QuerySet[Tenant]:
+    """Those whose approval still holds: the owner has not left, and no rise in sensitivity waits to be signed."""
+    under_review = open_requests().filter(tenant=OuterRef("pk")).exclude(review="")
+    return tenants.filter(~Exists(under_review), owner__is_active=True)
+
+
 def requests_for(viewer: Person) -> QuerySet[TenantRequest]:
     return open_requests() if viewer.sees_all else open_requests().filter(tenant__slug__in=viewer.tenant_slugs)
 

@@ -92,7 +92,8 @@ def _endpoints(tenant: Tenant) -> Step:
 
 def _verification(tenant: Tenant) -> Step:
     if tenant.live_at:
-        return Step("Verification", True, "Cleared to serve.")
+        passed = f"Passed before going live on {tenant.live_at:%Y-%m-%d}."
+        return Step("Verification", not tenant.verification_note, tenant.verification_note or passed)
     if tenant.cleared_at:
         return Step("Verification", False, "Cleared. It is live once every gateway has confirmed.")
     return Step("Verification", False, tenant.verification_note or "Starts once every gateway has the salt.")

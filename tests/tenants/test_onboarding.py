@@ -205,3 +205,19 @@ def test_suspending_and_resuming_is_no_way_around_verification(cast):
     lifecycle.suspend_tenant(tenant, actor=cast.operator, reason="Pause")
     lifecycle.resume_tenant(tenant, actor=cast.operator, reason="Go on")
     assert (tenant.status, cast.config().tenants[0].state) == ("verifying", "verifying")
+
+
+def test_a_tenant_is_not_cleared_while_a_rise_in_sensitivity_waits_to_be_signed(cast):
+    tenant = verifying(cast)
+    requests.change_tenant(tenant, actor=cast.owner, sensitivity="confidential", reason="Customer data")
+    lifecycle.clear_tenant(tenant, actor=SETUP, reason="Passed")
+    assert cast.config().tenants[0].state == "verifying"
+    lifecycle.clear_tenant(cast.sign(tenant), actor=SETUP, reason="Passed")
+    assert cast.config().tenants[0].state == "serving"
+
+
+def test_a_tenant_whose_owner_has_left_is_not_cleared(cast):
+    tenant = verifying(cast)
+    Person.objects.filter(pk=cast.owner.pk).update(is_active=False)
+    lifecycle.clear_tenant(tenant, actor=SETUP, reason="Passed")
+    assert cast.config().tenants[0].state == "verifying"
