@@ -53,5 +53,6 @@ urlpatterns = [
     path("", include("rotation.notices.api")),
     path("", include("rotation.recovery.api")),
     path("", include("isolation.api")),
+    path("", include("isolation.evidence.api")),
     path("", include("audit.api")),
 ]

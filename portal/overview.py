@@ -10,7 +10,16 @@ from tenants.models import Person, Status
 from tenants.queries.register import tenants_for
 from web.attention import Item
 
-APPS = ("tenants", "tenants.rollout", "tenants.usage", "rotation", "rotation.notices", "rotation.recovery", "isolation")
+APPS = (
+    "tenants",
+    "tenants.rollout",
+    "tenants.usage",
+    "rotation",
+    "rotation.notices",
+    "rotation.recovery",
+    "isolation",
+    "isolation.evidence",
+)
 
 
 def waiting_for(viewer: Person) -> list[Item]:

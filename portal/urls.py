@@ -12,6 +12,7 @@ urlpatterns = [
     path("", include("rotation.notices.urls")),
     path("", include("rotation.recovery.urls")),
     path("", include("isolation.urls")),
+    path("", include("isolation.evidence.urls")),
     path("", include("audit.urls")),
     path("api/v1/", include("portal.api")),
 ]

@@ -88,6 +88,7 @@ INSTALLED_APPS = [
     "rotation.notices",
     "rotation.recovery",
     "isolation",
+    "isolation.evidence",
     "portal",
 ]
 

@@ -3,7 +3,7 @@
 import ssl
 
 from gateway.environment import setting
-from portal.settings import isolation, notices, rotation, usage
+from portal.settings import evidence, isolation, notices, rotation, usage
 
 CELERY_BROKER_URL = setting("BROKER_URL")
 # Given a rediss:// URL and nothing more, Celery would accept any certificate.
@@ -35,6 +35,7 @@ PERIODIC_TASKS = {
     "tenants.tasks.discover_servers": SWEEP_SECONDS,
     **rotation.ROTATION_PERIODIC_TASKS,
     **isolation.ISOLATION_PERIODIC_TASKS,
+    **evidence.EVIDENCE_PERIODIC_TASKS,
     **usage.USAGE_PERIODIC_TASKS,
     **notices.NOTICES_PERIODIC_TASKS,
 }
@@ -49,6 +50,7 @@ CELERY_TASK_ROUTES = {
     for name in (
         *rotation.ROTATION_SLOW_TASKS,
         *isolation.ISOLATION_SLOW_TASKS,
+        *evidence.EVIDENCE_SLOW_TASKS,
         *usage.USAGE_SLOW_TASKS,
         *notices.NOTICES_SLOW_TASKS,
     )

@@ -1,0 +1,1 @@
+"""Every write to statements and packs."""

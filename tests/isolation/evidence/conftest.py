@@ -1,0 +1,3 @@
+from tests.audit.vault_marks import worker
+
+__all__ = ["worker"]
