@@ -1,6 +1,7 @@
 """Counts the gateways' usage batches. Usage is no change record, so it never waits for the writers' lock."""
 
 import uuid
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -12,11 +13,9 @@ from django.db.models.functions import RowNumber
 from django.utils import timezone
 
 from gateway.contract import Usage, UsageBatch
-from tenants.usage.models import HourTotal, MonthTotal, ReceivedBatch
+from tenants.usage import running_totals
+from tenants.usage.models import AMOUNTS, COUNTS, HourTotal, MonthTotal, ReceivedBatch
 from tenants.usage.months import Month
-
-COUNTS = ("requests", "estimated_requests", "prompt_tokens", "cached_tokens", "completion_tokens")
-AMOUNTS = (*COUNTS, "cost")
 
 MOST_ROWS = 10_000
 #: With prices below a million, this keeps every cost within the 28 digits of Python's decimal arithmetic.
@@ -39,18 +38,23 @@ def count_batch(batch: UsageBatch) -> bool:
             raise ValidationError({"usage": f"Row {number}: {problem} Nothing of the batch was counted."})
 
     hours, months = [], []
+    lines: dict[running_totals.Place, dict[str, Any]] = defaultdict(lambda: dict.fromkeys(AMOUNTS, 0))
     for usage in batch.usage:
         hour, price = datetime.fromtimestamp(usage.hour, UTC), usage.price
         cost = price.of(usage.prompt_tokens, usage.cached_tokens, usage.completion_tokens)
         amounts = (*(getattr(usage, name) for name in COUNTS), cost)
         names = (usage.tenant, uuid.UUID(usage.key), usage.server, usage.model)
         hours.append((*names, hour, price.prompt, price.cached, price.completion, *amounts))
-        months.append((*names, Month.of(hour).first_day, *amounts))
+        month = Month.of(hour).first_day
+        months.append((*names, month, *amounts))
+        for name, amount in zip(AMOUNTS, amounts, strict=True):
+            lines[month, usage.tenant, usage.server][name] += amount
     with transaction.atomic():
         _, is_new = ReceivedBatch.objects.get_or_create(id=batch.id, defaults={"replica": batch.replica})
         if is_new:
             _add(HourTotal, ("hour", "prompt_price", "cached_price", "completion_price"), hours)
             _add(MonthTotal, ("month",), months)
+            running_totals.add(lines)
     return is_new
 
 

@@ -1,12 +1,25 @@
 import uuid
+from decimal import ROUND_HALF_UP, Decimal
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import F, Q, Value
+from django.db.models.functions import NullIf
 from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models import Tenant
 from tenants.models.servers import price_field
+
+COUNTS = ("requests", "estimated_requests", "prompt_tokens", "cached_tokens", "completion_tokens")
+AMOUNTS = (*COUNTS, "cost")
+CENT = Decimal("0.01")
+
+#: Lines without a funder come last.
+STATEMENT_ORDER = (NullIf("funder", Value("")), F("tenant"), F("server"))
+
+
+def to_the_cent(cost: Decimal) -> Decimal:
+    return cost.quantize(CENT, ROUND_HALF_UP)
 
 
 class ReceivedBatch(models.Model):
@@ -20,14 +33,7 @@ class ReceivedBatch(models.Model):
         return f"batch {self.id}"
 
 
-class Totals(models.Model):
-    """Tenant, key, server and model are names, not foreign keys: a restored database may lack what a gateway served."""
-
-    tenant = models.CharField(max_length=50)
-    key = models.UUIDField()
-    server = models.CharField(max_length=50)
-    model = models.CharField(max_length=200)
-
+class Amounts(models.Model):
     requests = models.BigIntegerField()
     estimated_requests = models.BigIntegerField(help_text="Those that ended without the server's own count.")
     prompt_tokens = models.BigIntegerField(help_text="Including the cached ones.")
@@ -35,6 +41,18 @@ class Totals(models.Model):
     completion_tokens = models.BigIntegerField()
     # A price has six places and is per million tokens, so twelve hold any cost without rounding.
     cost = models.DecimalField(max_digits=38, decimal_places=12)
+
+    class Meta:
+        abstract = True
+
+
+class Totals(Amounts):
+    """Tenant, key, server and model are names, not foreign keys: a restored database may lack what a gateway served."""
+
+    tenant = models.CharField(max_length=50)
+    key = models.UUIDField()
+    server = models.CharField(max_length=50)
+    model = models.CharField(max_length=200)
 
     class Meta:
         abstract = True
@@ -72,6 +90,49 @@ class MonthTotal(Totals):
 
     def __str__(self) -> str:
         return f"usage of {self.tenant} in {self.month:%Y-%m}"
+
+
+class UsageLine(Amounts):
+    """A tenant's month on one server, filed under its funder. Its text sorts by code point, as Python's does."""
+
+    month = models.DateField()
+    funder = models.CharField(max_length=200, blank=True, db_collation="C")
+    tenant = models.CharField(max_length=50, db_collation="C")
+    server = models.CharField(max_length=50, db_collation="C")
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["tenant", "month", "server"], name="one_line_a_server"),)
+        indexes = (models.Index(F("month"), *STATEMENT_ORDER, name="lines_in_statement_order"),)
+
+    def __str__(self) -> str:
+        return f"usage of {self.tenant} on {self.server} in {self.month:%Y-%m}"
+
+    @property
+    def amount(self) -> Decimal:
+        return to_the_cent(self.cost)
+
+
+class FunderTotal(models.Model):
+    """The sum of a funder's usage lines, each rounded to the cent."""
+
+    month = models.DateField()
+    funder = models.CharField(max_length=200, blank=True)
+    amount = models.DecimalField(max_digits=28, decimal_places=2)
+
+    class Meta:
+        constraints = (models.UniqueConstraint(fields=["month", "funder"], name="one_total_a_funder"),)
+
+    def __str__(self) -> str:
+        return f"total of {self.funder} in {self.month:%Y-%m}"
+
+
+class Refiling(models.Model):
+    """The one row that says up to which change record the usage lines are filed under the right funders."""
+
+    through = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"lines filed through change {self.through}"
 
 
 class Alert(models.Model):

@@ -1,17 +1,27 @@
 """Reads of the ledger and of alerts."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
 from django.conf import settings
-from django.db.models import OuterRef, QuerySet, Subquery, Sum
+from django.db.models import OuterRef, QuerySet, Subquery, Sum, Value
+from django.db.models.functions import Coalesce, Collate
 from django.utils import timezone
 
 from gateway.contract import Spend
 from tenants.models import Key, Person, Tenant
-from tenants.usage.ledger import AMOUNTS
-from tenants.usage.models import Alert, Heartbeat, HourTotal, MonthTotal
+from tenants.usage.models import (
+    AMOUNTS,
+    STATEMENT_ORDER,
+    Alert,
+    FunderTotal,
+    Heartbeat,
+    HourTotal,
+    MonthTotal,
+    UsageLine,
+)
 from tenants.usage.months import Month
 
 SUMS = {name: Sum(name, default=0) for name in AMOUNTS}
@@ -37,6 +47,22 @@ def hours_of(tenant: Tenant, month: Month) -> QuerySet[HourTotal]:
     return HourTotal.objects.filter(tenant=tenant.slug, hour__gte=month.start, hour__lt=month.end).order_by(
         "hour", "pk"
     )
+
+
+def usage_lines(month: Month) -> QuerySet[UsageLine]:
+    """Of all tenants, in the statement's order, with the `name` and `kind` that its other lines have."""
+    # In the slug's own collation, or its index would not be used.
+    name = Subquery(Tenant.objects.filter(slug=Collate(OuterRef("tenant"), "default")).order_by().values("name"))
+    lines = UsageLine.objects.filter(month=month.first_day).order_by(*STATEMENT_ORDER)
+    return lines.annotate(name=Coalesce(name, "tenant"), kind=Value("usage"))
+
+
+def funder_totals(month: Month, funders: Collection[str]) -> dict[str, Decimal]:
+    return dict(FunderTotal.objects.filter(month=month.first_day, funder__in=funders).values_list("funder", "amount"))
+
+
+def metered_total(month: Month) -> Decimal:
+    return Decimal(FunderTotal.objects.filter(month=month.first_day).aggregate(all=Sum("amount", default=0))["all"])
 
 
 def spend_in(month: Month) -> Spend:

@@ -3,21 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import ROUND_HALF_UP, Decimal
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
-from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
 
 from audit.actors import can_see_all, require
 from audit.models import ChangeRecord
 from tenants.models import Isolation, Person, Server, Tenant
-from tenants.usage import queries
+from tenants.usage import month_end, queries
+from tenants.usage.models import CENT, to_the_cent
 from tenants.usage.months import Month
 from web.spreadsheets import csv_download
-
-CENT = Decimal("0.01")
 
 Kind = Literal["usage", "shared_server", "dedicated_server", "unallocated"]
 
@@ -76,13 +74,13 @@ def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) ->
     if not viewer.sees_all:
         totals = totals.filter(tenant__in=viewer.tenant_slugs)
     used: list[Any] = list(totals.values("tenant", "server").annotate(**queries.SUMS))
-    payers = _payers(Tenant.objects.filter(slug__in=totals.values("tenant")), month)
+    payers = month_end.payers(Tenant.objects.filter(slug__in=totals.values("tenant")), month)
     lines = []
     for row in used:
         name, funder = payers.get(row["tenant"], (row["tenant"], ""))
-        lines.append(Line("usage", name=name, funder=funder, amount=row["cost"].quantize(CENT, ROUND_HALF_UP), **row))
+        lines.append(Line("usage", name=name, funder=funder, amount=to_the_cent(row["cost"]), **row))
     if fixed_costs:
-        payers |= _payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
+        payers |= month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
         lines += _fixed_lines(month, used, payers)
     lines.sort(key=lambda line: (not line.funder, line.funder, not line.tenant, line.tenant, line.server))
     return Statement(month, fixed_costs, lines)
@@ -116,7 +114,7 @@ def _fixed_lines(
     for row in used:
         if count := row["prompt_tokens"] + row["completion_tokens"]:
             tokens[row["server"]][row["tenant"]] = count
-    costs = _at_month_end("server", "monthly_cost", month)
+    costs = month_end.values_then("server", "monthly_cost", month)
     later = ChangeRecord.objects.filter(action="server.registered", at__gte=month.end).values("subject")
     servers = Server.objects.exclude(retired_at__lt=month.start).exclude(name__in=later)
     for server in servers.select_related("dedicated_to"):
@@ -134,16 +132,3 @@ def _fixed_lines(
         for slug, part in split(cost, weights).items():
             name, funder = payers.get(slug, (slug, ""))
             yield Line(kind, slug, name, funder, server.name, part, weights[slug] / whole)
-
-
-def _payers(tenants: QuerySet[Tenant], month: Month) -> dict[str, tuple[str, str]]:
-    """The name and funder of each, by slug."""
-    funders = _at_month_end("tenant", "funder", month)
-    rows = tenants.order_by().values_list("pk", "slug", "name", "funder")
-    return {slug: (name, funders.get(str(pk), funder)) for pk, slug, name, funder in rows}
-
-
-def _at_month_end(subject_type: str, field: str, month: Month) -> dict[str, Any]:
-    """By id, what a field held then, where it has been changed since. So a later edit alters no past statement."""
-    later = ChangeRecord.objects.filter(at__gte=month.end, subject_type=subject_type, before__has_key=field)
-    return {pk: before[field] for pk, before in later.order_by("-number").values_list("subject_id", "before")}

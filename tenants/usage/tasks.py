@@ -2,7 +2,7 @@ from celery import shared_task
 from django.utils import timezone
 
 from audit.reconcilers import alone
-from tenants.usage import ledger, watch
+from tenants.usage import ledger, running_totals, watch
 from tenants.usage.models import Heartbeat
 
 
@@ -11,6 +11,8 @@ def watch_tenants() -> None:
     with alone("watch_tenants") as is_alone:
         if is_alone:
             watch.watch(timezone.now())
+            # Each batch does this too, but none arrives while the gateways are idle.
+            running_totals.follow_funders()
 
 
 @shared_task

@@ -12,7 +12,7 @@ from gateway.contract import UsageBatch
 from tenants.queries.register import tenant_for
 from tenants.rollout.gateway_api import GatewayView
 from tenants.usage import ledger, queries
-from tenants.usage.models import HourTotal
+from tenants.usage.models import AMOUNTS, HourTotal
 from tenants.usage.months import Month
 
 MONTH = OpenApiParameter("month", str, description="YYYY-MM, in UTC. By default this month.")
@@ -45,7 +45,7 @@ class UsageSerializer(AmountsSerializer):
 class HourSerializer(serializers.ModelSerializer):
     class Meta:
         model = HourTotal
-        fields = ("hour", "key", "server", "model", "prompt_price", "cached_price", "completion_price", *ledger.AMOUNTS)
+        fields = ("hour", "key", "server", "model", "prompt_price", "cached_price", "completion_price", *AMOUNTS)
 
 
 class GatewayUsage(GatewayView):

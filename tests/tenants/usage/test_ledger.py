@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from gateway.contract import Price, Spend
 from tenants.actions.keys import issue_key, replace_key
 from tenants.usage import ledger
-from tenants.usage.models import HourTotal, MonthTotal, ReceivedBatch
+from tenants.usage.models import AMOUNTS, FunderTotal, HourTotal, MonthTotal, ReceivedBatch, UsageLine
 from tenants.usage.months import Month
 from tests.tenants.usage.batches import batch, hour_of, report, spending, usage
 
@@ -33,12 +33,12 @@ def test_repeated_batch_counts_once(cast):
     first = batch(usage(), usage(estimated_requests=1))
     assert [post(cast, sent).status_code for sent in (first, first, batch(usage()))] == [204] * 3
     found = usage_of(cast)
-    assert [found[name] for name in ledger.AMOUNTS] == [3, 1, 3000, 1200, 150, "0.000474000000"]
+    assert [found[name] for name in AMOUNTS] == [3, 1, 3000, 1200, 150, "0.000474000000"]
 
 
 def test_tenant_without_usage_has_zeros(cast):
     cast.tenant()
-    assert {Decimal(usage_of(cast)[name]) for name in ledger.AMOUNTS} == {0}
+    assert {Decimal(usage_of(cast)[name]) for name in AMOUNTS} == {0}
 
 
 def test_price_change_within_an_hour_keeps_each_part_at_its_own_price(cast):
@@ -101,7 +101,7 @@ def test_spend_follows_a_key_through_its_replacement(cast):
 
 @pytest.mark.django_db(transaction=True)
 def test_replicas_reporting_at_once_lose_and_double_nothing():
-    rows = [usage(f"team-{number}") for number in range(20)]
+    rows = [spending(f"team-{number}", "1") for number in range(20)]
     batches = [batch(*rows[:: 1 if number % 2 else -1]) for number in range(8)]
 
     def send(sent):
@@ -113,6 +113,8 @@ def test_replicas_reporting_at_once_lose_and_double_nothing():
     with ThreadPoolExecutor(6) as pool:
         assert sum(pool.map(send, [sent for sent in batches for _ in range(2)])) == 8
     assert list(MonthTotal.objects.values_list("requests", flat=True)) == [8] * 20
+    assert list(UsageLine.objects.values_list("requests", flat=True)) == [8] * 20
+    assert FunderTotal.objects.get().amount == 20 * 8
 
 
 PRICES = st.decimals(0, "999999.999999", places=6)

@@ -5,14 +5,17 @@ from fractions import Fraction
 from unittest.mock import patch
 
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tenants.actions.requests import change_tenant
 from tenants.actions.servers import change_server
+from tenants.usage import running_totals
 from tenants.usage.months import Month
 from tenants.usage.statements import split, statement_for
-from tests.tenants.usage.batches import report, spending
+from tests.tenants.usage.batches import hour_of, report, spending
 
 
 def charge(cast, server, amount):
@@ -66,6 +69,41 @@ def test_later_changes_leave_a_past_statement_as_it_was(cast):
             change_tenant(tenant, actor=cast.operator, reason="Moved", funder=funder)
         tenant.refresh_from_db()
         assert (tenant.funder, lines(cast, month)) == ("Finance", before)
+
+
+def shown(cast, viewer, **query):
+    """The page's total, and each funder's total and lines."""
+    page = cast.browser(viewer).get("/statement/", query).context
+    groups = [(funder, str(total), [line.name for line in rows]) for funder, total, rows in page["groups"]]
+    return str(page["total"]), groups
+
+
+def test_staff_page_gives_the_whole_statements_figures_without_summing_the_month(cast):
+    for slug, funder in (("a", "sales"), ("b", "sales"), ("c", "Tax")):
+        cast.tenant(slug, name=slug.upper(), funder=funder)
+    lost = [f"lost-{number:02}" for number in range(50)]
+    for _ in range(2):
+        report(*(spending(slug, "1.003") for slug in ("a", "b", "c", *lost)), spending("a", "0.002", server="box"))
+    with CaptureQueriesContext(connection) as asked:
+        pages = [shown(cast, cast.auditor, page=number) for number in (1, 2)]
+        assert not [query for query in asked if "monthtotal" in query["sql"]]
+    assert pages == [
+        ("106.53", [("Tax", "2.01", ["C"]), ("sales", "4.02", ["A", "A", "B"]), ("", "100.50", lost[:46])]),
+        ("106.53", [("", "100.50", lost[46:])]),
+    ]
+    assert pages == [shown(cast, cast.auditor, page=number, fixed_costs=1) for number in (1, 2)]
+    assert shown(cast, cast.outsider) == ("0", [])
+
+
+def test_page_follows_a_new_funder_at_once_and_leaves_past_months(cast):
+    tenant, past = cast.tenant(name="A", funder="Sales"), Month.now().previous
+    report(spending("alpha", "1"), spending("alpha", "5", hour=hour_of(past.start)))
+    change_tenant(tenant, actor=cast.operator, reason="Moved", funder="Legal")
+    assert shown(cast, cast.auditor) == ("1.00", [("Legal", "1.00", ["A"])])
+    report(spending("alpha", "2"))
+    assert running_totals.are_current()
+    assert shown(cast, cast.auditor) == ("3.00", [("Legal", "3.00", ["A"])])
+    assert shown(cast, cast.auditor, month=str(past)) == ("5.00", [("Sales", "5.00", ["A"])])
 
 
 def test_usage_of_a_tenant_that_the_register_lacks_is_still_on_the_statement(cast):
