@@ -7,9 +7,10 @@ from collections import Counter
 from decimal import Decimal
 
 import pytest
+import redis
 from playwright.sync_api import expect
 
-from gateway.contract import ROUTES
+from gateway.contract import REFUSAL_HEADER, ROUTES
 from tests.e2e.api import LiveTenant
 from tests.polling import wait_for
 
@@ -155,3 +156,24 @@ def test_keys_of_the_example_traffic_are_in_no_log(stack):
     keys = [sender["key"] for sender in json.loads(traffic.environ()["SALTERN_EXAMPLE_TRAFFIC"])]
     assert len(keys) == 2
     assert not [key for key in keys for text in [stack.output, *stack.logs().values()] if key in text]
+
+
+def test_spent_budget_is_rebuilt_from_the_ledger_after_redis_and_the_gateways_forget_it(stack):
+    tenant, owner = stack.onboard(models=("sim-large",), budget="0.01"), stack.api("owner")
+
+    def refusals():
+        return [tenant.chat(gateway=number).headers.get(REFUSAL_HEADER) for number in range(2)]
+
+    assert refusals() == [None, None]
+    assert tenant.chat("salt " * 8000).ok
+    wait_for(lambda: Decimal(owner.get(f"tenants/{tenant.slug}/usage/")["cost"]) > Decimal("0.01"), "the ledger")
+
+    # A gateway that ran on after the wipe would refill Redis from its memory, and the ledger would go untested.
+    gateways, counter = ("gateway-1", "gateway-2"), f"*tenant:{tenant.slug}"
+    with redis.Redis.from_url(stack.secrets["settings.web"]["SALTERN_LIMITS_URL"]) as limits:
+        assert limits.keys(counter)
+        with stack.paused(*gateways):
+            limits.flushdb()
+            stack.restart(*gateways)
+        wait_for(lambda: limits.keys(counter), "the counter to return without a request", interval=0.2)
+    assert refusals() == ["budget", "budget"]
