@@ -11,6 +11,7 @@ from gateway import series
 from gateway.contract import DROPPED_HEADER, Status
 from gateway.limits.limiter import Limiter
 from gateway.limits.meter import rate_headers
+from gateway.limits.waste import LARGE_BODY_BYTES, Waste
 from gateway.logs import RequestLog
 from gateway.metrics import Metrics
 from gateway.policy import POLICY
@@ -63,6 +64,7 @@ class Replica:
         self._log = RequestLog(log)
         self._keys_used: dict[str, float] = {}
         self._bytes_held: Counter[str] = Counter()
+        self._waste = Waste()
         self._unread_when_saved: list[str] = []
         self._jobs: list[asyncio.Task[None]] = []
         self.open_requests = 0
@@ -97,13 +99,9 @@ class Replica:
 
     async def admit(self, visit: Visit, caller: Caller, raw: bytes) -> tuple[Call, list[str]]:
         """Model, fields, salt and limits. Returns what may be sent, and the server's API keys to try."""
-        body = parse(raw)
-        visit.sent_salt = visit.sent_salt or "cache_salt" in body
-        server, model = place(self.register, caller, body)
-        visit.model = model.name
-        visit.call = call = fence(
-            caller, visit.route, server, model, body, size=len(raw), salt=self._keyring.salt(caller.tenant)
-        )
+        fenced = self._fence if len(raw) <= LARGE_BODY_BYTES else self._fence_large
+        visit.call = call = fenced(visit, caller, raw)
+        server, model = call.server, call.model
         api_keys = self._keyring.api_keys(server)
         if not server.urls or (server.api_key_path and not api_keys):
             message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
@@ -124,6 +122,8 @@ class Replica:
             self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)
             if visit.tokens and not visit.caller.key.probe:
                 self._spool.add(visit.caller, visit.call, visit.tokens, now)
+        if visit.effort and visit.reason:
+            self._waste.add(visit.sender, visit.effort, time.monotonic())
         self._metrics.count(visit, duration)
         self._log.add(visit, duration)
 
@@ -192,6 +192,21 @@ class Replica:
                 await asyncio.wait_for(self._report(leaving=self.settings.retire_on_exit), _FAREWELL_PATIENCE)
         await self._portal.close()
         self._state.close()
+
+    def _fence(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
+        body = parse(raw)
+        visit.sent_salt = visit.sent_salt or "cache_salt" in body
+        server, model = place(self.register, caller, body)
+        visit.model = model.name
+        return fence(caller, visit.route, server, model, body, size=len(raw), salt=self._keyring.salt(caller.tenant))
+
+    def _fence_large(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
+        self._waste.require_room(caller.tenant.slug, time.monotonic())
+        started = time.thread_time()
+        try:
+            return self._fence(visit, caller, raw)
+        finally:
+            visit.effort = time.thread_time() - started
 
     def _spawn(self, *jobs: Coroutine[Any, Any, None]) -> None:
         self._jobs += map(asyncio.create_task, jobs)

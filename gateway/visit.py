@@ -26,6 +26,8 @@ class Visit:
     #: The bytes of its body read so far, and the tenant that they count against.
     size = 0
     sender = ""
+    #: The seconds of CPU that checking its body took, if that was large.
+    effort = 0.0
     #: Only ever a model that the caller may use, so that it is safe as a label and in a log.
     model = ""
     call: Call | None = None

@@ -7,7 +7,9 @@ import pytest
 import requests
 from aiohttp import web
 
-from gateway.contract import ROUTES, UPSTREAM_HEADER
+from gateway.contract import REFUSAL_HEADER, ROUTES, UPSTREAM_HEADER, Limits
+from gateway.limits import waste
+from gateway.policy.errors import Refusal
 from portal.stack.state import free_port
 from simulator import serve_in_thread
 from tests.gateway.configs import SERVER_KEY, body, key, secret, tenant
@@ -99,6 +101,26 @@ def test_one_tenants_unfinished_uploads_cannot_fill_the_memory_that_all_share(ri
         wait_for(lambda: gateway.post().status_code == 429)
         assert gateway.post(name="b").status_code == 200
     wait_for(lambda: gateway.post().status_code == 200)
+
+
+def test_large_bodies_that_keep_being_refused_stop_being_parsed(rig, gateway, monkeypatch):
+    monkeypatch.setattr(waste, "BURST", 0)
+    monkeypatch.setattr(waste, "SHARE", 1e-9)
+    rig.publish(tenant(limits=Limits(rpm=2)))
+    picture = [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * waste.LARGE_BODY_BYTES}}]
+    tries = [*[("a", picture)] * 4, ("a", "Small"), ("b", picture)]
+    reasons = [gateway.post(name=name, text=text).headers.get(REFUSAL_HEADER) for name, text in tries]
+    assert reasons == [None, None, "rpm", "body", "rpm", None]
+
+
+def test_wasted_time_is_forgiven_when_retry_after_says():
+    wasted = waste.Waste()
+    wasted.add("a", waste.BURST, now=0)
+    wasted.require_room("a", now=0)
+    wasted.add("a", 0.5, now=0)
+    with pytest.raises(Refusal) as caught:
+        wasted.require_room("a", now=0)
+    wasted.require_room("a", now=int(caught.value.headers["Retry-After"]))
 
 
 def test_a_large_body_within_the_limit_passes_whole(gateway, sim):
