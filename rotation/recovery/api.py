@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from audit.actors import require
 from rotation.recovery import actions, queries
-from rotation.recovery.forms import EVERY_KEY, EVERY_TOKEN
+from rotation.recovery.forms import EVERY_KEY, EVERY_TOKEN, FALSE_ALARM
 from tenants.authentication import SeesAll
 from web.api import ReasonInput
 
@@ -37,6 +37,7 @@ class RecoveryPlanSerializer(serializers.Serializer):
     noticed_at = serializers.DateTimeField(source="evidence.noticed_at")
     journal_ends_at = serializers.DateTimeField(source="evidence.journal_ends_at", allow_null=True)
     witnesses = WitnessSerializer(source="evidence.witnesses", many=True)
+    vault_is_witness = serializers.BooleanField(source="evidence.vault_is_witness")
     awaited = serializers.ListField(source="evidence.awaited", child=serializers.CharField())
     unheard = serializers.ListField(source="evidence.unheard", child=serializers.CharField())
     agreeing = serializers.ListField(source="evidence.agreeing", child=serializers.CharField())
@@ -54,6 +55,7 @@ class RestoreSerializer(serializers.Serializer):
 class ReconciliationSerializer(serializers.Serializer):
     change = serializers.IntegerField(source="pk")
     at = serializers.DateTimeField(source="change.at")
+    action = serializers.CharField(source="change.action", help_text="restore.reconciled or restore.dismissed")
     by = serializers.CharField(source="change.actor")
     reason = serializers.CharField(source="change.reason")
     steps = RecoveryStepSerializer(many=True)
@@ -65,6 +67,7 @@ class ReconcileInput(ReasonInput):
     revision = serializers.CharField(required=False, max_length=64, help_text="Of the plan. A stale one gets 409.")
     every_key = serializers.BooleanField(required=False, help_text=EVERY_KEY)
     every_token = serializers.BooleanField(required=False, help_text=EVERY_TOKEN)
+    false_alarm = serializers.BooleanField(required=False, help_text=f"{FALSE_ALARM}. Refused if Vault is a witness.")
 
 
 class Restore(views.APIView):

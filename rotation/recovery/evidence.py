@@ -29,6 +29,8 @@ class Evidence:
     noticed_at: datetime
     known: dict[str, dict[str, facts.Known]]
     witnesses: list[Witness]
+    #: If it is not, the alarm rests on the word of replicas, and may be false.
+    vault_is_witness: bool
     #: The last lost change up to which Vault's journal is whole, and when it was made.
     journal_end: int
     journal_ends_at: datetime | None
@@ -59,7 +61,7 @@ def gather() -> Evidence | None:
         return None
     journals = LostJournal.objects.filter(divergence__in=divergences).select_related("divergence")
     noticed_at, journal_end, ends_at = divergences[0].noticed_at, 0, None
-    earlier = Reconciliation.objects.first()
+    earlier = Reconciliation.objects.filter(change__action=facts.RECONCILED).first()
     if earlier and not journals and all(_slept_through(earlier, divergence) for divergence in divergences):
         # These hold the history that was lost that time, and know nothing of what has been granted since.
         noticed_at, journal_end = earlier.noticed_at, earlier.journal_end
@@ -67,7 +69,7 @@ def gather() -> Evidence | None:
     witnesses, testimony = [], []
     for journal in journals:
         number = journal.divergence.number
-        detail = "Its journal of what was withdrawn is whole." if journal.whole else "Pages of its journal are missing."
+        detail = "Its journal of what was withdrawn is whole." if journal.whole else "Part of its journal is missing."
         witnesses.append(Witness(VAULT, number, journal.whole, detail))
         testimony.append((number, 1, VAULT, msgspec.convert(journal.facts, list[facts.Fact])))
         journal_end, ends_at = max(journal_end, number if journal.whole else 0), journal.ends_at
@@ -90,6 +92,7 @@ def gather() -> Evidence | None:
         noticed_at=noticed_at,
         known=facts.merge((source, told) for _, _, source, told in sorted(testimony, key=lambda entry: entry[:2])),
         witnesses=witnesses,
+        vault_is_witness=bool(copied) or any(divergence.replica is None for divergence in divergences),
         journal_end=journal_end,
         journal_ends_at=ends_at,
         awaited=[replica for replica in replicas if replica in untold and not replica.is_silent],

@@ -12,6 +12,8 @@ from audit.models import ChangeRecord
 from gateway import contract
 from tenants.terms import LIMITS, Terms
 
+RECONCILED = "restore.reconciled"
+
 _CREDENTIAL = ("revoked_at", "expires_at")
 CONNECTION = ("urls", "api_key_path", "previous_api_key_path")
 SERVER_LISTS = ("routes", "extra_fields", "media_hosts")
@@ -70,6 +72,8 @@ def of_record(change: ChangeRecord) -> Fact | None:
     kind, action = change.subject_type, change.action
     if action in _SALT_CHANGES:
         return Fact("tenant", change.tenant, {"new_salt": True})
+    if action == RECONCILED:
+        return Fact("restore", change.digest, {name: change.after[name] for name in ("backup_end", "lost_until")})
     if action == "tenant.requested":
         return Fact("tenant", change.tenant, {})
     if action == "tenant.suspended":

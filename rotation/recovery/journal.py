@@ -62,8 +62,18 @@ def _copy(mark: marks.Mark, divergence: Divergence) -> LostJournal:
             break
         whole = whole and page is not None
         facts, shared = (_lacking(page) if page else []) + facts, shared - PAGE
+    whole = whole and not any(_was_overwritten(fact) for fact in facts if fact.kind == "restore")
     found = {"facts": msgspec.to_builtins(facts), "whole": whole, "shared": shared, "ends_at": mark.at}
     return LostJournal.objects.get_or_create(divergence=divergence, defaults=found)[0]
+
+
+def _was_overwritten(restore: Fact) -> bool:
+    """Whether the database holds part of the history that an earlier restore lost: its backup is the later one.
+
+    That history's pages were written over then, so the journal no longer says what became of the things it granted.
+    """
+    lost = restore.values
+    return ChangeRecord.objects.filter(number__gt=lost["backup_end"], at__lte=lost["lost_until"]).exists()
 
 
 def _lacking(page: marks.Mark) -> list[Fact]:

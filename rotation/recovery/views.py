@@ -19,22 +19,22 @@ MOST_ROWS = 500
 def restore(request: Any) -> HttpResponse:
     require(request.user, can_see_all)
     context = _context(request)
-    plan = context["plan"]
-    form = ReconcileForm(initial={"revision": plan.revision}) if plan else None
+    form = ReconcileForm(plan=context["plan"]) if context["plan"] else None
     return render(request, "recovery/restore.html", {**context, "form": form})
 
 
 @require_POST
 def reconcile(request: Any) -> HttpResponse:
     require(request.user, actions.can_reconcile)
+    context = _context(request)
     return action_page(
         request,
-        ReconcileForm(request.POST),
+        ReconcileForm(request.POST, plan=context["plan"]),
         partial(actions.reconcile, actor=request.user, own_session=request.session.session_key),
         then=reverse("recovery:restore"),
         done="Reconciled. Gateways take the new config as they next ask.",
         template="recovery/restore.html",
-        **_context(request),
+        **context,
     )
 
 

@@ -29,7 +29,8 @@ _WORDS = {
 
 
 def keys(evidence: Evidence, *, every: bool) -> Iterator[Step | Loss]:
-    yield from _withdrawn(evidence, "key", Key.objects.select_related("tenant"), Q(pk__isnull=False) if every else None)
+    tenants_own = Key.objects.filter(probe=False).select_related("tenant")
+    yield from _withdrawn(evidence, "key", tenants_own, Q(pk__isnull=False) if every else None)
     known = evidence.of("key")
     on_record = {str(pk) for pk in Key.objects.filter(pk__in=known).values_list("pk", flat=True)}
     working = [key.values for pk, key in known.items() if pk not in on_record and "revoked_at" not in key.values]

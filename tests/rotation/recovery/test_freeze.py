@@ -146,6 +146,31 @@ def test_a_made_up_config_grants_nothing_and_moves_no_server(cast, worker, key):
     assert Replica.objects.get().diverged
 
 
+def test_another_installations_config_is_dismissed_and_costs_nothing(cast, worker, key):
+    real, foreign = cast.config(), contract.Config(contract.Version(999, "f" * 64))
+    token, security = cast.api(cast.owner), cast.browser(cast.security)
+    journal.keep()
+    cast.report(applied=foreign.version, held=foreign)
+    assert "Offboard" in [step.change for step in current_plan().steps]
+    assert "This is a false alarm" in security.get("/gateways/restore/").text
+    form = {"reason": "A staging gateway", "revision": current_plan().revision, "false_alarm": "on"}
+    assert security.post("/gateways/restore/reconcile/", form | {"every_key": "on"}).status_code == 400
+    assert "Dismissed as a false alarm" in security.post("/gateways/restore/reconcile/", form, follow=True).text
+    assert cast.config() == real
+    assert token.get("/api/v1/tenants/").status_code == 200
+    assert fetch(cast, foreign.version).json()["replaces"]["digest"] == foreign.version.digest
+    assert Notice.objects.filter(topic="restore.dismissed").exists()
+
+
+def test_a_restore_that_vault_remembers_cannot_be_dismissed(cast, losing, key):
+    with losing():
+        revoke(key)
+    assert "This is a false alarm" not in cast.browser(cast.security).get("/gateways/restore/").text
+    body = {"reason": "Nothing happened", "false_alarm": True}
+    assert cast.api(cast.security).post("/api/v1/restore/reconcile/", body, format="json").status_code == 409
+    assert is_frozen()
+
+
 LIMIT = st.none() | st.integers(1, 3)
 TERMS = st.builds(
     lambda cache, **values: Terms(

@@ -3,20 +3,25 @@
 from datetime import timedelta
 
 import pytest
+from django.db import transaction
 from django.utils import timezone
+from msgspec.structs import replace
 
 from audit.actions import audited_transaction, record
+from audit.models import ChangeRecord
+from gateway import contract
 from rotation.notices.actions import remove_webhook
 from rotation.notices.models import Notice, Webhook
 from rotation.recovery import journal
 from rotation.recovery.actions import reconcile
 from rotation.recovery.queries import closed_by_restore, current_plan
+from rotation.recovery.tasks import watch_history
 from tenants.actions import keys, lifecycle, people, policy, servers, tokens
 from tenants.actions.requests import change_tenant
 from tenants.models import ApiToken, Person, Salt, Server, Tenant
 from tenants.queries.approvals import open_request
 from tenants.rollout.actions import issue_gateway_credential, revoke_gateway_credential
-from tenants.rollout.publishing import publish
+from tenants.rollout.publishing import publish, publish_probes
 from tests.audit.tampering import write
 from tests.cast import SETUP
 
@@ -36,6 +41,11 @@ def issue(tenant, name="key"):
 def switch_salt(tenant):
     Salt.objects.filter(pk=tenant.salt_id).update(path="salts/later")
     publish(record(SETUP, "rotation.published", tenant), tenants=[tenant])
+
+
+@audited_transaction
+def put_probe(subject, slug, entry):
+    publish_probes(record(SETUP, "check.probes_issued", subject), {slug: entry})
 
 
 def test_revoked_keys_stay_revoked_and_replaced_ones_keep_their_deadline(cast, losing_to_one):
@@ -202,6 +212,37 @@ def test_restoring_the_same_backup_again_revives_nothing_either(cast, losing):
             keys.revoke_key(key, **BY_SETUP)
         reconciled(cast)
     assert reconciled(cast)["alpha"].keys == []
+
+
+def test_a_later_backup_restored_after_an_earlier_one_revives_no_token(cast, losing):
+    cast.tenant()
+    tomorrow, earlier_backup = timezone.now() + timedelta(days=1), ChangeRecord.objects.first().number
+    with transaction.atomic():
+        with losing(["vault"]):
+            token, _ = tokens.issue_token(cast.owner, actor=cast.owner, name="leaked", expires_at=tomorrow)
+            since = ChangeRecord.objects.filter(number__gt=earlier_backup).order_by("number")
+            later_backup = [*since, ApiToken.objects.get(pk=token.pk)]
+            tokens.revoke_token(token, **BY_SETUP)
+        reconciled(cast)
+        journal.keep()
+        transaction.set_rollback(True)
+    for row in later_backup:
+        row.save(force_insert=True)
+    watch_history()
+    reconciled(cast)
+    assert ApiToken.objects.get(pk=token.pk).revoked_at
+
+
+def test_a_check_that_the_backup_holds_is_withdrawn_and_no_owner_hears_of_it(cast, losing_to_one):
+    tenant, slug = cast.tenant(), f"{contract.PROBE_PREFIX}a"
+    probe, _ = keys.issue_key(tenant, actor=SETUP, name="isolation check", probe=True)
+    put_probe(tenant, slug, replace(cast.config().tenants[0], slug=slug, keys=[]))
+    with losing_to_one():
+        keys.revoke_key(probe, **BY_SETUP)
+        put_probe(tenant, slug, None)
+    assert [step for step in current_plan().steps if step.tenant] == []
+    assert {slug: entry.keys for slug, entry in reconciled(cast).items()} == {"alpha": []}
+    assert not Notice.objects.filter(topic="restore.tenant_affected").exists()
 
 
 def test_a_security_owner_can_choose_to_trust_nothing_from_the_backup(cast, losing):
