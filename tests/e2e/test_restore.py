@@ -160,10 +160,10 @@ def test_a_key_revoked_after_the_backup_never_works_again(stack, tenant, backups
     revoke(stack, leaked)
     stack.api("operator").post(f"tokens/{token['id']}/revoke/", reason="It leaked")
     rotation = security.post(f"tenants/{tenant.slug}/rotations/", reason="It leaked", emergency=True)
+    backups.load()
     wait_for(lambda: security.get(f"rotations/{rotation['id']}/")["status"] == "completed", interval=0.2)
     lost_salt = stack.salt_of(tenant.slug)
     wait_until_current(stack)
-    backups.load()
 
     with traffic(leaked) as refused:
         with traffic(tenant) as served:
