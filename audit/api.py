@@ -22,6 +22,7 @@ from web.spreadsheets import csv_download
 class ChangeSerializer(serializers.ModelSerializer):
     before = serializers.SerializerMethodField()
     after = serializers.SerializerMethodField()
+    digest = serializers.SerializerMethodField(help_text="Null for owners and members.")
     config_version = serializers.IntegerField(source="config_version.pk", allow_null=True, read_only=True)
 
     class Meta:
@@ -36,6 +37,10 @@ class ChangeSerializer(serializers.ModelSerializer):
 
     def get_after(self, change: ChangeRecord) -> dict[str, Any]:
         return queries.shown_to(self.context["request"].user, change.after)
+
+    def get_digest(self, change: ChangeRecord) -> str | None:
+        """Two digests in a row would confirm a guess at a field that the viewer may not read."""
+        return change.digest if self.context["request"].user.sees_all else None
 
 
 class VerdictSerializer(serializers.Serializer):

@@ -32,7 +32,7 @@ def differences(viewer: Viewer, before: dict[str, Any], after: dict[str, Any]) -
 def export_rows(viewer: Viewer, changes: QuerySet[ChangeRecord]) -> tuple[list[str], Iterator[list[Any]]]:
     """A header and rows, oldest first. With the hashed text in them, a whole export can be verified on its own."""
     columns = ["number", "at", "actor", "action", "subject", "tenant", "reason", "before", "after", "request_id"]
-    columns += ["digest", "text"] if viewer.sees_all else ["digest"]
+    columns += ["digest", "text"] if viewer.sees_all else []
 
     def cell(change: ChangeRecord, name: str) -> Any:
         value = getattr(change, name)

@@ -52,6 +52,15 @@ def test_an_owner_exports_their_own_records_without_the_hashed_text(cast):
     assert "bravo" not in str(rows)
 
 
+def test_only_staff_get_digests_as_they_would_confirm_a_guess_at_a_hidden_field(cast):
+    cast.request("alpha")
+    change = ChangeRecord.objects.filter(tenant="alpha").first()
+    for person, shown in ((cast.owner, False), (cast.auditor, True)):
+        api = cast.api(person)
+        texts = [api.get("/api/v1/changes/").text, cast.browser(person).get(change.get_absolute_url()).text]
+        assert [change.digest in text for text in (*texts, str(exported(api)))] == [shown] * 3
+
+
 def test_a_record_carries_the_id_of_the_request_that_made_it(cast):
     cast.tenant()
     reply = cast.api(cast.operator).post(
