@@ -93,7 +93,8 @@ def _tell_live() -> None:
     for rotation in rotations:
         emergency = rotation.emergency
         for tenant in rotation.tenants.all():
-            revoked = emergency and emergency.keys_revoked and tenant.keys.filter(revoked_at__gte=emergency.declared_at)
+            keys = tenant.keys.filter(probe=False)
+            revoked = emergency and emergency.keys_revoked and keys.filter(revoked_at__gte=emergency.declared_at)
             notify(
                 "rotation.live",
                 key=f"rotation-live:{tenant.slug}:{rotation.pk}",

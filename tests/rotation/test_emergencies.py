@@ -8,8 +8,9 @@ from rotation.actions import emergencies
 from rotation.models import Emergency
 from rotation.notices.models import Notice
 from rotation.timetable import DAY
-from tenants.actions.keys import issue_key
+from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import Person
+from tests.cast import SETUP
 
 
 def declare(cast, **body):
@@ -56,7 +57,10 @@ def test_a_sharing_partner_gets_the_new_salt_and_keeps_its_keys(rig):
     for tenant in rig.pair():
         issue_key(tenant, actor=tenant.owner, name="app")
     declare(rig.cast, tenant="alpha", confirmation="alpha", revoke_keys=True)
+    probe, _ = issue_key(tenant, actor=SETUP, name="isolation check", probe=True)
+    revoke_key(probe, actor=SETUP, reason="Its check has ended.")
     rig.tick()
+    assert "Keys are unchanged" in Notice.objects.filter(topic="rotation.live", tenant=tenant).first().body
     assert {entry.slug: len(entry.keys) for entry in rig.cast.config().tenants} == {"alpha": 0, "bravo": 1}
     told = {notice.tenant.slug: notice.body for notice in Notice.objects.filter(topic="rotation.live")}
     assert "issue new ones" in told["alpha"]

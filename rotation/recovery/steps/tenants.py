@@ -72,14 +72,11 @@ def salts(evidence: Evidence, *, every: bool) -> Iterator[Step]:
 
 def narrowest(current: Terms, theirs: Terms) -> Terms:
     """Terms that allow no more than either. The owner is the later one: a former owner could issue keys."""
-    kept = narrowed(current, theirs).with_values(
+    return narrowed(current, theirs).with_values(
         owner=theirs.owner,
         members=tuple(member for member in current.members if member in theirs.members),
         models=tuple(model for model in current.models if model in theirs.models),
     )
-    if kept.group and theirs.group != current.group:
-        return kept.with_values(cache_scope="tenant", group="")
-    return kept
 
 
 def _with(terms: Terms, values: dict[str, Any]) -> Terms:

@@ -1,0 +1,1 @@
+"""Salts in Vault, their schedules and rotations, notices, and recovery from a restored database."""
