@@ -10,35 +10,15 @@ import pytest
 import redis
 import requests
 
-from gateway.contract import ROUTES, Limits
+from gateway.contract import Limits
 from gateway.environment import SettingError
 from gateway.settings import Settings
 from tests.gateway.configs import SALT, SERVER_KEY, secret, tenant
+from tests.gateway.error_paths import ECHOES, provoke_errors
 from tests.gateway.rig import Endpoint, environment_for
 from tests.polling import wait_for
 
 COMMAND = [sys.executable, "-m", "gateway"]
-
-
-def provoke_errors(gateway, sim):
-    """Yields the reply to each thing that can go wrong."""
-    sim.faults.echo_salt = True
-    for route in ROUTES:
-        yield gateway.post(route, messages=1, prompt={}, input=1, query=1)
-    yield gateway.post(stream_options={"include_usage": True})
-    yield gateway.post(model=secret("a"))
-    yield gateway.post(priority=secret("a"), cache_salt=SALT)
-    yield gateway.get(f"/{secret('a')}?key={secret('a')}")
-    yield requests.post(gateway.url + ROUTES["chat"], f'{{"{secret("a")}', headers={"x-api-key": secret("a")})
-    sim.faults.fail_mid_stream = True
-    for route in ("chat", "completions", "responses", "messages"):
-        yield gateway.post(route)
-        yield gateway.post(route, stream=True)
-    sim.faults.fail_mid_stream = False
-    for status in (401, 404, 429, 500, 503):
-        sim.faults.fail_with_status = status
-        yield gateway.post()
-    yield gateway.post(n=100)
 
 
 def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
@@ -48,17 +28,14 @@ def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
         process = subprocess.Popen(COMMAND, env=environment_for(gateway.settings), stdout=log, stderr=log)
     try:
         wait_for(lambda: gateway.internal("/ready").ok, ignoring=(requests.ConnectionError,))
-        replies = [f"{reply.headers} {reply.text}" for reply in provoke_errors(gateway, sim)]
-        with socket.create_connection(gateway.settings.listen) as connection:
-            connection.sendall(f"GET / HTTP/1.1\r\nAuthorization Bearer {secret('a')}\r\n\r\n".encode())
-            replies.append(connection.recv(4096).decode())
+        replies = provoke_errors(gateway.url, sim, key=secret("a"), salt=SALT)
         pages = [gateway.internal(path).text for path in ("/metrics", "/ready")]
     finally:
         process.terminate()
     assert process.wait(60) == 0
 
     assert all("error" in reply for reply in replies)
-    assert sum("[redacted]" in reply for reply in replies) >= 10  # The server did repeat the salt.
+    assert sum("[redacted]" in reply for reply in replies) >= ECHOES
     lines = (tmp_path / "log").read_text().splitlines()
     assert sum("route" in json.loads(line) for line in lines) == len(replies) - 1
     with redis.Redis.from_url(rig.redis_url) as client:
