@@ -6,9 +6,9 @@ from django import forms
 from django.utils import timezone
 
 from isolation.actions.routes import LONGEST_EXCEPTION
-from isolation.models import CheckRun, Result
+from isolation.models import CheckRun, Result, Trigger
 from isolation.models.releases import CHECKLIST
-from isolation.models.runs import CHECKS
+from isolation.models.runs import CHECKS, OUTCOMES
 from tenants.models import Server
 from web.forms import ReasonField
 
@@ -44,17 +44,20 @@ class ReviewForm(forms.Form):
 
 
 class RunFilter(django_filters.FilterSet):
+    status = django_filters.ChoiceFilter(choices=CheckRun.Status.choices, empty_label="Any", label="Status")
+    trigger = django_filters.ChoiceFilter(choices=Trigger.choices, empty_label="Any", label="Why")
     server = django_filters.CharFilter("vllm_versions", "has_key", label="Server")
 
     class Meta:
         model = CheckRun
-        fields = ("status", "trigger")
+        fields = ()
 
 
 class ResultFilter(django_filters.FilterSet):
-    check = django_filters.ChoiceFilter("kind", choices=CHECKS, label="Check")
+    outcome = django_filters.ChoiceFilter(choices=OUTCOMES, empty_label="Any", label="Outcome")
+    check = django_filters.ChoiceFilter("kind", choices=CHECKS, empty_label="Any", label="Check")
     tenant = django_filters.CharFilter("tenant__slug", label="Tenant")
 
     class Meta:
         model = Result
-        fields = ("outcome",)
+        fields = ()

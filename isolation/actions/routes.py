@@ -11,7 +11,7 @@ from audit.actions import audited_transaction, record
 from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
 from isolation.actions import alerts
-from isolation.models import CheckRun, RouteException, Standing, TenantSchedule
+from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, TenantSchedule
 from isolation.probes.findings import Finding, Method, Outcome, worst
 from isolation.queries.routes import routes_to_clear
 from rotation.recovery.queries import closed_by_restore
@@ -21,6 +21,8 @@ from tenants.permissions import can_secure
 
 ACTOR = System("verification")
 LONGEST_EXCEPTION = timedelta(days=90)
+#: How soon a route that has closed is tried again, if the run that closed it does not say.
+RECHECK = timedelta(seconds=30)
 
 #: What one run found of each route of each model, over all the URLs.
 Evidence = dict[tuple[ServedModel, str], list[Finding]]
@@ -31,6 +33,8 @@ def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *,
     require(actor, only_saltern)
     for (model, route), findings in evidence.items():
         standing = Standing.objects.filter(model=model, route=route).first() or Standing(model=model, route=route)
+        if _is_overtaken(run, findings, standing):
+            continue
         if standing.checked_at < closed_by_restore(model).get(route, standing.checked_at):
             standing.proven = False
         had_failed, was_proven, held = standing.failed_at is not None, standing.proven, _holds(standing, basis)
@@ -44,6 +48,7 @@ def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *,
                 _end(exception, actor=actor, reason=f"The route's outcome in {run} was {standing.outcome}.")
         if (standing.failed_at and not had_failed) or (was_proven and not standing.proven):
             alerts.route_closed(standing, standing.summary)
+            ServerSchedule.objects.filter(server=model.server, retry_at=None).update(retry_at=timezone.now() + RECHECK)
     for model in {model for model, _ in evidence}:
         settle(model, reason=f"By the results of {run}.")
 
@@ -123,6 +128,12 @@ def end_exception(exception: RouteException, *, actor: Actor, reason: str) -> No
     settle(standing.model, reason=f"The exception for {standing.route} ended.")
     if not standing.proven:
         alerts.route_closed(standing, f"Its exception ended: {reason}")
+
+
+def _is_overtaken(run: CheckRun, findings: Sequence[Finding], standing: Standing) -> bool:
+    """Runs overlap. What one measured before another saw the route fail must not reopen it."""
+    failed_since = standing.failed_at is not None and standing.checked_at > (run.started_at or run.requested_at)
+    return failed_since and standing.run_id != run.pk and all(f.outcome != Outcome.FAILED for f in findings)
 
 
 def _holds(standing: Standing, basis: dict[str, Any]) -> bool:

@@ -13,8 +13,8 @@ from isolation.probes.gauge import Gauge, fitting, fresh_prompt, is_known_miss
 #: Eviction or other traffic can spoil a trial, so one that shows nothing is made again with a fresh prompt.
 TRIALS = 3
 
-#: A prompt that the server reads faster than this is lengthened for timing, so that a hit saves more.
-SLOW_ENOUGH_SECONDS = 0.15
+#: Prompts are lengthened for timing, unless a hit on a short one saves this much and half of the time, as on a CPU.
+AMPLE_SAVING_SECONDS = 0.1
 LONG_WORDS = 1000
 
 
@@ -87,5 +87,7 @@ def expect_shared(gauge: Gauge, owner: Sender, other: Sender, *, after: Sighting
 
 def timing_words(gauge: Gauge, sender: Sender) -> int:
     """Also warms the server up, whose first request can take many times as long as the rest."""
-    quickest = min(gauge.client.ask(sender, gauge.target, gauge.prompt()).seconds for _ in range(2))
-    return gauge.words if quickest > SLOW_ENOUGH_SECONDS else max(fitting(LONG_WORDS, gauge.context), gauge.words)
+    prompts = [gauge.prompt() for _ in range(3)]
+    miss, hit = (min(gauge.client.ask(sender, gauge.target, prompt).seconds for prompt in prompts) for _ in range(2))
+    is_ample = miss - hit > max(AMPLE_SAVING_SECONDS, miss / 2)
+    return gauge.words if is_ample else max(fitting(LONG_WORDS, gauge.context), gauge.words)

@@ -15,6 +15,9 @@ class Outcome(StrEnum):
     NOT_APPLICABLE = "not_applicable"
 
 
+UNSETTLED = (Outcome.FAILED, Outcome.INCONCLUSIVE)
+
+
 class Check(StrEnum):
     CACHE_SEPARATION = "cache_separation"
     CLIENT_SALT = "client_salt"

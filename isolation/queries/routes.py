@@ -8,7 +8,7 @@ from django.utils import timezone
 from gateway.contract import ROUTES
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
-from isolation.probes.findings import MEASURED, Outcome
+from isolation.probes.findings import MEASURED, UNSETTLED, Outcome
 from rotation.recovery.queries import closed_by_restore
 from tenants.models import Isolation, ServedModel, Server
 from tenants.rollout.queries import Fleet
@@ -65,7 +65,7 @@ def is_stale(standing: Standing, basis: dict[str, Any]) -> bool:
 
 
 def is_settled(standing: Standing, basis: dict[str, Any]) -> bool:
-    return standing.basis == basis and standing.outcome in (Outcome.PASSED, Outcome.NOT_APPLICABLE)
+    return standing.basis == basis and standing.outcome not in UNSETTLED
 
 
 def is_measurable(standing: Any) -> bool:

@@ -9,7 +9,7 @@ from gateway.vault import VaultError
 from isolation.actions import runs
 from isolation.actions.routes import ACTOR
 from isolation.models import CheckRun, Result, TenantSchedule
-from isolation.probes.findings import Check, Finding, Outcome
+from isolation.probes.findings import UNSETTLED, Check, Finding, Outcome
 from isolation.queries.routes import basis_of, is_too_old_to_share, standings, usable_standings
 from isolation.suite import routes
 from isolation.suite.session import Subject, unanswered
@@ -24,7 +24,6 @@ MOST_AT_ONCE = 100
 
 #: A group that fails to share has leaked nothing, so that is reported and does not block.
 _GATING = (Check.TENANT_SEPARATION, Check.REPLICA_SALTS)
-_UNSETTLED = (Outcome.FAILED, Outcome.INCONCLUSIVE)
 
 
 def ready_tenants() -> list[Tenant]:
@@ -90,9 +89,9 @@ def _obstacle(run: CheckRun, tenant: Tenant) -> str:
     own = list(run.results.filter(tenant=tenant, kind__in=_GATING))
     servers = Server.objects.filter(served_models__tenants=tenant)
     denials = run.results.filter(kind=Check.DENIED_ROUTES, server__in=servers)
-    if unsettled := next((result for result in own if result.outcome in _UNSETTLED), None):
+    if unsettled := next((result for result in own if result.outcome in UNSETTLED), None):
         return _described(unsettled, unsettled.summary)
-    if unsettled := denials.filter(outcome__in=_UNSETTLED).first():
+    if unsettled := denials.filter(outcome__in=UNSETTLED).first():
         return _described(unsettled, "An operator must see to the gateways.")
     if not own:
         return "No route of its models is open."

@@ -11,8 +11,8 @@ from gateway.vault import VaultError
 from isolation.actions import runs
 from isolation.actions.routes import ACTOR, settle_server
 from isolation.models import CheckRun, ServerSchedule, Trigger
-from isolation.probes.findings import Check, Finding, Method, Outcome
-from isolation.queries.routes import is_too_old_to_share
+from isolation.probes.findings import UNSETTLED, Check, Finding, Method, Outcome
+from isolation.queries.routes import is_too_old_to_share, standings
 from isolation.suite import gateways, onboarding, routes
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import as_served, check_tenants
@@ -81,7 +81,8 @@ def _schedule(run: CheckRun, server: Server) -> None:
     """What is unsettled is retried, since that is how a closed route reopens without anyone asking."""
     schedule, _ = ServerSchedule.objects.get_or_create(server=server)
     results = run.results.filter(server=server, tenant=None)
-    unsettled = results.filter(outcome__in=[Outcome.FAILED, Outcome.INCONCLUSIVE]).exists()
+    offered = standings().filter(model__server=server, route__in=server.routes)
+    unsettled = any(found.filter(outcome__in=UNSETTLED).exists() for found in (results, offered))
     schedule.retries = schedule.retries + 1 if unsettled else 0
     schedule.retry_at = runs.after_a_pause(schedule.retries) if unsettled else None
     if run.trigger != Trigger.RETRY:

@@ -126,7 +126,7 @@ def test_on_a_busy_server_without_cached_tokens_timing_decides(bench):
     def other_tenant():
         body = {"model": "sim-chat", "cache_salt": "theirs", **fields_for("chat", "word " * 40)}
         with requests.Session() as http:
-            while not quiet.wait(0.002):
+            while not quiet.wait(0.005):
                 http.post(simulator.url + ROUTES["chat"], json=body, headers={"Authorization": f"Bearer {KEY}"})
 
     traffic = threading.Thread(target=other_tenant)

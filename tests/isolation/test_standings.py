@@ -1,0 +1,44 @@
+"""Evidence that has been overtaken opens nothing."""
+
+import pytest
+
+from audit.actions import audited_transaction, record
+from isolation.actions import runs
+from isolation.actions.routes import accept_evidence, settle
+from isolation.models import Trigger
+from isolation.probes.findings import Check, Finding, Method, Outcome
+from rotation.recovery.steps.servers import ROUTES_CLOSED
+from tests.cast import SETUP
+
+
+@pytest.fixture
+def model(cast):
+    return cast.server.served_models.get(name="chat")
+
+
+def begun():
+    run = runs.queue_run(Trigger.MANUAL, actor=SETUP)
+    runs.begin_run(run)
+    return run
+
+
+def open_after(run, model, outcome):
+    finding = Finding(Check.CACHE_SEPARATION, outcome, "Measured", method=Method.CACHED_TOKENS)
+    accept_evidence(run, {(model, "chat"): [finding]}, {}, actor=SETUP)
+    return model.open_routes
+
+
+def test_a_pass_from_a_run_that_began_before_the_failure_does_not_reopen_the_route(model):
+    slow = begun()
+    assert open_after(begun(), model, Outcome.FAILED) == []
+    assert open_after(slow, model, Outcome.PASSED) == []
+    assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
+
+
+def test_a_pass_from_a_restored_backup_does_not_reopen_a_route_that_was_closed_since(model):
+    assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
+    audited_transaction(record)(SETUP, ROUTES_CLOSED, model, after={"routes": ["chat"]})
+    settle(model, reason="Anything")
+    assert model.open_routes == []
+    assert open_after(begun(), model, Outcome.INCONCLUSIVE) == []
+    assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
