@@ -40,8 +40,14 @@ def observe_release(server: Server, surface: Surface, *, actor: Actor) -> Change
     """Open a review if the server's version or route list is not the one last seen. Gives the record of that."""
     require(actor, only_saltern)
     server.refresh_from_db()
-    if is_same(release_in_use(server), server.version, surface):
+    known = release_in_use(server)
+    if is_same(known, server.version, surface):
         return None
+    if known and known.state == Release.State.FIRST and known.version == server.version and not known.surface:
+        # vLLM builds its route list when first asked, which a busy one does not do in time. That is no new release.
+        known.surface = surface
+        known.save(update_fields=["surface"])
+        return record(actor, "release.routes_listed", known, after={"routes": sorted(surface)})
     change = None
     if left := open_review(server):
         left.state = Release.State.SUPERSEDED

@@ -13,24 +13,22 @@ from isolation.probes.findings import UNSETTLED, Check, Finding, Outcome
 from isolation.queries.routes import basis_of, is_too_old_to_share, standings, usable_standings
 from isolation.suite import routes
 from isolation.suite.session import Subject, unanswered
-from isolation.suite.tenants import as_served, check_tenants, reported_salt, with_models
+from isolation.suite.tenants import GATING, as_served, check_tenants, reported_salt, with_models
 from tenants.actions.lifecycle import clear_tenant
 from tenants.models import Server, Status, Tenant
+from tenants.queries.approvals import in_good_standing
 from tenants.queries.duties import vacant_duties
 from tenants.rollout.queries import Fleet
 
 #: More than this wait for the next run, so that the first of a large import go live early.
 MOST_AT_ONCE = 100
 
-#: A group that fails to share has leaked nothing, so that is reported and does not block.
-_GATING = (Check.TENANT_SEPARATION, Check.REPLICA_SALTS)
-
 
 def ready_tenants() -> list[Tenant]:
     """The verifying tenants that a run could clear now. Each of the others is told what it waits for."""
     due = Q(check_schedule=None) | Q(check_schedule__retry_at__lte=timezone.now())
     waiting = Tenant.objects.filter(due, status=Status.VERIFYING, cleared_at=None).order_by("status_since")
-    if not (candidates := list(with_models(waiting)[:MOST_AT_ONCE])) or vacant_duties():
+    if not (candidates := list(with_models(in_good_standing(waiting))[:MOST_AT_ONCE])) or vacant_duties():
         return []
     fleet = Fleet.now()
     servers = _servers_of(candidates)
@@ -86,7 +84,7 @@ def _check(run: CheckRun, tenants: Sequence[Tenant]) -> None:
 
 def _obstacle(run: CheckRun, tenant: Tenant) -> str:
     """In words for the tenant's own people."""
-    own = list(run.results.filter(tenant=tenant, kind__in=_GATING))
+    own = list(run.results.filter(tenant=tenant, kind__in=GATING))
     servers = Server.objects.filter(served_models__tenants=tenant)
     denials = run.results.filter(kind=Check.DENIED_ROUTES, server__in=servers)
     if unsettled := next((result for result in own if result.outcome in UNSETTLED), None):

@@ -10,7 +10,7 @@ from django.db.models import QuerySet
 from isolation.actions.runs import store
 from isolation.models import Standing
 from isolation.probes.client import Sender, Unanswered
-from isolation.probes.findings import Check, Finding, Method, Outcome
+from isolation.probes.findings import UNSETTLED, Check, Finding, Method, Outcome
 from isolation.probes.roll_call import Member, RollCall
 from isolation.queries.routes import is_measurable, usable_standings
 from isolation.suite import gateways
@@ -21,6 +21,9 @@ from tenants.rollout.queries import Fleet
 
 #: Keys are issued this many tenants at a time. Every other writer waits meanwhile, a revocation too.
 BATCH = 20
+
+#: A group that fails to share has leaked nothing, so that is reported and does not block.
+GATING = (Check.TENANT_SEPARATION, Check.REPLICA_SALTS)
 
 #: Tenants that hold one salt, and the route to call them on.
 Party = tuple[Standing, list[Tenant]]
@@ -164,3 +167,10 @@ def _store(subject: Subject, tenant: Tenant, findings: Sequence[Finding], standi
     if not any(finding.check == Check.REPLICA_SALTS for finding in findings):
         findings = [*findings, reported_salt(tenant, Fleet.now())]
     store(subject.run, findings, server=subject.server, tenant=tenant, model=standing.model.name, route=standing.route)
+    # Over the whole run, so that a pass on one server does not wipe out a failure on another.
+    unsettled = subject.run.results.filter(tenant=tenant, kind__in=GATING, outcome__in=UNSETTLED)
+    served = Tenant.objects.filter(pk=tenant.pk, cleared_at__isnull=False)
+    if failure := next((result for result in unsettled if result.outcome == Outcome.FAILED), None):
+        served.update(verification_note=f"The check of {failure.get_kind_display()} failed. {failure.summary}")
+    elif not unsettled:
+        served.exclude(verification_note="").update(verification_note="")

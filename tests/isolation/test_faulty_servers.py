@@ -183,11 +183,11 @@ def test_an_outage_of_the_server_closes_nothing(bench):
 
 
 def test_a_dedicated_server_needs_every_check_but_separation(bench):
-    simulator = bench.simulator(version="0.8.5", salt_ignored_on={"/v1/chat/completions"})
+    simulator = bench.simulator(version="0.8.5")
     bench.cast.server = bench.register(simulator.url, isolation="dedicated")
     run = bench.work()
     assert {result.kind: result.outcome for result in run.results.filter(route="chat", tenant=None)} == {
         "cache_separation": "not_applicable",
-        **dict.fromkeys(("client_salt", "salt_secrecy", "model_allowlist", "limits"), "passed"),
+        **dict.fromkeys(("client_salt", "salt_secrecy", "model_allowlist", "limits", "rotation"), "passed"),
     }
     assert bench.verify(*bench.provision("alpha", isolation="dedicated", isolation_reason="Regulated")) == ["live"]

@@ -8,7 +8,7 @@ from isolation.models import CheckRun, ProbeTenants, Trigger
 from isolation.suite import session
 from isolation.suite import tenants as roll
 from tenants.actions.policy import create_group
-from tenants.models import Key
+from tenants.models import Key, Tenant
 from tenants.vault import vault
 from tests.cast import SETUP
 from tests.isolation.bench import open_routes, outcomes
@@ -25,7 +25,7 @@ def test_tenants_of_every_kind_go_live_in_one_run(bench):
         *bench.provision("by-user", cache_scope="user"),
         *bench.provision("first-partner", cache_scope="group", group="team"),
     ]
-    assert set(bench.verify(*tenants)) == {"verifying"}
+    assert bench.verify(*tenants) == ["verifying", "live", "verifying", "verifying", "verifying"]
     assert tenants[0].verification_note == "Waiting for the checks of its models' routes."
     bench.work()
     assert set(bench.verify(*tenants)) == {"live"}
@@ -57,6 +57,11 @@ def test_all_pairs_are_covered_by_a_linear_number_of_requests(bench, monkeypatch
     assert (run.status, failed) == ("failed", ["team-5"])
     waiting = bench.cast.api(bench.cast.owner).get("/api/v1/overview/").json()["waiting"]
     assert [item["title"] for item in waiting if item["urgent"]] == ["The check of tenant separation failed for Team-5"]
+    assert Tenant.objects.exclude(verification_note="").get() == tenants[5]
+
+    monkeypatch.setattr(Keyring, "salt", salt)
+    assert bench.check(tenant=tenants[5]).status == "passed"
+    assert not Tenant.objects.exclude(verification_note="").exists()
 
 
 def test_a_scope_that_the_gateway_does_not_keep_blocks_go_live(bench, monkeypatch):
@@ -82,7 +87,7 @@ def test_a_prompt_that_is_evicted_during_the_roll_call_proves_nothing(bench):
     simulator = bench.serve()
     bench.work()
     (tenant,) = bench.provision("alpha")
-    simulator.models[0].cache.capacity = 3
+    simulator.models[0].cache.capacity = 2
     assert bench.verify(tenant) == ["verifying"]
     assert "evicted" in tenant.verification_note
 

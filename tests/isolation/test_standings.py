@@ -1,9 +1,10 @@
-"""Evidence that has been overtaken opens nothing."""
+"""Evidence that comes late or out of order."""
 
 import pytest
 
 from audit.actions import audited_transaction, record
 from isolation.actions import runs
+from isolation.actions.releases import observe_release
 from isolation.actions.routes import accept_evidence, settle
 from isolation.models import Trigger
 from isolation.probes.findings import Check, Finding, Method, Outcome
@@ -41,4 +42,11 @@ def test_a_pass_from_a_restored_backup_does_not_reopen_a_route_that_was_closed_s
     settle(model, reason="Anything")
     assert model.open_routes == []
     assert open_after(begun(), model, Outcome.INCONCLUSIVE) == []
+    assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
+
+
+def test_a_route_list_that_arrives_late_holds_no_route_for_a_review(model):
+    observe_release(model.server, {}, actor=SETUP)
+    observe_release(model.server, {"POST /v1/chat/completions": ["messages"]}, actor=SETUP)
+    assert model.server.releases.get().surface
     assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
