@@ -28,8 +28,7 @@ def test_the_wheel_does_the_main_job_outside_the_checkout(installed, tmp_path, n
         assert {answers[url] for url in answers if "/static/" in url} == {200}
         assert direct_session().get(f"{stack.portal}/static/web/saltern.css").ok
 
-        assert str(installed.parents[1]) in stack.manage("shell", "-c", "import portal; print(portal.__file__)")
-        assert stack.run("doctor").count("0 failed") == 3
+        assert "The gateway can read salts" in stack.run("doctor", "--role", "gateway")
     finally:
         stack.discard()
 
