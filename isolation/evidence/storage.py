@@ -11,7 +11,8 @@ from django.utils.http import content_disposition_header
 from audit.errors import Conflict
 from isolation.evidence.models import Pack, Part
 
-PART_BYTES = 1 << 20
+#: Sending a part to PostgreSQL takes several times its size in memory.
+PART_BYTES = 1 << 18
 
 
 def store(pack: Pack, file: IO[bytes]) -> tuple[int, str]:

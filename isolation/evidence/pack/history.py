@@ -146,7 +146,7 @@ def config_versions(scope: Scope) -> Iterator[Row]:
 
 @table("Config", "kind name since until settings")
 def config_entries(scope: Scope) -> Iterator[Row]:
-    """What gateways were told in the period, from version `since` to just before `until`. Key digests are left out."""
+    """What gateways were told in the period, and for which config versions. Key digests are left out."""
     before = ChangeRecord.objects.filter(at__lt=scope.start).aggregate(last=Max("number"))["last"] or 0
     last = ChangeRecord.objects.filter(at__lt=scope.end).aggregate(last=Max("number"))["last"] or 0
     entries = ConfigEntry.objects.filter(Q(until=None) | Q(until__gt=before), since__lte=last)

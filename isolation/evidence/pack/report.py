@@ -62,7 +62,7 @@ class Excerpt:
 
     @property
     def headings(self) -> list[str]:
-        return [capfirst(words(column.removeprefix("is_"))) or "" for column in self.printed]
+        return [words(column.removeprefix("is_")).capitalize().replace("Vllm", "vLLM") for column in self.printed]
 
     @property
     def lines(self) -> Iterator[list[Any]]:

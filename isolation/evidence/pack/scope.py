@@ -10,7 +10,8 @@ from django.utils import timezone
 
 from audit.chain import Verdict
 from isolation.evidence.models import Pack
-from isolation.models import Result, RouteException
+from isolation.models import Result, RouteException, Trigger
+from isolation.probes.findings import Outcome
 from isolation.queries.board import Panel, panels
 from tenants.models import ServedModel, Server, Tenant
 from tenants.rollout.queries import Fleet
@@ -61,9 +62,11 @@ class Scope:
         """For one tenant, its own and those that name no tenant but are about its models or its servers as a whole."""
         if self.tenant is None:
             return Result.objects.all()
+        # Runs made for a tenant check its server too, and would let this one count the others. A failure still shows.
+        general = Q(run__tenant=None) & ~Q(run__trigger=Trigger.ONBOARDING) | Q(outcome=Outcome.FAILED)
         ours = Q(tenant=self.tenant)
         for server, name in self.models().values_list("server", "name"):
-            ours |= Q(tenant=None, server=server, model__in=["", name])
+            ours |= general & Q(tenant=None, server=server, model__in=["", name])
         return Result.objects.filter(ours)
 
     def exceptions(self) -> QuerySet[RouteException]:

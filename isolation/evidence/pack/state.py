@@ -58,7 +58,7 @@ def routes(scope: Scope) -> Iterator[Row]:
             yield vars(standing) | place | judged | {"run": standing.run_id}
 
 
-@table("Statements required", "statement* subject* state* wording signed_by* signed_at* expires_at* doubt -note")
+@table("Statements required", "statement* subject* state* wording* signed_by* signed_at expires_at* doubt -note")
 def statements_required(scope: Scope) -> Iterator[Row]:
     """What Saltern cannot test. Each is a person's word, and none was measured."""
     for required in queries.requirements(scope.servers().filter(retired_at=None)):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from isolation.evidence.actions.statements import sign_statement
 from isolation.evidence.pack.discretion import WITHHELD, Mask
-from isolation.models import Result
+from isolation.models import CheckRun, Result
 from rotation.models import Rotation
 from tenants.actions import lifecycle, policy
 from tenants.actions.keys import issue_key
@@ -33,6 +33,8 @@ def test_a_one_tenant_pack_names_no_other_tenant_however_it_got_into_the_records
     run = passed(cast.server, alpha, partner)
     leaky = {"summary": "It hit on zanzibar-box.", "evidence": {"other": "clove"}, "outcome": "failed"}
     Result.objects.create(run=run, kind="tenant_separation", server=cast.server, tenant=alpha, **leaky)
+    for theirs in (CheckRun.objects.create(trigger="onboarding"), CheckRun.objects.create(tenant=partner)):
+        Result.objects.create(run=theirs, kind="denied_routes", server=cast.server, outcome="passed")
 
     foreign = ["zanzibar", "spice", "yukon", "xanadu", "outsider", "clove", "never_share", "127.0.0.1"]
     whole = build(cast.auditor).text.lower()
@@ -42,6 +44,7 @@ def test_a_one_tenant_pack_names_no_other_tenant_however_it_got_into_the_records
         assert [name for name in foreign if name in pack.text.lower()] == []
         assert pack.rows("isolation_decisions")[0]["reason"] == f"Apart from {WITHHELD}"
         assert {row["tenant"] for row in pack.rows("changes")} == {"alpha"}
+        assert {row["run_id"] for row in pack.rows("check_results")} == {str(run.pk)}
         assert {row["model"] for row in pack.rows("routes")} == {"chat"}
         assert len(pack.rows("rotations")) == len(pack.rows("statements")) == 1
 
