@@ -47,12 +47,12 @@ class RotationSerializer(WithFleet, serializers.ModelSerializer):
         return rollout and RolloutSerializer(rollout).data
 
 
-class RunSerializer(serializers.Serializer):
+class PlannedRunSerializer(serializers.Serializer):
     at = serializers.DateTimeField()
     one_off = serializers.BooleanField()
 
 
-class PlannedRunSerializer(RunSerializer):
+class PlannedRunSerializer(PlannedRunSerializer):
     tenants = serializers.ListField(source="plan.salt.tenants.all", child=serializers.CharField())
     overdue = serializers.BooleanField(source="is_overdue")
 

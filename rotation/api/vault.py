@@ -14,7 +14,7 @@ from tenants.permissions import can_secure
 from web.api import ReasonInput
 
 
-class ComparisonSerializer(serializers.ModelSerializer):
+class VaultComparisonSerializer(serializers.ModelSerializer):
     class Meta:
         model = Comparison
         fields = ("finished_at", "due_at", "paths", "error")
@@ -37,15 +37,15 @@ class VaultComparison(views.APIView):
 
     permission_classes = (SeesAll,)
 
-    @extend_schema(responses=ComparisonSerializer)
+    @extend_schema(responses=VaultComparisonSerializer)
     def get(self, request: Any) -> Response:
-        return Response(ComparisonSerializer(Comparison.latest()).data)
+        return Response(VaultComparisonSerializer(Comparison.latest()).data)
 
-    @extend_schema(request=None, responses={202: ComparisonSerializer})
+    @extend_schema(request=None, responses={202: VaultComparisonSerializer})
     def post(self, request: Any) -> Response:
         """Have the worker compare them now."""
         actions.request_comparison(actor=request.user)
-        return Response(ComparisonSerializer(Comparison.latest()).data, status=202)
+        return Response(VaultComparisonSerializer(Comparison.latest()).data, status=202)
 
 
 class Findings(generics.ListAPIView):
