@@ -44,7 +44,7 @@ def from_xml(text: str) -> str:
 
 
 def csv_download(filename: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> StreamingHttpResponse:
-    response = StreamingHttpResponse(_chunks(chain([header], rows)), content_type="text/csv; charset=utf-8")
+    response = StreamingHttpResponse(csv_chunks(header, rows), content_type="text/csv; charset=utf-8")
     response["Content-Disposition"] = content_disposition_header(True, filename) or ""
     return response
 
@@ -76,11 +76,11 @@ def _text_cell(sheet: Any, text: str) -> object:
     return cell
 
 
-def _chunks(rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def csv_chunks(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
     buffer = io.StringIO()
     buffer.write("\ufeff")  # Without the byte-order mark, Excel reads UTF-8 as its local code page.
     writer = csv.writer(buffer)
-    for row in rows:
+    for row in chain([header], rows):
         writer.writerow([as_text(cell) for cell in row])
         if buffer.tell() > 65_536:
             yield buffer.getvalue()

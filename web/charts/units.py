@@ -15,6 +15,8 @@ class Unit:
     #: The top of every axis, for a unit that has a natural one.
     fixed_top: float | None = None
 
+    do_not_call_in_templates = True
+
     def __call__(self, value: float | None) -> str:
         return NO_DATA if value is None else self.write(value)
 

@@ -17,7 +17,7 @@ from isolation.evidence.manifest import DISCLAIMER, FORMAT, KIND, File, Manifest
 from isolation.evidence.pack import report
 from isolation.evidence.pack.discretion import Discretion
 from isolation.evidence.pack.scope import Scope
-from web.spreadsheets import csv_download
+from web.spreadsheets import csv_chunks
 
 
 def write_contents(archive: ZipFile, scope: Scope) -> Manifest:
@@ -27,8 +27,7 @@ def write_contents(archive: ZipFile, scope: Scope) -> Manifest:
     digest = report.Digest(scope)
     files = []
     for excerpt in digest.excerpts.values():
-        # The same bytes as any other export, so the same guard keeps a spreadsheet from running a cell.
-        content = csv_download(excerpt.table.name, excerpt.columns, _cells(excerpt, scope, discretion))
+        content = (chunk.encode() for chunk in csv_chunks(excerpt.columns, _cells(excerpt, scope, discretion)))
         files.append(structs.replace(write_file(archive, excerpt.table.name, content), rows=excerpt.count))
     files.append(write_file(archive, report.NAME, [digest.render(files).encode()]))
     return Manifest(
