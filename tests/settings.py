@@ -16,3 +16,6 @@ with patch.dict(
     SALTERN_LIMITS_URL="unix:///set-by-a-fixture",
 ):
     from portal.settings import *  # noqa: F403
+
+# Otherwise every new test client lists all static files.
+WHITENOISE_AUTOREFRESH = True

@@ -30,7 +30,7 @@ def heeding_the_clients_salt(patch):
 
 
 def relaying_errors_as_they_are(patch):
-    patch.setattr("gateway.policy.replies.scrub", lambda text, secrets: text)
+    patch.setattr("gateway.policy.replies.scrub", lambda text, *secrets: text)
 
 
 def serving_any_model(patch):
