@@ -1,5 +1,6 @@
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 pytest_plugins = ["tests.services", "tests.browser", "tests.cast"]
@@ -12,3 +13,17 @@ settings.load_profile("saltern")
 
 # A terminated run tears its fixtures down as after Ctrl-C, so it leaves no server behind.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all of tests/e2e, so that the shared stack starts once. It takes longest, so it goes first."""
+
+    def lane(item):
+        return "e2e" if item.path.parent.name == "e2e" else item.path.stem
+
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(lane(item)))
+    result = yield
+    items.sort(key=lambda item: lane(item) != "e2e")
+    return result
