@@ -13,6 +13,7 @@ from isolation.models import CheckRun, ProbeTenants, Trigger
 from isolation.suite import onboarding, runner, session
 from tenants.discovery import DiscoveryError
 from tenants.models import Server
+from tenants.rollout.queries import open_divergences
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +25,15 @@ ABANDONED = "The worker stopped during the run."
 @shared_task
 def plan_checks() -> None:
     with alone("check planning") as free:
-        if free:
+        if free and not _is_config_frozen():
             planning.plan()
 
 
 @shared_task
 def run_checks() -> None:
     """Carry out the oldest run whose subject no other worker is checking. Its last commit wakes this again."""
+    if _is_config_frozen():
+        return
     _remove_leftovers()
     for run in CheckRun.objects.filter(status="running").exclude(trigger=Trigger.ONBOARDING).order_by("requested_at"):
         with alone(f"checks of {run.server_id} {run.tenant_id}") as free:
@@ -52,7 +55,7 @@ def verify_tenants() -> None:
     with alone("onboarding") as free:
         for run in CheckRun.objects.filter(status="running", trigger=Trigger.ONBOARDING) if free else ():
             finish_run(run, actor=ACTOR, cut_short=ABANDONED)
-        while free and (tenants := onboarding.ready_tenants()):
+        while free and not _is_config_frozen() and (tenants := onboarding.ready_tenants()):
             runner.execute(queue_run(Trigger.ONBOARDING, actor=ACTOR), tenants)
 
 
@@ -64,6 +67,11 @@ def watch_servers() -> None:
                 watching.watch(server)
             except (DiscoveryError, VaultError) as error:
                 logger.info("%s could not be looked at. %s", server, error)
+
+
+def _is_config_frozen() -> bool:
+    """Until a restore is reconciled no gateway is sent a probe key. Reconciling wakes these tasks again."""
+    return open_divergences().exists()
 
 
 def _remove_leftovers() -> None:
