@@ -7,7 +7,7 @@ from isolation.actions.releases import is_same, observe_release, release_in_use
 from isolation.actions.routes import ACTOR
 from isolation.actions.runs import queue_run
 from isolation.models import Standing, Trigger
-from isolation.probes.findings import Method
+from isolation.probes.findings import Check, Method, Outcome
 from tenants.actions.servers import accept_discovery
 from tenants.discovery import discover
 from tenants.models import Server
@@ -34,10 +34,15 @@ def watch(server: Server) -> None:
         if (change := look_at(server)) and server.version == version:
             queue_run(Trigger.CHANGE, actor=ACTOR, server=server, change=change, reason="Its route list changed.")
     uncached = Standing.objects.filter(model__server=server, method=Method.CACHING_OFF, proven=True).exclude(basis={})
-    if uncached.exists():
-        caches = [inspection.cache_settings(url, api_key) for url in server.urls]
-        if not any(cache.confirmed_off for cache in caches):
-            _caching_may_be_on(server)
+    unmeasured = [url for url in server.urls if _was_uncached(server, url)] if uncached.exists() else []
+    if not all(inspection.cache_settings(url, api_key).confirmed_off for url in unmeasured):
+        _caching_may_be_on(server)
+
+
+def _was_uncached(server: Server, url: str) -> bool:
+    results = server.check_results.filter(tenant=None, kind=Check.CACHE_SEPARATION, url=url)
+    decided = results.exclude(outcome=Outcome.INCONCLUSIVE).exclude(method=Method.UNSERVED)
+    return decided.values_list("method", flat=True).last() == Method.CACHING_OFF
 
 
 @audited_transaction

@@ -21,6 +21,7 @@ from tenants.rollout.queries import Fleet, newest_version
 
 MOST_WAITING = 20
 LONGEST_PAUSE = timedelta(hours=1)
+NO_ROUTE = "No route of its models is open on current evidence, so the tenant was not checked."
 
 
 def after_a_pause(retries: int) -> datetime:
@@ -87,6 +88,8 @@ def finish_run(run: CheckRun, *, actor: Actor, cut_short: str = "") -> None:
     require(actor, only_saltern)
     if not CheckRun.objects.filter(pk=run.pk, status="running").exists():
         return
+    if run.tenant and not run.results.filter(tenant=run.tenant).exists():
+        cut_short = cut_short or NO_ROUTE
     counts = dict(run.results.order_by().values_list("outcome").annotate(Count("id")))
     run.status = verdict([*counts, *([Outcome.INCONCLUSIVE] if cut_short else [])])
     run.note, run.finished_at = cut_short or _qualification(run, counts), timezone.now()

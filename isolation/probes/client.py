@@ -26,6 +26,10 @@ class Unserved(Unanswered):
     """The model does not serve this route."""
 
 
+class Rejected(Unanswered):
+    """The server is up, and finds the probe invalid."""
+
+
 @dataclass(frozen=True)
 class Target:
     """One route of one model at one of its server's URLs."""
@@ -147,7 +151,8 @@ class Client:
         declined = reply.status in (200, 400) and b"not support" in reply.body
         if reply.refusal == "route" or (not reply.refusal and (declined or reply.status in (404, 405, 501))):
             raise Unserved(f"The model does not serve this route: the answer was {reply}.")
-        raise Unanswered(f"A probe was answered with {reply}.")
+        error = Rejected if reply.status in (400, 422) and not reply.refusal else Unanswered
+        raise error(f"A probe was answered with {reply}.")
 
 
 def fields_for(route: str, prompt: str) -> dict[str, Any]:

@@ -67,7 +67,8 @@ class RollCall:
         return Sighting(False, control.method, evidence, self._prompt) if is_known_miss(probe, control) else None
 
     def _shares(self, owner: Sender, other: Sender, after: Sighting) -> Sighting:
-        return comparison.expect_shared(self._gauge, owner, other, after=after)
+        """On a fresh prompt. Everyone has sent the common one, so a hit on that could be in anybody's cache."""
+        return comparison.expect_shared(self._gauge, owner, other, after=replace(after, primed=""))
 
 
 def _least_shared(sightings: Sequence[Sighting]) -> Sighting:
@@ -93,7 +94,7 @@ def _sharing(sighting: Sighting) -> Finding:
         shared=True,
         passed="The tenants of the sharing group hit each other's cached prompt.",
         failed="A tenant of the sharing group missed its partner's cached prompt.",
-        remedy="Nothing leaks, but the group gains nothing. Rotate its salt and check again.",
+        remedy="One of them does not use the group's salt. Rotate it and check again.",
     )
 
 

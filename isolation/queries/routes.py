@@ -8,7 +8,7 @@ from django.utils import timezone
 from gateway.contract import ROUTES
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
-from isolation.probes.findings import MEASURED, UNSETTLED, Outcome
+from isolation.probes.findings import MEASURED, UNSETTLED, Method, Outcome
 from rotation.recovery.queries import closed_by_restore
 from tenants.models import Isolation, ServedModel, Server
 from tenants.rollout.queries import Fleet
@@ -66,6 +66,11 @@ def is_stale(standing: Standing, basis: dict[str, Any]) -> bool:
 
 def is_settled(standing: Standing, basis: dict[str, Any]) -> bool:
     return standing.basis == basis and standing.outcome not in UNSETTLED
+
+
+def failed_by_timing(server: Server, model: str, route: str) -> bool:
+    failed = Standing.objects.filter(failed_at__isnull=False, method=Method.TIMING)
+    return failed.filter(model__server=server, model__name=model, route=route).exists()
 
 
 def is_measurable(standing: Any) -> bool:

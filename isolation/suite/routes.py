@@ -11,11 +11,11 @@ from isolation.actions.probes import SPENT_LIMITS
 from isolation.actions.routes import ACTOR, Evidence, accept_evidence
 from isolation.actions.runs import store
 from isolation.probes import caches, comparison, guards, timing
-from isolation.probes.client import Unanswered, Unserved
+from isolation.probes.client import Rejected, Unanswered, Unserved
 from isolation.probes.comparison import Sighting
 from isolation.probes.findings import MEASURED, Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge
-from isolation.queries.routes import is_settled, standings
+from isolation.queries.routes import failed_by_timing, is_settled, standings
 from isolation.suite.session import Session, Subject, probing, unanswered
 from tenants.models import Isolation, ServedModel
 
@@ -91,7 +91,10 @@ def _check(
             at_url.append(Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, str(error), "", Method.UNSERVED))
         except Unanswered as error:
             done = {finding.check for finding in at_url}
-            at_url.append(unanswered(next(check for check in Check if check not in done), error))
+            finding = unanswered(next(check for check in Check if check not in done), error)
+            # An outage leaves a route as it is. This is none, and could keep one open on stale evidence for ever.
+            rejected = replace(finding, method="", next_step="See the server's log for why it rejects the probe.")
+            at_url.append(rejected if isinstance(error, Rejected) else finding)
         except NeedsTiming:
             if not any(finding.outcome == Outcome.FAILED for earlier in found.values() for finding in earlier):
                 raise
@@ -108,7 +111,7 @@ def _findings(session: Session, gauge: Gauge, url: str, *, timed: bool) -> Itera
 
 
 def _cache_findings(session: Session, gauge: Gauge, url: str, *, timed: bool) -> Iterator[Finding]:
-    subject, a = session.subject, session.sender("a")
+    subject, target, a = session.subject, gauge.target, session.sender("a")
     dedicated = subject.server.isolation == Isolation.DEDICATED
     other = caches.forging(a) if dedicated else session.sender("b")
     sighting = comparison.by_timing(gauge, a, other) if timed else comparison.by_count(gauge, a, other)
@@ -122,7 +125,9 @@ def _cache_findings(session: Session, gauge: Gauge, url: str, *, timed: bool) ->
         yield caches.client_salt(comparison.expect_shared(gauge, a, other) if sighting.shared is False else sighting)
     else:
         finding = caches.separation(sighting)
-        yield _deepened(finding, session, gauge) if subject.run.deep else finding
+        # The count may be what missed the leak, so it cannot clear a route that timing has failed.
+        required = finding.method != Method.TIMING and failed_by_timing(subject.server, target.model, target.route)
+        yield _deepened(finding, session, gauge, required=required) if subject.run.deep or required else finding
         yield _client_salt(session, gauge, sighting)
 
 
@@ -134,13 +139,13 @@ def _client_salt(session: Session, gauge: Gauge, separation: Sighting) -> Findin
     return caches.client_salt(comparison.expect_shared(gauge, a, caches.forging(a), after=separation))
 
 
-def _deepened(counted: Finding, session: Session, gauge: Gauge) -> Finding:
-    """Timing finds a cache that the server does not count. Timing that cannot tell takes nothing from the count."""
+def _deepened(counted: Finding, session: Session, gauge: Gauge, *, required: bool) -> Finding:
+    """Timing finds a cache that the server does not count. If it cannot tell, the count stands unless `required`."""
     if counted.outcome == Outcome.FAILED or counted.method not in MEASURED:
         return counted
     sighting = comparison.by_timing(gauge, session.sender("a"), session.sender("b"), timing.DEEP_LOOKS)
     evidence = counted.evidence | sighting.evidence
-    if sighting.shared or (sighting.shared is False and counted.outcome == Outcome.INCONCLUSIVE):
+    if required or sighting.shared or (sighting.shared is False and counted.outcome == Outcome.INCONCLUSIVE):
         return replace(caches.separation(sighting), evidence=evidence)
     addition = "Timing could not tell." if sighting.shared is None else "Timing agrees."
     return replace(counted, summary=f"{counted.summary} {addition}", evidence=evidence)

@@ -22,8 +22,8 @@ from tenants.rollout.queries import Fleet
 #: Keys are issued this many tenants at a time. Every other writer waits meanwhile, a revocation too.
 BATCH = 20
 
-#: A group that fails to share has leaked nothing, so that is reported and does not block.
-GATING = (Check.TENANT_SEPARATION, Check.REPLICA_SALTS)
+#: One tenant answers for its group, so the others are shown apart from strangers only by sharing that one's cache.
+GATING = (Check.TENANT_SEPARATION, Check.REPLICA_SALTS, Check.GROUP_SHARING)
 
 #: Tenants that hold one salt, and the route to call them on.
 Party = tuple[Standing, list[Tenant]]

@@ -92,6 +92,18 @@ def test_caching_that_is_confirmed_off_is_no_plain_pass_and_is_watched(bench):
     assert open_routes() == set()
 
 
+def test_caching_that_comes_on_at_one_url_of_two_is_noticed(bench):
+    first, second = bench.simulator(caching="off"), bench.simulator(caching="off")
+    bench.register(first.url, second.url)
+    bench.work()
+    second.faults.caching = "on"
+    tasks.watch_servers()
+    rerun = bench.work()
+    assert outcomes(rerun, "cache_separation", by="url") == {first.url: "not_applicable", second.url: "passed"}
+    tasks.watch_servers()
+    assert bench.work() == rerun
+
+
 def test_caching_that_is_silently_off_is_inconclusive_and_needs_an_exception(bench):
     bench.serve(caching="silently-off", prefill_delay=0)
     run = bench.work()
@@ -173,6 +185,10 @@ def test_a_deep_run_finds_a_shared_cache_that_the_server_does_not_count(bench, m
     assert separation(bench.check()).outcome == "passed"
     deep = separation(bench.check(deep=True))
     assert (deep.outcome, deep.method) == ("failed", "timing")
+    assert (separation(bench.retry()).outcome, open_routes()) == ("failed", set())
+
+    simulator.faults.uncounted_shared_cache = False
+    assert (separation(bench.retry()).outcome, open_routes()) == ("passed", {"chat"})
 
 
 def test_an_outage_of_the_server_closes_nothing(bench):
@@ -180,6 +196,15 @@ def test_an_outage_of_the_server_closes_nothing(bench):
     bench.work()
     simulator.faults.fail_with_status = 503
     assert (bench.check().status, open_routes()) == ("inconclusive", {"chat"})
+
+
+def test_a_new_release_that_rejects_the_probes_does_not_stay_open_on_the_old_ones_evidence(bench):
+    simulator = bench.serve()
+    bench.work()
+    simulator.faults.fail_with_status = 400
+    assert (bench.check().status, open_routes()) == ("inconclusive", {"chat"})
+    simulator.faults.version = "0.13.0"
+    assert (bench.check().status, open_routes()) == ("inconclusive", set())
 
 
 def test_a_dedicated_server_needs_every_check_but_separation(bench):

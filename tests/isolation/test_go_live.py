@@ -1,4 +1,5 @@
 import pytest
+from django.utils import timezone
 
 from audit.models import ChangeRecord
 from gateway.sync.keyring import Keyring
@@ -9,6 +10,7 @@ from isolation.suite import session
 from isolation.suite import tenants as roll
 from tenants.actions.policy import create_group
 from tenants.models import Key, Tenant
+from tenants.rollout.models import Divergence
 from tenants.vault import vault
 from tests.cast import SETUP
 from tests.isolation.bench import open_routes, outcomes
@@ -62,6 +64,41 @@ def test_all_pairs_are_covered_by_a_linear_number_of_requests(bench, monkeypatch
     monkeypatch.setattr(Keyring, "salt", salt)
     assert bench.check(tenant=tenants[5]).status == "passed"
     assert not Tenant.objects.exclude(verification_note="").exists()
+
+
+def test_a_partner_that_is_given_a_strangers_salt_does_not_go_live(bench, monkeypatch):
+    bench.serve()
+    bench.work()
+    create_group(actor=SETUP, name="team")
+    assert bench.verify(*bench.provision("first", cache_scope="group", group="team")) == ["live"]
+    tenants = [*bench.provision("alpha"), *bench.provision("second", cache_scope="group", group="team")]
+    salt, twins = Keyring.salt, ("alpha", "second")
+    monkeypatch.setattr(Keyring, "salt", lambda self, t: "one-for-the-two" if t.slug in twins else salt(self, t))
+    assert bench.verify(*tenants)[1] == "verifying"
+    assert "group sharing failed" in tenants[1].verification_note
+
+
+def test_the_run_of_a_tenant_with_no_open_route_is_no_pass(bench):
+    bench.serve(salt_ignored_on={"/v1/chat/completions"})
+    bench.work()
+    (tenant,) = bench.provision("alpha")
+    assert bench.verify(tenant) == ["verifying"]
+    run = bench.check(tenant=tenant)
+    assert (run.status, run.note) == ("inconclusive", runs.NO_ROUTE)
+
+
+def test_no_check_starts_while_a_restore_has_frozen_config(bench):
+    bench.serve()
+    (tenant,) = bench.provision("empty", models=[])
+    Divergence.objects.create(number=10**6, digest="lost")
+    tasks.plan_checks()
+    assert bench.verify(tenant) == ["verifying"]
+    assert not CheckRun.objects.exists()
+    assert bench.check().started_at is None
+
+    Divergence.objects.update(reconciled_at=timezone.now())
+    assert bench.work().status == "passed"
+    assert bench.verify(tenant) == ["live"]
 
 
 def test_a_scope_that_the_gateway_does_not_keep_blocks_go_live(bench, monkeypatch):

@@ -105,6 +105,15 @@ def test_a_replica_with_a_salt_of_its_own_is_found_out(bench, monkeypatch):
     assert tenant.check_results.get(kind="replica_salts").outcome == "failed"
 
 
+def test_a_replica_with_one_salt_for_all_lets_nobody_go_live(bench, monkeypatch):
+    second = bench.add_gateway()
+    bench.serve()
+    bench.work()
+    tenants = bench.provision("alpha", "beta")
+    monkeypatch.setattr(second.replica._keyring, "salt", lambda tenant: "the-same-for-everybody")
+    assert bench.verify(*tenants) == ["verifying", "verifying"]
+
+
 def test_a_salt_that_stays_unread_fails_and_a_silent_replica_is_inconclusive(cast, monkeypatch, settings):
     monkeypatch.setattr(gateways, "SETTLING_SECONDS", 0)
     cast.tenant()
