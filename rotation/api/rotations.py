@@ -47,12 +47,12 @@ class RotationSerializer(WithFleet, serializers.ModelSerializer):
         return rollout and RolloutSerializer(rollout).data
 
 
-class PlannedRunSerializer(serializers.Serializer):
+class DueRunSerializer(serializers.Serializer):
     at = serializers.DateTimeField()
     one_off = serializers.BooleanField()
 
 
-class PlannedRunSerializer(PlannedRunSerializer):
+class PlannedRunSerializer(DueRunSerializer):
     tenants = serializers.ListField(source="plan.salt.tenants.all", child=serializers.CharField())
     overdue = serializers.BooleanField(source="is_overdue")
 

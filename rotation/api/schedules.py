@@ -11,7 +11,7 @@ from rest_framework.response import Response
 from audit.actors import require
 from rotation.actions import schedules as actions
 from rotation.api.fields import TenantSlug
-from rotation.api.rotations import PlannedRunSerializer
+from rotation.api.rotations import DueRunSerializer
 from rotation.models import Freeze, Schedule
 from rotation.models.schedules import WEEKDAYS
 from rotation.queries import schedules as queries
@@ -51,7 +51,7 @@ class DefaultsSerializer(serializers.Serializer):
 
 
 class PreviewSerializer(serializers.Serializer):
-    runs = PlannedRunSerializer(many=True)
+    runs = DueRunSerializer(many=True)
 
 
 class FreezeFields(serializers.Serializer):
@@ -89,7 +89,7 @@ class OutlookSerializer(serializers.Serializer):
     deadline = serializers.DateTimeField(source="plan.deadline", allow_null=True)
     postponed_to = serializers.DateTimeField(source="plan.postponed_to", allow_null=True)
     overdue = serializers.BooleanField(source="plan.is_overdue", default=False)
-    runs = PlannedRunSerializer(many=True)
+    runs = DueRunSerializer(many=True)
     one_offs = OneOffSerializer(many=True)
     freezes = FreezeSerializer(many=True)
 
