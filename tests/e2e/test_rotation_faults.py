@@ -137,7 +137,7 @@ def test_a_crash_at_each_state_boundary_ends_in_one_salt(site, upstream, tenants
 
 
 def test_two_beats_and_doubled_tasks_start_a_planned_rotation_once(site, upstream, tenants, tmp_path):
-    tenant, settings, ready = tenants[1], site.secrets["settings"]["worker"], tmp_path / "ready"
+    tenant, settings, ready = tenants[1], site.secrets["settings.worker"], tmp_path / "ready"
     security, planned = site.api("security"), f"tenants/{tenants[1].slug}/rotation-plan/"
     beat = subprocess.Popen([*SALTERN, "beat", "--ready-file", ready], cwd=ROOT, env=os.environ | settings)
     try:
@@ -167,7 +167,7 @@ def test_two_beats_and_doubled_tasks_start_a_planned_rotation_once(site, upstrea
 
 
 def test_a_flushed_broker_loses_no_rotation(site, upstream, tenants):
-    with worker_away(site), redis.Redis.from_url(site.secrets["settings"]["worker"]["SALTERN_BROKER_URL"]) as broker:
+    with worker_away(site), redis.Redis.from_url(site.secrets["settings.worker"]["SALTERN_BROKER_URL"]) as broker:
         pk = rotate(site, tenants[2])
         assert broker.dbsize() > 0
         broker.flushdb()
