@@ -13,6 +13,9 @@ settings.load_profile("saltern")
 
 # A terminated run tears its fixtures down as after Ctrl-C, so it leaves no server behind.
 signal.signal(signal.SIGTERM, signal.default_int_handler)
+# Under nohup the stacks would inherit a deaf ear for SIGHUP, which a test sends them. A handler is not inherited.
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
