@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from audit.actors import System
 from audit.reconcilers import alone
+from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.actions import lifecycle
@@ -14,7 +15,6 @@ from tenants.actions.servers import accept_discovery
 from tenants.discovery import DiscoveryError, discover
 from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import Fleet
-from tenants.vault import vault
 
 
 @shared_task

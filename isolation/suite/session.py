@@ -12,6 +12,7 @@ from typing import Any, Self
 from django.conf import settings
 from django.db.models import F
 
+from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
 from isolation import inspection
@@ -27,7 +28,6 @@ from tenants.models import ServedModel, Server, Tenant
 from tenants.rollout.models import Replica
 from tenants.rollout.queries import Fleet
 from tenants.tasks import api_key_of
-from tenants.vault import vault
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from django.utils.crypto import salted_hmac
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict, Unavailable
+from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.discovery import Discovery, DiscoveryError, clean_urls, discover
@@ -22,7 +23,6 @@ from tenants.queries.approvals import open_requests
 from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
 from tenants.rollout.queries import Fleet
-from tenants.vault import vault
 
 SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost")
 

@@ -2,6 +2,7 @@ import pytest
 from django.utils import timezone
 
 from audit.models import ChangeRecord
+from audit.vault import vault
 from gateway.sync.keyring import Keyring
 from isolation import tasks
 from isolation.actions import probes, runs
@@ -11,7 +12,6 @@ from isolation.suite import tenants as roll
 from tenants.actions.policy import create_group
 from tenants.models import Key, Tenant
 from tenants.rollout.models import Divergence
-from tenants.vault import vault
 from tests.cast import SETUP
 from tests.isolation.bench import open_routes, outcomes
 
