@@ -1,10 +1,8 @@
 """The checks that hold for a server as a whole: denied routes, rotation, scraping, and the replicas' salts."""
 
 import time
-from collections.abc import Sequence
 from urllib.parse import urlsplit
 
-import requests
 from django.conf import settings
 
 from isolation.actions.releases import release_in_use
@@ -15,6 +13,7 @@ from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.queries.routes import is_measurable, usable_standings
 from isolation.suite.session import Session, Subject, probing, unanswered
 from tenants.rollout.queries import Fleet, newest_version
+from tenants.usage import prometheus
 
 #: A replica reads a new salt, and Prometheus a target that has just come up, well within this.
 SETTLING_SECONDS = 15
@@ -84,9 +83,8 @@ def scraping(url: str, *, has_metrics: bool) -> Finding:
     try:
         while (health := _target_health(url)) not in ("up", "absent") and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-    except (requests.RequestException, ValueError, LookupError, TypeError):
-        remedy = "See that SALTERN_PROMETHEUS_URL is right and that Prometheus is up."
-        return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus did not list its targets.", remedy)
+    except prometheus.PrometheusUnavailable as error:
+        return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus did not list its targets.", str(error.message))
     if health == "up":
         return Finding(Check.SCRAPING, Outcome.PASSED, "Prometheus scrapes the server's /metrics.")
     if health == "absent":
@@ -99,11 +97,8 @@ def scraping(url: str, *, has_metrics: bool) -> Finding:
 
 
 def _target_health(url: str) -> str:
-    with requests.Session() as http:
-        http.trust_env = False
-        reply = http.get(f"{settings.PROMETHEUS_URL.rstrip('/')}/api/v1/targets?state=active", timeout=10)
-    targets: Sequence[dict[str, str]] = reply.json()["data"]["activeTargets"]
-    found = {target["health"] for target in targets if urlsplit(target["scrapeUrl"]).netloc == urlsplit(url).netloc}
+    targets = prometheus.targets()
+    found = {target.health for target in targets if urlsplit(target.scrape_url).netloc == urlsplit(url).netloc}
     # A Prometheus that has just started lists no target at all for some seconds.
     return next((health for health in ("up", "down", "unknown") if health in found), "absent" if targets else "unknown")
 

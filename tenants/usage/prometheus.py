@@ -7,7 +7,7 @@ from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import requests
@@ -15,6 +15,8 @@ import urllib3
 from django.conf import settings
 
 from audit.errors import Unavailable
+
+T = TypeVar("T")
 
 MOST_BYTES = 50_000_000
 
@@ -45,6 +47,24 @@ class _Reply(msgspec.Struct):
     data: _Data
 
 
+class Target(msgspec.Struct, rename="camel"):
+    scrape_url: str
+    health: str
+
+
+class _Targets(msgspec.Struct, rename="camel"):
+    active_targets: list[Target]
+
+
+class _TargetsReply(msgspec.Struct):
+    data: _Targets
+
+
+def targets() -> list[Target]:
+    """What Prometheus is scraping now."""
+    return _read(_TargetsReply, "GET", "targets", params={"state": "active"}).data.active_targets
+
+
 def values_at(moment: datetime, expressions: Mapping[str, str], *, by: str = "") -> Values:
     """What has no data, or is not a number, is left out."""
     found: Values = {}
@@ -68,14 +88,19 @@ def values_over(times: Sequence[datetime], expressions: Mapping[str, str], *, by
 
 def _ask(route: str, expressions: Mapping[str, str], **parameters: Any) -> list[_Series]:
     """All the expressions go as one query, told apart by a label, so that one deadline covers them."""
+    query = " or ".join(f'label_replace({text}, "figure", "{name}", "", "")' for name, text in expressions.items())
+    form = {"query": query, "timeout": settings.PROMETHEUS_TIMEOUT, **parameters}
+    return _read(_Reply, "POST", route, data=form).data.result
+
+
+def _read(shape: type[T], method: str, route: str, **fields: Any) -> T:
     if not settings.PROMETHEUS_URL:
         raise PrometheusUnavailable("No Prometheus is connected. An operator sets SALTERN_PROMETHEUS_URL.")
-    query = " or ".join(f'label_replace({text}, "figure", "{name}", "", "")' for name, text in expressions.items())
     try:
         with _place():
-            body = _post(route, {"query": query, "timeout": settings.PROMETHEUS_TIMEOUT, **parameters})
+            body = _send(method, route, **fields)
         # Not strict, because Prometheus sends values as strings.
-        return msgspec.json.decode(body, type=_Reply, strict=False).data.result
+        return msgspec.json.decode(body, type=shape, strict=False)
     except requests.exceptions.SSLError:
         raise PrometheusUnavailable("Prometheus's certificate is not trusted. Check SALTERN_PROMETHEUS_CA.") from None
     except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
@@ -106,11 +131,12 @@ def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
     return request
 
 
-def _post(route: str, form: Mapping[str, Any]) -> bytes:
+def _send(method: str, route: str, **fields: Any) -> bytes:
     deadline = time.monotonic() + settings.PROMETHEUS_TIMEOUT
-    with requests.post(
+    with requests.request(
+        method,
         f"{settings.PROMETHEUS_URL}/api/v1/{route}",
-        data=form,
+        **fields,
         auth=_sign,
         verify=settings.PROMETHEUS_CA or True,
         timeout=settings.PROMETHEUS_TIMEOUT,

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from portal.stack.service import direct_session
-from tenants.usage.prometheus import PrometheusUnavailable, values_at
+from tenants.usage.prometheus import PrometheusUnavailable, targets, values_at
 
 
 def ask():
@@ -30,7 +30,7 @@ def in_front(settings):
     with ExitStack() as servers:
 
         def serve(respond, tls=None):
-            methods = {"do_POST": respond, "log_message": lambda *_: None}
+            methods = {"do_GET": respond, "do_POST": respond, "log_message": lambda *_: None}
             server = servers.enter_context(
                 ThreadingHTTPServer(("127.0.0.1", 0), type("Handler", (BaseHTTPRequestHandler,), methods))
             )
@@ -51,7 +51,7 @@ def reply(handler, status, body=b""):
 
 
 def form_of(handler):
-    return handler.rfile.read(int(handler.headers["Content-Length"]))
+    return handler.rfile.read(int(handler.headers.get("Content-Length", 0)))
 
 
 def guard(url, authorization):
@@ -61,8 +61,8 @@ def guard(url, authorization):
         form = form_of(handler)
         if handler.headers["Authorization"] != authorization:
             return reply(handler, 401)
-        answer = direct_session().post(
-            url + handler.path, form, headers={"Content-Type": handler.headers["Content-Type"]}
+        answer = direct_session().request(
+            handler.command, url + handler.path, data=form, headers={"Content-Type": handler.headers["Content-Type"]}
         )
         reply(handler, answer.status_code, answer.content)
 
@@ -96,9 +96,12 @@ def test_portal_signs_in_with_a_token_or_a_password(recorded, in_front, settings
     in_front(guard(recorded[0], header))
     with pytest.raises(PrometheusUnavailable, match="refuses the portal"):
         ask()
+    with pytest.raises(PrometheusUnavailable, match="refuses the portal"):
+        targets()
     for name, value in credentials.items():
         setattr(settings, f"PROMETHEUS_{name}", value)
     assert ask() == {"": {"answer": 42}}
+    assert targets() == []
 
 
 def test_private_certificate_is_trusted_only_when_named(recorded, in_front, settings, tmp_path):
