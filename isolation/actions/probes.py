@@ -32,6 +32,7 @@ SALT_NAMES = ("a", "b", "a2", "a3")
 SPENT_LIMITS = {
     "rpm": contract.Limits(rpm=1),
     "tpm": contract.Limits(tpm=1),
+    "concurrency": contract.Limits(concurrency=0),
     "budget": contract.Limits(budget=Decimal(0)),
 }
 

@@ -38,14 +38,19 @@ def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *,
         if standing.checked_at < closed_by_restore(model).get(route, standing.checked_at):
             standing.proven = False
         had_failed, was_proven, held = standing.failed_at is not None, standing.proven, _holds(standing, basis)
+        earlier_basis = standing.basis
         weigh(standing, findings, basis)
         standing.run, standing.checked_at = run, timezone.now()
         standing.save()
         if _holds(standing, basis) and not held:
             _retry_tenants_of(model)
-        if standing.outcome != Outcome.INCONCLUSIVE:
-            for exception in standing.exceptions.filter(ended_at=None):
+        for exception in standing.exceptions.filter(ended_at=None):
+            if standing.outcome != Outcome.INCONCLUSIVE:
                 _end(exception, actor=actor, reason=f"The route's outcome in {run} was {standing.outcome}.")
+            elif earlier_basis and earlier_basis != standing.basis:
+                end_exception(
+                    exception, actor=actor, reason="The server or the gateways have changed since it was made."
+                )
         if (standing.failed_at and not had_failed) or (was_proven and not standing.proven):
             alerts.route_closed(standing, standing.summary)
             ServerSchedule.objects.filter(server=model.server, retry_at=None).update(retry_at=timezone.now() + RECHECK)

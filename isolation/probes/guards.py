@@ -78,7 +78,7 @@ def limits(client: Client, limited: Mapping[str, Sender], target: Target) -> Fin
     for limit, answers in replies.items():
         if (answers[-1].status, answers[-1].refusal) != (429, limit):
             raise Unanswered(f"A request over the limit of {limit} was answered with {answers[-1]}.")
-    summary = "Keys over their request, token and spending limits were throttled."
+    summary = "Keys over their request, token, concurrency and spending limits were throttled."
     return Finding(Check.LIMITS, Outcome.PASSED, summary, evidence=evidence)
 
 

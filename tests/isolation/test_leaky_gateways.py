@@ -43,9 +43,13 @@ def serving_any_model(patch):
     patch.setattr(Register, "placement", anything)
 
 
-def forgetting_the_token_limit(patch):
-    hold_to = Meter.hold_to
-    patch.setattr(Meter, "hold_to", lambda self, limits: hold_to(self, msgspec.structs.replace(limits, tpm=None)))
+def forgetting_the_token_limit(patch, limit="tpm"):
+    hold_to, without = Meter.hold_to, {limit: None}
+    patch.setattr(Meter, "hold_to", lambda self, limits: hold_to(self, msgspec.structs.replace(limits, **without)))
+
+
+def forgetting_the_concurrency_limit(patch):
+    forgetting_the_token_limit(patch, "concurrency")
 
 
 def never_rotating(patch):
@@ -58,6 +62,7 @@ FAULTS = {
     relaying_errors_as_they_are: "salt_secrecy",
     serving_any_model: "model_allowlist",
     forgetting_the_token_limit: "limits",
+    forgetting_the_concurrency_limit: "limits",
     never_rotating: "rotation",
 }
 

@@ -1,11 +1,14 @@
 """Evidence that comes late or out of order."""
 
+from datetime import timedelta
+
 import pytest
+from django.utils import timezone
 
 from audit.actions import audited_transaction, record
 from isolation.actions import runs
 from isolation.actions.releases import observe_release
-from isolation.actions.routes import accept_evidence, settle
+from isolation.actions.routes import accept_evidence, grant_exception, settle
 from isolation.models import Trigger
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from rotation.recovery.steps.servers import ROUTES_CLOSED
@@ -23,9 +26,9 @@ def begun():
     return run
 
 
-def open_after(run, model, outcome):
+def open_after(run, model, outcome, **basis):
     finding = Finding(Check.CACHE_SEPARATION, outcome, "Measured", method=Method.CACHED_TOKENS)
-    accept_evidence(run, {(model, "chat"): [finding]}, {}, actor=SETUP)
+    accept_evidence(run, {(model, "chat"): [finding]}, basis, actor=SETUP)
     return model.open_routes
 
 
@@ -50,3 +53,11 @@ def test_a_route_list_that_arrives_late_holds_no_route_for_a_review(model):
     observe_release(model.server, {"POST /v1/chat/completions": ["messages"]}, actor=SETUP)
     assert model.server.releases.get().surface
     assert open_after(begun(), model, Outcome.PASSED) == ["chat"]
+
+
+def test_an_exception_does_not_carry_over_to_another_version(model, cast):
+    assert open_after(begun(), model, Outcome.INCONCLUSIVE, vllm_version="0.31.0") == []
+    tomorrow = timezone.now() + timedelta(days=1)
+    grant_exception(model.standings.get(), actor=cast.security, reason="Public data", expires_at=tomorrow)
+    assert open_after(begun(), model, Outcome.INCONCLUSIVE, vllm_version="0.31.0") == ["chat"]
+    assert open_after(begun(), model, Outcome.INCONCLUSIVE, vllm_version="0.32.0") == []
