@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from gateway import series
-from gateway.contract import DROPPED_HEADER, Status
+from gateway.contract import DROPPED_HEADER, Status, Tenant
 from gateway.limits.limiter import Limiter
 from gateway.limits.meter import rate_headers
 from gateway.limits.waste import LARGE_BODY_BYTES, Waste
@@ -216,6 +216,8 @@ class Replica:
             self._unread_when_saved = self._keyring.unread_paths
         self._keyring.follow(change)
         self._metrics.follow(change)
+        if _with_budgets(change.new_tenants) - _with_budgets(change.old_tenants):
+            self._ledger_due.set()  # Only counters that had a budget were rebuilt after Redis last lost its data.
 
     async def _report(self, *, leaving: bool = False) -> None:
         rollout = self._rollout
@@ -258,3 +260,8 @@ class Replica:
             for key in tenant.keys:
                 if key.limits.budget is not None and key.account in spend.accounts:
                     self._limiter.raise_spend(f"key:{key.account}", key.limits, spend.accounts[key.account], now)
+
+
+def _with_budgets(tenants: list[Tenant]) -> set[str]:
+    accounts = {key.account for tenant in tenants for key in tenant.keys if key.limits.budget}
+    return accounts | {tenant.slug for tenant in tenants if tenant.limits.budget}

@@ -139,6 +139,13 @@ def test_budgets_are_rebuilt_from_the_ledger_when_redis_is_wiped(rig, gateway):
     wait_for(lambda: verdicts(gateway, 1) + verdicts(gateway, 1, "b") == ["budget", "budget"])
 
 
+def test_a_new_budget_counts_what_only_the_ledger_remembers(rig, gateway):
+    assert verdicts(gateway, 1) == ["ok"]
+    rig.portal.spend = {"tenants": {"a": Decimal(5)}, "accounts": {}}
+    rig.publish(tenant("a", limits=Limits(budget=Decimal(5))))
+    wait_for(lambda: verdicts(gateway, 1) == ["budget"])
+
+
 def test_without_redis_limits_hold_in_each_process_and_spend_is_not_forgotten(rig, shared, private_redis):
     rig.portal.change(
         [tenant("a", limits=Limits(budget=Decimal(3))), tenant("b", limits=Limits(rpm=1))], [shared(price=PRICE)]
