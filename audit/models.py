@@ -1,7 +1,9 @@
 from typing import Any
 
 import pgtrigger
+from django.contrib.postgres.indexes import OpClass
 from django.db import models
+from django.db.models.functions import Upper
 from django.urls import reverse
 
 
@@ -27,8 +29,9 @@ class ChangeRecord(models.Model):
         ordering = ("-number",)
         indexes = (
             models.Index(fields=["tenant", "-number"]),
-            models.Index(fields=["actor", "-number"]),
             models.Index(fields=["action", "-number"]),
+            models.Index(OpClass(Upper("actor"), "text_pattern_ops"), name="changes_by_actor_prefix"),
+            models.Index(OpClass(Upper("action"), "text_pattern_ops"), name="changes_by_action_prefix"),
         )
         triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
 

@@ -1,7 +1,7 @@
 import django_filters
 from django.db.models import Q, QuerySet
 
-from tenants.models import Isolation, Sensitivity, Status, Tenant
+from tenants.models import Isolation, Person, Sensitivity, Status, Tenant
 
 
 class TenantFilter(django_filters.FilterSet):
@@ -23,8 +23,10 @@ class TenantFilter(django_filters.FilterSet):
     )
 
     def search(self, tenants: QuerySet[Tenant], name: str, text: str) -> QuerySet[Tenant]:
-        fields = ("slug", "name", "funder", "owner__email")
-        return tenants.filter(Q(*[(f"{field}__icontains", text) for field in fields], _connector=Q.OR))
+        # Slugs and addresses are stored in lower case, and changing the case of every row is most of the cost.
+        owners = Person.objects.filter(email__contains=text.lower())
+        named = Q(slug__contains=text.lower()) | Q(name__icontains=text) | Q(funder__icontains=text)
+        return tenants.filter(named | Q(owner__in=owners))
 
     def order(self, tenants: QuerySet[Tenant], name: str, field: str) -> QuerySet[Tenant]:
         return tenants.order_by(field, "slug")

@@ -21,7 +21,7 @@ def test_search_filters_and_sorting_agree_between_page_and_api(cast, slugs):
     assert slugs(cast.auditor) == ["alpha", "bravo", "charlie"]
     assert slugs(cast.auditor, sort="name") == ["charlie", "bravo", "alpha"]
     assert slugs(cast.auditor, q="legal") == slugs(cast.auditor, q="%") == ["alpha"]
-    assert slugs(cast.auditor, q="outsider@") == ["charlie"]
+    assert slugs(cast.auditor, q="Outsider@") == slugs(cast.auditor, q="CHARL") == ["charlie"]
     assert slugs(cast.auditor, status="pending", sensitivity="public") == ["bravo"]
     assert slugs(cast.owner, status="pending") == ["bravo"]
 

@@ -19,7 +19,7 @@ def revocations(folder):
     try:
         slug = stack.start().onboard().slug
         yield "1 tenant", *_measure(stack, slug)
-        filling = f"from tests.benchmarks.gateway.crowd import main; main({slug!r}, {TENANTS}, {KEYS_EACH})"
+        filling = f"from tests.benchmarks.crowd import add_tenants; add_tenants({slug!r}, range({TENANTS}))"
         stack.manage("shell", "--command", filling)
         config = stack.api("gateway").get("gateway/config/")
         assert sum(len(tenant["keys"]) for tenant in config["tenants"]) > TENANTS * KEYS_EACH
