@@ -233,7 +233,7 @@ def test_a_database_restored_by_the_documented_steps_revives_no_key(installation
 
     installation.follow(steps_under("Restore the database alone"), backup)
 
-    assert installation.api("security").list("changes/", action="key.revoked", actor="owner@saltern.test") == []
+    assert installation.api("owner").get(f"keys/{revoked.key_id}/")["revoked_at"] is None
     wait_for(lambda: installation.api("security").list("changes/", action="config.diverged"), "the alarm")
     assert (kept.statuses(), revoked.statuses()) == ([200], [401])
 
