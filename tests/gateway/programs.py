@@ -57,7 +57,7 @@ def litellm_program():
         if not (home / "complete").exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
             packages = [f"litellm[proxy]=={LITELLM}", "hiredis", "hvac", "msgspec", "prometheus-client"]
-            subprocess.run([home / "bin" / "pip", "install", "--quiet", *packages], check=True)
+            subprocess.run([home / "bin" / "pip", "install", "--quiet", "--no-compile", *packages], check=True)
             (home / "complete").touch()
     return home / "bin" / "litellm"
 
