@@ -1,7 +1,8 @@
 """Every change runs inside `audited_transaction` and calls `record`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -21,7 +22,20 @@ T = TypeVar("T")
 #: Above 32 bits, and so apart from the locks of `reconcilers.alone`.
 WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
 
+_FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
 _holds_lock: ContextVar[bool] = ContextVar("holds_writers_lock", default=False)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The arguments of one `record`."""
+
+    action: str
+    subject: models.Model
+    before: Mapping[str, Any] | None = None
+    after: Mapping[str, Any] | None = None
+    reason: str = ""
+    tenant: str | None = None
 
 
 def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
@@ -63,27 +77,37 @@ def record(
     tenant: str | None = None,
 ) -> ChangeRecord:
     """Append to the chain. The people of `tenant` (by default the subject's `tenant_slug`) can read the record."""
-    if not _holds_lock.get():
-        raise RuntimeError("record() must be called from an @audited_transaction, or the chain could fork.")
-    number, digest = ChangeRecord.objects.values_list("number", "digest").first() or (0, chain.ORIGIN)
-    change = ChangeRecord(
-        number=number + 1,
-        at=timezone.now(),
-        actor=actor.actor_name,
-        action=action,
-        subject_type=subject._meta.model_name or "",
-        subject_id=str(subject.pk),
-        subject=str(subject),
-        tenant=getattr(subject, "tenant_slug", "") if tenant is None else tenant,
-        before=_as_json(before),
-        after=_as_json(after),
-        reason=reason,
-        request_id=current_request_id.get(),
-    )
-    change.text = chain.canonical(change.content())
-    change.digest = chain.link(digest, change.text)
+    (change,) = chained(actor, [Entry(action, subject, before, after, reason, tenant)])
     change.save(force_insert=True)
     return change
+
+
+def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
+    """The records that follow the chain's head, all bearing one time. Save them before recording anything else."""
+    if not _holds_lock.get():
+        raise RuntimeError("Changes must be recorded in an @audited_transaction, or the chain could fork.")
+    head, digest = ChangeRecord.objects.values_list("number", "digest").first() or (0, chain.ORIGIN)
+    now, changes = timezone.now(), []
+    for number, entry in enumerate(entries, head + 1):
+        subject = entry.subject
+        change = ChangeRecord(
+            number=number,
+            at=now,
+            actor=actor.actor_name,
+            action=entry.action,
+            subject_type=subject._meta.model_name or "",
+            subject_id=str(subject.pk),
+            subject=str(subject),
+            tenant=getattr(subject, "tenant_slug", "") if entry.tenant is None else entry.tenant,
+            before=_as_json(entry.before),
+            after=_as_json(entry.after),
+            reason=entry.reason,
+            request_id=current_request_id.get(),
+        )
+        change.text = chain.canonical(change.content())
+        change.digest = digest = chain.link(digest, change.text)
+        changes.append(change)
+    return changes
 
 
 def update(subject: models.Model, **values: Any) -> dict[str, Any]:
@@ -101,5 +125,4 @@ def update(subject: models.Model, **values: Any) -> dict[str, Any]:
 
 def _as_json(values: Mapping[str, Any] | None) -> dict[str, Any]:
     """Floats become text, because PostgreSQL respells some of them and the column would then differ from the hash."""
-    encoded = msgspec.json.encode(dict(values or {}), enc_hook=str)
-    return msgspec.json.Decoder(float_hook=str).decode(encoded)
+    return _FLOATS_AS_TEXT.decode(msgspec.json.encode(dict(values or {}), enc_hook=str))

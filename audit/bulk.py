@@ -1,14 +1,11 @@
 """Many rows and many change records at once, for a change too large to make one row at a time under the lock."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
 
 import msgspec
 from django.db import connection, models
 
-from audit import chain
-from audit.actions import record
+from audit.actions import Entry, chained
 from audit.actors import Actor
 from audit.models import ChangeRecord
 
@@ -52,43 +49,9 @@ def reserve_ids(instances: Sequence[models.Model]) -> None:
                 instance.pk = key
 
 
-@dataclass(frozen=True)
-class Entry:
-    """The arguments of one `record`. The values hold no floats, which PostgreSQL would respell."""
-
-    action: str
-    subject: models.Model
-    before: Mapping[str, Any] | None = None
-    after: Mapping[str, Any] | None = None
-    reason: str = ""
-
-
-def record_many(actor: Actor, entries: Sequence[Entry]) -> None:
-    """The same as `record` for each entry in turn, except that all bear one time."""
-    if not entries:
-        return
-    first = entries[0]
-    head = record(actor, first.action, first.subject, before=first.before, after=first.after, reason=first.reason)
-    for start in range(1, len(entries), BATCH):
-        batch = [head := _after(head, entry) for entry in entries[start : start + BATCH]]
-        Rows(batch).save()
-
-
-def _after(head: ChangeRecord, entry: Entry) -> ChangeRecord:
-    change = ChangeRecord(
-        number=head.number + 1,
-        at=head.at,
-        actor=head.actor,
-        action=entry.action,
-        subject_type=entry.subject._meta.model_name or "",
-        subject_id=str(entry.subject.pk),
-        subject=str(entry.subject),
-        tenant=getattr(entry.subject, "tenant_slug", ""),
-        before=msgspec.to_builtins(entry.before or {}),
-        after=msgspec.to_builtins(entry.after or {}),
-        reason=entry.reason,
-        request_id=head.request_id,
-    )
-    change.text = chain.canonical(change.content())
-    change.digest = chain.link(head.digest, change.text)
-    return change
+def record_many(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
+    """The same as `record` for each entry in turn."""
+    changes = chained(actor, entries)
+    for start in range(0, len(changes), BATCH):
+        Rows(changes[start : start + BATCH]).save()
+    return changes

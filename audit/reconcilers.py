@@ -4,6 +4,8 @@ import logging
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from threading import Event
 
 from celery import current_app
 from celery.signals import task_prerun
@@ -14,14 +16,32 @@ from redis import RedisError
 
 logger = logging.getLogger(__name__)
 
+_put_off: ContextVar[Event | None] = ContextVar("put_off_waking", default=None)
+
 
 def wake() -> None:
     """Have every reconciler look at what was just committed. Without a broker, the next sweep finds it."""
+    if (put_off := _put_off.get()) is not None:
+        put_off.set()
+        return
     try:
         for name in settings.RECONCILERS:
             current_app.send_task(name, expires=settings.SWEEP_SECONDS * 5, retry=False)
     except (OperationalError, RedisError, OSError):
         logger.warning("The broker cannot be reached. The change is saved, and the next sweep will find it.")
+
+
+@contextmanager
+def one_waking() -> Iterator[None]:
+    """For a few commits in quick succession: wake the reconcilers once, after the last."""
+    put_off = Event()
+    token = _put_off.set(put_off)
+    try:
+        yield
+    finally:
+        _put_off.reset(token)
+        if put_off.is_set():
+            wake()
 
 
 @task_prerun.connect

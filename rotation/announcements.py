@@ -8,13 +8,14 @@ from django.urls import reverse
 from audit.actions import audited_transaction
 from rotation.models import Emergency, Finding, Plan, Rotation
 from rotation.models.rotations import stalled
-from rotation.notices.actions import notify
+from rotation.notices.actions import notify, notify_each
+from rotation.notices.models import Notice
 from rotation.notices.queries import people_with
 from rotation.queries import plans, work
-from rotation.queries.schedules import stamp
 from tenants.models import DutyKind, Person, Role, Tenant
 from tenants.models.register import APPROVED
 from tenants.queries.duties import holder_of
+from web.times import stamp
 
 COLD_CACHE = (
     "No request fails, but the prefix cache goes cold: each prompt is computed in full once more, so for a while "
@@ -90,21 +91,22 @@ def rotations_ahead(salt_ids: Sequence[int]) -> None:
 def _tell_live() -> None:
     owed = Rotation.objects.filter(notice_owed=True).select_related("emergency").order_by("live_at")
     rotations = list(owed.prefetch_related(_with_owners("tenants"))[: work.BATCH])
+    drafts = []
     for rotation in rotations:
         emergency = rotation.emergency
         for tenant in rotation.tenants.all():
-            keys = tenant.keys.filter(probe=False)
-            revoked = emergency and emergency.keys_revoked and keys.filter(revoked_at__gte=emergency.declared_at)
-            notify(
-                "rotation.live",
+            revoked = emergency and emergency.keys_revoked and _lost_keys(tenant, emergency)
+            notice = Notice(
+                topic="rotation.live",
                 key=f"rotation-live:{tenant.slug}:{rotation.pk}",
                 subject=f"The salt of {tenant.name} was replaced{' in an emergency' if emergency else ''}",
                 body=f"{rotation.reason_for(tenant)}\n\nEvery gateway uses the new salt, and the cache warms again as "
                 f"requests come. {'Keys were revoked too: issue new ones.' if revoked else 'Keys are unchanged.'}",
                 url=rotation.get_absolute_url(),
                 tenant=tenant,
-                people=[tenant.owner],
             )
+            drafts.append((notice, [tenant.owner]))
+    notify_each(drafts)
     Rotation.objects.filter(pk__in=[rotation.pk for rotation in rotations]).update(notice_owed=False)
 
 
@@ -143,6 +145,10 @@ def _tell_overdue() -> None:
             url=f"{reverse('rotation:planned')}?overdue=true",
             people=_accountable(),
         )
+
+
+def _lost_keys(tenant: Tenant, emergency: Emergency) -> bool:
+    return tenant.keys.filter(probe=False, revoked_at__gte=emergency.declared_at).exists()
 
 
 def _with_owners(relation: str) -> Prefetch:

@@ -6,6 +6,7 @@ from django.db.models import QuerySet
 
 from audit.actors import System
 from audit.models import ChangeRecord
+from audit.reconcilers import one_waking
 from rotation import announcements
 from rotation.actions import planning
 from rotation.models import Bookmark, Plan
@@ -18,6 +19,7 @@ ACTOR = System("schedule")
 MOST_BATCHES = 20
 
 
+@one_waking()
 def follow_schedules() -> None:
     _read_changes()
     _in_batches(Plan.objects.filter(stale=True), planning.replan)

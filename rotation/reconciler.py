@@ -15,6 +15,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from audit.actors import System
+from audit.reconcilers import one_waking
 from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
@@ -38,7 +39,11 @@ def reconcile() -> None:
 
 def advance() -> bool:
     """Make one pass, and say whether anything moved."""
-    return any([_open(), _store(), _switch(), _confirm(), _complete(), _retire()])
+    # In two halves, so that gateways hear of a switch before the pass goes on to destroy old salts.
+    with one_waking():
+        moved = [_open(), _store(), _switch()]
+    with one_waking():
+        return any([*moved, _confirm(), _complete(), _retire()])
 
 
 def _open() -> bool:

@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from audit.actions import audited_transaction, record
 from audit.actors import Actor, only_saltern, require
+from audit.bulk import Rows
 from rotation.actions import opening, planning
 from rotation.actions.recording import record_each
 from rotation.models import Rotation, Stage
@@ -50,7 +51,7 @@ def switch(ids: Sequence[UUID], *, actor: Actor) -> None:
         salt.fallback_path = salt.path if rotation.kind == Rotation.Kind.ROUTINE else ""
         salt.path, salt.switched_at = rotation.path, rotation.published_at
     salts = [rotation.salt for rotation in rotations]
-    Salt.objects.bulk_update(salts, ["path", "fallback_path", "switched_at"])
+    Rows(salts, updating=["path", "fallback_path", "switched_at"]).save()
     publish_each(changes)
     newest = Tenant.objects.filter(salt=OuterRef("salt")).order_by("-config_version").values("config_version")[:1]
     _rows(rotations).update(config_version=Subquery(newest))

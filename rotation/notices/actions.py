@@ -24,7 +24,6 @@ MOST_WEBHOOKS = 20
 Status = Delivery.Status
 
 
-@transaction.atomic
 def notify(
     topic: str,
     *,
@@ -40,13 +39,26 @@ def notify(
     Naming a `tenant` shows the notice to that tenant's people and webhooks, so it must then tell nothing of any
     other. `url` is a path in the portal. Nothing is sent from here, so this is safe inside a transaction.
     """
-    # A line break in a subject would start another mail header.
-    one_line = " ".join(subject.split())[:SUBJECT_LENGTH]
-    content = {"topic": topic, "subject": one_line, "body": body, "url": url, "tenant": tenant}
-    notice, is_news = Notice.objects.get_or_create(key=key, defaults=content)
-    if is_news:
-        listening = Webhook.objects.filter(Q(tenant=None) | Q(tenant=tenant), removed_at=None)
-        _queue(notice, people, [webhook for webhook in listening if webhook.takes(topic)])
+    notify_each([(Notice(key=key, topic=topic, subject=subject, body=body, url=url, tenant=tenant), people)])
+
+
+@transaction.atomic
+def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
+    """The same for many unsaved notices, each with its people, in a fixed number of queries."""
+    notices = [notice for notice, _ in drafts]
+    for notice in notices:
+        # A line break in a subject would start another mail header.
+        notice.subject = " ".join(notice.subject.split())[:SUBJECT_LENGTH]
+    Notice.objects.bulk_create(notices, ignore_conflicts=True)
+    if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
+        concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
+        listening = list(Webhook.objects.filter(concerned, removed_at=None))
+        deliveries = []
+        for notice, people in drafts:
+            if notice.pk in news:
+                hooks = [hook for hook in listening if hook.tenant_id in (None, notice.tenant_id)]
+                deliveries += _deliveries(notice, people, [hook for hook in hooks if hook.takes(notice.topic)])
+        Delivery.objects.bulk_create(deliveries)
 
 
 def add_webhook(
@@ -91,7 +103,7 @@ def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
         raise Conflict("An automation account gets no mail. Send the test as a person.")
     body = f"{actor} sent this to see whether Saltern's notices arrive. Nothing needs doing."
     notice = Notice.objects.create(key=f"test:{uuid.uuid4()}", topic="test", subject="A test from Saltern", body=body)
-    _queue(notice, [] if webhook else [actor], [webhook] if webhook else [])
+    Delivery.objects.bulk_create(_deliveries(notice, [], [webhook]) if webhook else _deliveries(notice, [actor], []))
     record(actor, "notice.test_sent", notice, after={"to": webhook or actor})
     return notice
 
@@ -129,10 +141,8 @@ def _reload(webhook: Webhook) -> None:
         raise Conflict(f"The webhook {webhook} has been removed.")
 
 
-def _queue(notice: Notice, people: Iterable[Person], listening: Iterable[Webhook]) -> None:
+def _deliveries(notice: Notice, people: Iterable[Person], listening: Iterable[Webhook]) -> list[Delivery]:
     mail = Status.QUEUED if settings.SEND_EMAIL else Status.SHOWN
     readers = {person for person in people if person.is_active and not person.is_automation}
-    Delivery.objects.bulk_create(
-        [Delivery(notice=notice, person=person, status=mail) for person in readers]
-        + [Delivery(notice=notice, webhook=webhook) for webhook in listening]
-    )
+    mails = [Delivery(notice=notice, person=person, status=mail) for person in readers]
+    return mails + [Delivery(notice=notice, webhook=webhook) for webhook in listening]

@@ -11,7 +11,7 @@ from tenants.models import Salt
 from tenants.rollout.queries import Fleet
 
 #: Rows in one transaction. Every other writer waits for it, a revocation included.
-BATCH = 50
+BATCH = 100
 
 
 def salts_to_renew() -> QuerySet[Salt]:

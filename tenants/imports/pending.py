@@ -7,8 +7,9 @@ from collections.abc import Sequence
 
 from django.db.models import Model
 
+from audit.actions import Entry
 from audit.actors import Actor
-from audit.bulk import Entry, Rows, record_many, reserve_ids
+from audit.bulk import Rows, record_many, reserve_ids
 from tenants.actions.drafting import COLUMNS, column
 from tenants.imports.planning import Step
 from tenants.models import Membership, Person, Tenant, TenantRequest

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import msgspec
 from django.db.models import OuterRef, Prefetch, Subquery
 
+from audit.bulk import Rows
 from audit.models import ChangeRecord
 from gateway import contract
 from tenants.models import Key, Server, Status, Tenant
@@ -49,7 +50,7 @@ def _store(kind: str, parts: Mapping[str, tuple[ChangeRecord, msgspec.Struct | N
             if old:
                 old.until = change.number
                 ended.append(old)
-    ConfigEntry.objects.bulk_update(ended, ["until"], batch_size=500)
+    Rows(ended, updating=["until"]).save()
     ConfigEntry.objects.bulk_create(started, batch_size=500)
     versions = [ConfigVersion(change_id=number) for number in {entry.since for entry in started}]
     ConfigVersion.objects.bulk_create(versions, ignore_conflicts=True)

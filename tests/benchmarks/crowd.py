@@ -2,9 +2,9 @@
 
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import Entry, audited_transaction, record
 from audit.actors import System
-from audit.bulk import Entry, Rows, record_many, reserve_ids
+from audit.bulk import Rows, record_many, reserve_ids
 from isolation.models import CheckRun, Result
 from rotation.actions import planning
 from rotation.models import Rotation
@@ -57,4 +57,5 @@ def add_history(tenants, records_each):
     Delivery.objects.bulk_create(Delivery(notice=n, person=n.tenant.owner, status="delivered") for n in notices)
     report(*(usage(tenant.slug) for tenant in tenants))
     edits = [Entry("tenant.changed", tenant, {"rpm": 700}, {"rpm": 600}, "Less is enough") for tenant in tenants]
-    record_many(ACTOR, edits * records_each)
+    for _ in range(records_each):
+        record_many(ACTOR, edits)

@@ -49,6 +49,8 @@ def measure(stack, database):
         stack.api("security").post("emergencies/", reason="A benchmark", confirmation="everyone")
 
     kv = stack.vault.secrets.kv.v2
+    # The new server's first checks would otherwise call on every tenant while the rotations are timed.
+    wait_for(lambda: stack.api("security").list("checks/", status="passed"), "the first checks", interval=0.5)
     stack.manage("shell", "--command", REGISTER)
     wait_until("initial", "closed_at")
     bare = timed(write_bare)

@@ -7,8 +7,8 @@ import os
 import time
 import tracemalloc
 
-from audit.actions import audited_transaction
-from audit.bulk import BATCH, Entry, record_many
+from audit.actions import Entry, audited_transaction
+from audit.bulk import BATCH, record_many
 from audit.models import ChangeRecord
 from isolation.evidence import tasks
 from tests.cast import SETUP
