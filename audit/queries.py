@@ -1,12 +1,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
+import msgspec
 from django.db.models import QuerySet
 
 from audit.actors import Viewer
 from audit.chain import canonical
 from audit.models import ChangeRecord
+from web.times import stamp
+
+_EMPTY: tuple[Any, ...] = (None, "", [], {})
+_FIELD_NAMES = {"rpm": "requests a minute", "tpm": "tokens a minute", "concurrency": "requests at once"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,13 @@ def differences(viewer: Viewer, before: dict[str, Any], after: dict[str, Any]) -
     return [Difference(name, before.get(name), after.get(name)) for name in shown_to(viewer, after | before)]
 
 
+def differences_in(viewer: Viewer, change: ChangeRecord) -> list[Difference]:
+    """For a page: times as people read them, and without the fields that were empty and stayed so."""
+    rows = differences(viewer, change.before, change.after)
+    told = (row for row in rows if row.before not in _EMPTY or row.after not in _EMPTY)
+    return [Difference(_FIELD_NAMES.get(row.field, row.field), _read(row.before), _read(row.after)) for row in told]
+
+
 def export_rows(viewer: Viewer, changes: QuerySet[ChangeRecord]) -> tuple[list[str], Iterator[list[Any]]]:
     """A header and rows, oldest first. With the hashed text in them, a whole export can be verified on its own."""
     columns = ["number", "at", "actor", "action", "subject", "tenant", "reason", "before", "after", "request_id"]
@@ -40,3 +53,11 @@ def export_rows(viewer: Viewer, changes: QuerySet[ChangeRecord]) -> tuple[list[s
 
     oldest_first = changes.select_related(None).order_by("number").iterator(chunk_size=2000)
     return columns, ([cell(change, name) for name in columns] for change in oldest_first)
+
+
+def _read(value: Any) -> Any:
+    try:
+        moment = msgspec.convert(value, datetime)
+        return stamp(moment) if moment.tzinfo else value
+    except (msgspec.ValidationError, OverflowError):
+        return value

@@ -21,14 +21,14 @@ from web.spreadsheets import csv_download
 def changes(request: Any) -> HttpResponse:
     filters = ChangeFilter(request.GET, queries.changes_for(request.user))
     page = page_of(filters.qs, request)
-    rows = [(change, queries.differences(request.user, change.before, change.after)) for change in page.rows]
+    rows = [(change, queries.differences_in(request.user, change)) for change in page.rows]
     return render(request, "audit/changes.html", {"filters": filters.form, "page": page, "rows": rows})
 
 
 @require_safe
 def change(request: Any, number: int) -> HttpResponse:
     found = get_object_or_404(queries.changes_for(request.user), number=number)
-    differences = queries.differences(request.user, found.before, found.after)
+    differences = queries.differences_in(request.user, found)
     return render(request, "audit/change.html", {"change": found, "differences": differences})
 
 

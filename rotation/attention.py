@@ -8,9 +8,9 @@ from rotation.models.rotations import stalled
 from rotation.queries import plans
 from rotation.queries.findings import needing_remedy
 from rotation.queries.rotations import emergencies, rotations_for
-from rotation.queries.schedules import stamp
 from tenants.models import Person
 from web.attention import MOST, Item
+from web.times import stamp
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:

@@ -64,7 +64,9 @@ class ScheduleForm(RuleForm, ReasonForm):
 
 class OverrideForm(forms.Form):
     tenant = TenantField(required=False, label="A tenant's slug")
-    group = forms.ModelChoiceField(SharingGroup.objects.all(), required=False, label="Or a sharing group")
+    group = forms.ModelChoiceField(
+        SharingGroup.objects.all(), required=False, label="Or a sharing group", empty_label="None"
+    )
 
     def clean(self) -> dict[str, Any]:
         if not self.errors and bool(self.cleaned_data["tenant"]) == bool(self.cleaned_data["group"]):

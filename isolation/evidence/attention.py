@@ -6,9 +6,9 @@ from django.urls import reverse
 from isolation.evidence.models import EXPIRY_WARNING, Pack
 from isolation.evidence.permissions import can_state
 from isolation.evidence.queries import Requirement, missing_by_server, packs_for, requirements
-from rotation.queries.schedules import stamp
 from tenants.models import Person
 from web.attention import MOST, Item
+from web.times import stamp
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:

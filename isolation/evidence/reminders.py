@@ -6,8 +6,8 @@ from isolation.evidence.models import Statement
 from isolation.evidence.queries import missing_by_server, requirements
 from rotation.notices.actions import notify
 from rotation.notices.queries import people_with
-from rotation.queries.schedules import stamp
 from tenants.models import Role
+from web.times import stamp
 
 
 def remind() -> None:

@@ -51,8 +51,6 @@ def tenant(request: Any, slug: str) -> HttpResponse:
         "page": page_of(history_of(viewer, found).defer("evidence"), request, size=20),
         "moving": found.status in ("provisioning", "verifying") or found.check_runs.filter(status="running").exists(),
         "can_run": permissions.can_administer(viewer) and found.status in ("verifying", "live"),
-        "can_manage": permissions.can_manage(viewer, found) and not found.has_ended,
-        "can_resume": permissions.can_resume(viewer, found),
     }
     return render(request, "isolation/tenant.html", context)
 

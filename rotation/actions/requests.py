@@ -10,10 +10,11 @@ from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from rotation.actions import emergencies, opening
 from rotation.models import OPEN, Rotation
-from rotation.queries.schedules import freezes_over, salt_in_use, stamp
+from rotation.queries.schedules import freezes_over, salt_in_use
 from rotation.queries.work import salts_to_renew
 from tenants.models import Tenant
 from tenants.permissions import can_secure
+from web.times import stamp
 
 
 @audited_transaction

@@ -14,12 +14,13 @@ from rotation.actions import planning
 from rotation.models import Freeze, OneOff, Plan, Rotation, Schedule, Stage
 from rotation.models.schedules import LONGEST_DAYS, WEEKDAYS
 from rotation.queries import schedules, work
-from rotation.queries.schedules import salt_in_use, stamp
+from rotation.queries.schedules import salt_in_use
 from rotation.timetable import DAY, Run, TimetableError, forecast
 from tenants.actions.placing import SHARING
 from tenants.models import Person, Tenant
 from tenants.models.register import APPROVED
 from tenants.permissions import can_secure, owns
+from web.times import stamp
 
 MOST_ONE_OFFS = 20
 MOST_FREEZES = 100

@@ -95,7 +95,7 @@ def remove_webhook(request: Any, pk: uuid.UUID) -> HttpResponse:
         partial(actions.remove_webhook, webhook, actor=request.user),
         then=reverse("notices:channels"),
         done=f"The webhook {webhook} is removed.",
-        title=f"Remove the webhook {webhook}",
+        title=f"Remove the webhook “{webhook}”",
         intro="What has not reached it yet is cancelled, and its address and secret are destroyed.",
         submit="Remove webhook",
         danger=True,

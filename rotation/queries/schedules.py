@@ -26,10 +26,6 @@ BUILT_IN = {
 }
 
 
-def stamp(moment: datetime) -> str:
-    return f"{timezone.localtime(moment):%Y-%m-%d %H:%M %Z}"
-
-
 def salt_in_use(tenant: Tenant) -> Salt:
     tenant.refresh_from_db()
     if not tenant.is_approved or tenant.salt is None:

@@ -84,8 +84,6 @@ def of_tenant(request: Any, slug: str) -> HttpResponse:
         "tenant": tenant,
         "outlook": outlook_of(tenant),
         "can_postpone": can_postpone(viewer, tenant),
-        "can_manage": permissions.can_manage(viewer, tenant) and not tenant.has_ended,
-        "can_resume": permissions.can_resume(viewer, tenant),
         **history(queries.rotations_for(viewer).filter(tenants=tenant), request),
     }
     return render(request, "rotation/tenant.html", context)

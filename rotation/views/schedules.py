@@ -19,6 +19,7 @@ from tenants.permissions import can_secure
 from tenants.queries.register import tenant_for
 from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
+from web.times import stamp
 
 
 @require_safe
@@ -136,8 +137,8 @@ def cancel_one_off(request: Any, pk: uuid.UUID) -> HttpResponse:
         partial(actions.cancel_one_off, one_off, actor=request.user),
         then=reverse("rotation:tenant", args=[one_off.tenant.slug]),
         done="The one-off rotation is cancelled.",
-        title=f"Cancel the rotation of {one_off.tenant.name} at {queries.stamp(one_off.at)}",
-        submit="Cancel rotation",
+        title=f"Cancel the rotation of {one_off.tenant.name} at {stamp(one_off.at)}",
+        submit="Call it off",
     )
 
 
@@ -145,7 +146,7 @@ def postpone(request: Any, slug: str) -> HttpResponse:
     tenant = tenant_for(request.user, slug)
     require(request.user, actions.can_postpone, tenant)
     plan = outlook_of(tenant).plan
-    limit = f" It can wait until {queries.stamp(plan.deadline)} at most." if plan and plan.deadline else ""
+    limit = f" It can wait until {stamp(plan.deadline)} at most." if plan and plan.deadline else ""
     return action_page(
         request,
         forms.PostponeForm(posted(request), initial={"until": plan and plan.run_at}),

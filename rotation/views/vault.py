@@ -48,8 +48,16 @@ def remedy(request: Any, pk: uuid.UUID) -> HttpResponse:
         then=reverse("rotation:vault"),
         done="The remedy is under way.",
         title=f"Remedy {finding if len(chosen) == 1 else f'{len(chosen)} findings'}",
-        intro=f"Salts to replace in an emergency, making their caches cold: {replaced}. Left-over salts to destroy "
-        f"for good, once every gateway holds the newest config: {len(chosen) - replaced}.",
+        intro=_consequences(replaced, len(chosen) - replaced),
         submit="Apply remedy",
         danger=True,
     )
+
+
+def _consequences(replaced: int, destroyed: int) -> str:
+    def salts(count: int, kind: str = "salt") -> str:
+        return f"One {kind} is" if count == 1 else f"{count:,} {kind}s are"
+
+    cold = f"{salts(replaced)} replaced at once, as an emergency. The tenants' caches go cold. "
+    gone = f"{salts(destroyed, 'left-over salt')} destroyed for good, once every gateway holds the newest config."
+    return (cold if replaced else "") + (gone if destroyed else "")

@@ -49,7 +49,7 @@ class SettingsForm(forms.Form):
     media_hosts = ListField(
         required=False, help_text="Hosts from which the server may fetch images. With none, only inline data works."
     )
-    monthly_cost = _money("Fixed cost a month", 2, "Statements can split it among the server's tenants.")
+    monthly_cost = _money("Fixed cost a month", 2, "Chargeback can split it among the server's tenants.")
     reason = ReasonField()
 
 

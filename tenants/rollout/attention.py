@@ -9,6 +9,7 @@ from tenants.models import Person
 from tenants.rollout import queries
 from tenants.rollout.models import GatewayCredential
 from web.attention import MOST, Item
+from web.times import stamp
 
 #: A replica that is behind for less than this is only busy applying.
 LAG = timedelta(seconds=15)
@@ -30,7 +31,7 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     deadlines = dict(running_out.values_list("pk", "expires_at"))
     for replica in [replica for replica in fleet.replicas if replica.credential_id in deadlines][:MOST]:
         deadline = timezone.localtime(deadlines[replica.credential_id])
-        detail = f"Restart it with a new one before {deadline:%Y-%m-%d %H:%M %Z}."
+        detail = f"Restart it with a new one before {stamp(deadline)}."
         yield Item("Gateway", f"{replica} uses a token that is about to expire", detail, None, "Inspect", url)
     troubled = [(replica, queries.replica_state(replica, newest)) for replica in fleet.replicas]
     for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MOST]:

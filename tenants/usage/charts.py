@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from django.urls import reverse
-from django.utils import timezone
 
 from tenants.usage.fleet import ServerLoad
 from tenants.usage.rotation_cost import Measurement
 from tenants.usage.traffic import Event, Traffic
 from web.charts import COUNT, SECONDS, SHARE, Chart, Limit, Line, Mark
 from web.templatetags.display import words
+from web.times import stamp
 
 Series = dict[str, list[float | None]]
 
@@ -70,7 +70,7 @@ def _marks(events: Sequence[Event]) -> list[Mark]:
         Mark(
             event.at,
             "Rotation" if event.is_rotation else "Config change",
-            f"{words(event.action).capitalize()}, {timezone.localtime(event.at):%Y-%m-%d %H:%M %Z}",
+            f"{words(event.action).capitalize()}, {stamp(event.at)}",
             reverse("audit:change", args=[event.change]),
             major=event.is_rotation,
         )

@@ -45,8 +45,6 @@ def tenant(request: Any, slug: str) -> HttpResponse:
         "rollout": rollout,
         "moving": settling or (found.is_approved and rollout.waiting_for),
         "changes": changes_for(viewer).filter(tenant=found.slug)[:6],
-        "can_manage": permissions.can_manage(viewer, found) and not found.has_ended,
-        "can_resume": permissions.can_resume(viewer, found),
         "can_issue": permissions.can_issue_keys(viewer, found) and found.is_approved,
     }
     return render(request, "tenants/tenant.html", context)

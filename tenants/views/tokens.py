@@ -66,7 +66,7 @@ def revoke(request: Any, pk: uuid.UUID) -> HttpResponse:
         partial(actions.revoke_token, token, actor=request.user),
         then=_list_url(request, token.owner),
         done=f"The token {token} is revoked.",
-        title=f"Revoke the API token {token}",
+        title=f"Revoke the API token “{token}”",
         intro=f"Whatever uses this token of {token.owner} stops working at once. This cannot be undone.",
         submit="Revoke token",
         danger=True,

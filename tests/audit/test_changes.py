@@ -5,8 +5,10 @@ from datetime import timedelta
 from django.utils import timezone
 
 from audit import chain
+from audit.actions import audited_transaction, record
 from audit.models import ChangeRecord
 from tests.audit.tampering import write
+from tests.cast import SETUP
 
 
 def exported(client, **query):
@@ -67,3 +69,17 @@ def test_a_record_carries_the_id_of_the_request_that_made_it(cast):
         "/api/v1/tenants/alpha/suspend/", {"reason": "x"}, headers={"X-Request-Id": "mine"}
     )
     assert ChangeRecord.objects.first().request_id == reply["X-Request-Id"] != "mine"
+
+
+def test_a_page_writes_times_for_people_and_leaves_out_what_stayed_empty(cast):
+    before = {"budget": None, "name": "2026-01-01", "rpm": 0}
+    after = {"budget": None, "name": "0001-01-01T00:00:00+14:00", "expires_at": "2027-03-01T12:30:45.123+01:00"}
+    change = audited_transaction(record)(SETUP, "test.written", cast.server, before=before, after=after)
+
+    shown = cast.browser(cast.auditor).get(change.get_absolute_url()).context["differences"]
+
+    assert {row.field: (row.before, row.after) for row in shown} == {
+        "name": ("2026-01-01", "0001-01-01T00:00:00+14:00"),
+        "requests a minute": (0, None),
+        "expires_at": (None, "2027-03-01 11:30 UTC"),
+    }

@@ -95,3 +95,13 @@ def test_after_any_history_salts_are_shared_exactly_within_a_group(cast, three, 
             assert published == {tenant.slug: (tenant.cache_scope, tenant.salt.path) for tenant in approved}
         assert verify_chain().ok
         transaction.set_rollback(True)
+
+
+@pytest.mark.parametrize("tab", ["", "keys/", "rotations/", "traffic/", "isolation/"])
+def test_every_tab_offers_a_tenants_actions_to_those_who_may_take_them(cast, tab):
+    cast.tenant()
+    pages = [cast.browser(person).get(f"/tenants/alpha/{tab}") for person in (cast.owner, cast.auditor)]
+    assert [(page.status_code, "/tenants/alpha/offboard/" in page.text) for page in pages] == [
+        (200, True),
+        (200, False),
+    ]

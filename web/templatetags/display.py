@@ -10,6 +10,8 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
+from web.times import stamp
+
 register = template.Library()
 
 _WORDS_BY_TONE = {
@@ -32,7 +34,7 @@ def badge(word: object, tone: str = "") -> str:
 
 @register.filter
 def when(moment: datetime | None) -> str:
-    return _time(moment, _stamp(moment)) if moment else "—"
+    return _time(moment, stamp(moment)) if moment else "—"
 
 
 @register.filter
@@ -96,9 +98,5 @@ def live(context: Any, moving: object, seconds: int = 1) -> str:
     return format_html(attributes, context["request"].get_full_path(), seconds)
 
 
-def _stamp(moment: datetime) -> str:
-    return timezone.localtime(moment).strftime("%Y-%m-%d %H:%M %Z")
-
-
 def _time(moment: datetime, text: str) -> str:
-    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), _stamp(moment), text)
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), stamp(moment), text)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from django.db.models import Q, QuerySet
-from django.utils import timezone
 
 from audit.actions import record, update
 from audit.actors import Actor
@@ -19,6 +18,7 @@ from tenants.models import ApiToken, Credential, Key
 from tenants.models.credentials import usable
 from tenants.rollout.models import GatewayCredential
 from tenants.rollout.publishing import publish
+from web.times import stamp
 
 #: By kind of fact: what the page calls it, and how its change records begin.
 _WORDS = {
@@ -64,7 +64,7 @@ def _withdrawn(evidence: Evidence, kind: str, rows: QuerySet[Any], doubtful: Q |
             source = source_of(fact if values.get("revoked_at") else None)
             yield Step(label, subject, "Revoke", source, partial(_revoke, credential, prefix), slug)
         elif deadline and (credential.expires_at is None or deadline < credential.expires_at):
-            change = f"Let it expire at {timezone.localtime(deadline):%Y-%m-%d %H:%M %Z}"
+            change = f"Let it expire at {stamp(deadline)}"
             yield Step(label, subject, change, source_of(fact), partial(_shorten, credential, prefix, deadline), slug)
 
 
