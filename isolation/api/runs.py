@@ -23,7 +23,8 @@ from tenants.queries.register import tenant_for
 from web.api import UUID_PATTERN, Input, ReasonInput
 from web.forms import REASON_LENGTH
 
-MOST_INLINE = 1000
+#: A run has results for every tenant, so its reply holds this many beyond the number that are about servers.
+MORE_INLINE = 200
 
 
 class OwnResultSerializer(serializers.ModelSerializer):
@@ -59,14 +60,17 @@ class RunSerializer(serializers.ModelSerializer):
 
 
 class RunDetailSerializer(RunSerializer):
-    results = serializers.SerializerMethodField(help_text=f"The worst {MOST_INLINE:,}. `results/` pages all of them.")
+    results = serializers.SerializerMethodField(
+        help_text=f"Worst first, and cut off if over {MORE_INLINE} are about tenants. `results/` pages all of them."
+    )
 
     class Meta(RunSerializer.Meta):
         fields = (*RunSerializer.Meta.fields, "results")
 
     @extend_schema_field(ResultSerializer(many=True))
     def get_results(self, run: CheckRun) -> Any:
-        results = queries.worst_first(run.results.select_related("server", "tenant"))[:MOST_INLINE]
+        most = run.results.filter(tenant=None).count() + MORE_INLINE
+        results = queries.worst_first(run.results.prefetch_related("server", "tenant"))[:most]
         return ResultSerializer(results, many=True).data
 
 

@@ -75,7 +75,7 @@ def show(title, rows):
 
 @pytest.mark.django_db
 def test_growth(world, undone):  # noqa: F811
-    logging.disable(logging.INFO)
+    logging.disable(logging.WARNING)
     browser, api, gateway = world.browser(world.security), world.api(world.auditor), world.api("gateway")
     reads = [rule for rule in RULES if rule.method == "GET" and not any(word in rule.route for word in WHOLE)]
     rates = itertools.count(99, -1)
