@@ -1,14 +1,11 @@
 from datetime import timedelta
 from typing import Any
 
-import django_filters
 from django import forms
 from django.utils import timezone
 
 from isolation.actions.routes import LONGEST_EXCEPTION
-from isolation.models import CheckRun, Result, Trigger
 from isolation.models.releases import CHECKLIST
-from isolation.models.runs import CHECKS, OUTCOMES
 from tenants.models import Server
 from web.forms import ReasonField
 
@@ -41,23 +38,3 @@ class ReviewForm(forms.Form):
         widget=forms.CheckboxSelectMultiple,
     )
     notes = ReasonField(required=False)
-
-
-class RunFilter(django_filters.FilterSet):
-    status = django_filters.ChoiceFilter(choices=CheckRun.Status.choices, empty_label="Any", label="Status")
-    trigger = django_filters.ChoiceFilter(choices=Trigger.choices, empty_label="Any", label="Why")
-    server = django_filters.CharFilter("vllm_versions", "has_key", label="Server")
-
-    class Meta:
-        model = CheckRun
-        fields = ()
-
-
-class ResultFilter(django_filters.FilterSet):
-    outcome = django_filters.ChoiceFilter(choices=OUTCOMES, empty_label="Any", label="Outcome")
-    check = django_filters.ChoiceFilter("kind", choices=CHECKS, empty_label="Any", label="Check")
-    tenant = django_filters.CharFilter("tenant__slug", label="Tenant")
-
-    class Meta:
-        model = Result
-        fields = ()

@@ -1,31 +1,26 @@
 """What waits for the viewer, gathered from every app."""
 
 from datetime import UTC, datetime
-from importlib import import_module
-from importlib.util import find_spec
 
 from django.db.models import Count
 
+from isolation import attention as isolation
+from isolation.evidence import attention as evidence
+from rotation import attention as rotation
+from rotation.notices import attention as notices
+from tenants import attention as tenants
 from tenants.models import Person, Status
 from tenants.queries.register import tenants_for
+from tenants.rollout import attention as rollout
+from tenants.usage import attention as usage
 from web.attention import Item
 
-APPS = (
-    "tenants",
-    "tenants.rollout",
-    "tenants.usage",
-    "rotation",
-    "rotation.notices",
-    "rotation.recovery",
-    "isolation",
-    "isolation.evidence",
-)
+SOURCES = (tenants, rollout, usage, rotation, notices, isolation, evidence)
 
 
 def waiting_for(viewer: Person) -> list[Item]:
     """Urgent items first, then the oldest."""
-    modules = [import_module(f"{app}.attention") for app in APPS if find_spec(f"{app}.attention")]
-    items = [item for module in modules for item in module.waiting_for(viewer)]
+    items = [item for source in SOURCES for item in source.waiting_for(viewer)]
     return sorted(items, key=lambda item: (not item.urgent, item.since or datetime.max.replace(tzinfo=UTC)))
 
 

@@ -1,7 +1,8 @@
 import django_filters
 from django.db.models import Q, QuerySet
 
-from tenants.models import Isolation, Person, Sensitivity, Status, Tenant
+from tenants.models import Isolation, Person, Role, Sensitivity, Status, Tenant
+from tenants.queries.people import STATES, holding
 
 
 class TenantFilter(django_filters.FilterSet):
@@ -30,3 +31,29 @@ class TenantFilter(django_filters.FilterSet):
 
     def order(self, tenants: QuerySet[Tenant], name: str, field: str) -> QuerySet[Tenant]:
         return tenants.order_by(field, "slug")
+
+
+class PersonFilter(django_filters.FilterSet):
+    q = django_filters.CharFilter(label="Search", method="search", max_length=200)
+    role = django_filters.ChoiceFilter(label="Role", choices=Role.choices, method="with_role", empty_label="Any")
+    state = django_filters.ChoiceFilter(
+        label="State",
+        choices=[(state, state.replace("_", " ").capitalize()) for state in STATES],
+        method="in_state",
+        empty_label="Any",
+    )
+    kind = django_filters.ChoiceFilter(
+        label="Kind", choices=[("person", "People"), ("automation", "Automation")], method="of_kind", empty_label="Any"
+    )
+
+    def search(self, people: QuerySet[Person], name: str, text: str) -> QuerySet[Person]:
+        return people.filter(Q(email__icontains=text) | Q(name__icontains=text))
+
+    def with_role(self, people: QuerySet[Person], name: str, role: str) -> QuerySet[Person]:
+        return people.filter(holding(role), is_active=True)
+
+    def in_state(self, people: QuerySet[Person], name: str, state: str) -> QuerySet[Person]:
+        return people.filter(STATES[state])
+
+    def of_kind(self, people: QuerySet[Person], name: str, kind: str) -> QuerySet[Person]:
+        return people.filter(is_automation=kind == "automation")

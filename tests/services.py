@@ -8,7 +8,7 @@ import redis
 
 from portal.stack.binaries import fetch, service_binaries
 from portal.stack.postgres import Postgres
-from portal.stack.prometheus import Prometheus, static_job
+from portal.stack.prometheus import Prometheus
 from portal.stack.state import State
 from portal.stack.valkey import Valkey
 from portal.stack.vault import VaultServer
@@ -22,6 +22,15 @@ def running(service):
         yield service
     finally:
         service.stop()
+
+
+def static_job(name, urls):
+    """A job that scrapes /metrics under each of these base URLs."""
+    targets = [
+        {"targets": [url.netloc], "labels": {"__scheme__": url.scheme, "__metrics_path__": f"{url.path}/metrics"}}
+        for url in map(urlsplit, urls)
+    ]
+    return {"job_name": name, "static_configs": targets}
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from rest_framework.response import Response
 from audit.actors import require
 from isolation.actions import runs as actions
 from isolation.actions.releases import release_in_use
-from isolation.forms import RunFilter
+from isolation.filters import RunFilter
 from isolation.models import CheckRun, Result
 from isolation.models.runs import CHECKS, OUTCOMES
 from isolation.probes import reach

@@ -13,7 +13,8 @@ from django.views.decorators.http import require_safe
 
 from audit.actors import can_see_all, require
 from isolation.actions import runs as actions
-from isolation.forms import ResultFilter, RunFilter, RunForm
+from isolation.filters import ResultFilter, RunFilter
+from isolation.forms import RunForm
 from isolation.models import CheckRun
 from isolation.probes.findings import Check, Outcome
 from isolation.queries import runs as queries

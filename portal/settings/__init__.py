@@ -2,7 +2,6 @@
 
 from portal.settings.api import *  # noqa: F403
 from portal.settings.core import *  # noqa: F403
-from portal.settings.evidence import *  # noqa: F403
 from portal.settings.isolation import *  # noqa: F403
 from portal.settings.jobs import *  # noqa: F403
 from portal.settings.notices import *  # noqa: F403

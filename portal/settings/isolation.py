@@ -5,14 +5,5 @@ CHECK_INTERVAL_SECONDS = number("CHECK_INTERVAL_SECONDS", 86_400)
 #: Trusted by the checks when they call the gateways over HTTPS.
 GATEWAY_CA = setting("GATEWAY_CA", "")
 
-ISOLATION_RECONCILERS = [
-    "isolation.tasks.plan_checks",
-    "isolation.tasks.run_checks",
-    "isolation.tasks.verify_tenants",
-]
-ISOLATION_PERIODIC_TASKS = {"isolation.tasks.watch_servers": 60}
-ISOLATION_SLOW_TASKS = [
-    "isolation.tasks.run_checks",
-    "isolation.tasks.verify_tenants",
-    "isolation.tasks.watch_servers",
-]
+#: How long a built pack can be downloaded. The record of it stays.
+PACK_RETENTION_DAYS = number("PACK_RETENTION_DAYS", 30)

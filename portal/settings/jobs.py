@@ -3,7 +3,8 @@
 import ssl
 
 from gateway.environment import setting
-from portal.settings import evidence, isolation, notices, rotation, usage
+from portal.settings.core import LOCAL_MODE
+from portal.settings.usage import ALERT_SECONDS
 
 CELERY_BROKER_URL = setting("BROKER_URL")
 # Given a rediss:// URL and nothing more, Celery would accept any certificate.
@@ -20,38 +21,47 @@ CELERY_DB_REUSE_MAX = 1000
 
 SWEEP_SECONDS = 3
 
-#: Woken after every commit, and by the sweep.
+#: Woken after every commit, and by the sweep. No other job is, so a burst of changes costs those nothing.
 RECONCILERS = [
     "tenants.rollout.tasks.push_config",
     "tenants.tasks.take_live",
-    *rotation.ROTATION_RECONCILERS,
-    *isolation.ISOLATION_RECONCILERS,
-    *notices.NOTICES_RECONCILERS,
+    "rotation.tasks.advance_rotations",
+    "isolation.tasks.plan_checks",
+    "isolation.tasks.run_checks",
+    "isolation.tasks.verify_tenants",
 ]
 
-#: Seconds between runs.
-PERIODIC_TASKS = {
-    **dict.fromkeys(RECONCILERS, SWEEP_SECONDS),
-    "tenants.tasks.discover_servers": SWEEP_SECONDS,
-    **rotation.ROTATION_PERIODIC_TASKS,
-    **isolation.ISOLATION_PERIODIC_TASKS,
-    **evidence.EVIDENCE_PERIODIC_TASKS,
-    **usage.USAGE_PERIODIC_TASKS,
-    **notices.NOTICES_PERIODIC_TASKS,
+#: By queue, the seconds between runs. Slow work has its own worker, so it never delays a revocation.
+JOBS = {
+    "default": {
+        "tenants.rollout.tasks.push_config": SWEEP_SECONDS,
+        "tenants.tasks.take_live": SWEEP_SECONDS,
+        "tenants.tasks.discover_servers": SWEEP_SECONDS,
+        "tenants.usage.tasks.note_heartbeat": 10,
+        "rotation.tasks.advance_rotations": SWEEP_SECONDS,
+        "rotation.tasks.follow_schedules": SWEEP_SECONDS,
+        "rotation.recovery.tasks.watch_history": 2,
+        "isolation.tasks.plan_checks": SWEEP_SECONDS,
+    },
+    "slow": {
+        "audit.tasks.tend_chain": 10 if LOCAL_MODE else 30,
+        "tenants.usage.tasks.watch_tenants": ALERT_SECONDS,
+        "tenants.usage.tasks.forget_old_batches": 3600,
+        "rotation.tasks.compare_with_vault": 5,
+        "rotation.notices.tasks.deliver_notices": SWEEP_SECONDS,
+        "rotation.notices.tasks.write_reminders": 5 if LOCAL_MODE else 30,
+        "rotation.notices.tasks.tend_webhooks": 15,
+        "isolation.tasks.run_checks": SWEEP_SECONDS,
+        "isolation.tasks.verify_tenants": SWEEP_SECONDS,
+        "isolation.tasks.watch_servers": 60,
+        "isolation.evidence.tasks.build_packs": SWEEP_SECONDS,
+        "isolation.evidence.tasks.tend_evidence": 60,
+    },
 }
 
 CELERY_BEAT_SCHEDULE = {
     name: {"task": name, "schedule": seconds, "options": {"expires": seconds * 5}}
-    for name, seconds in PERIODIC_TASKS.items()
+    for jobs in JOBS.values()
+    for name, seconds in jobs.items()
 }
-#: Slow work has its own queue and worker, so it never delays a revocation.
-CELERY_TASK_ROUTES = {
-    name: {"queue": "slow"}
-    for name in (
-        *rotation.ROTATION_SLOW_TASKS,
-        *isolation.ISOLATION_SLOW_TASKS,
-        *evidence.EVIDENCE_SLOW_TASKS,
-        *usage.USAGE_SLOW_TASKS,
-        *notices.NOTICES_SLOW_TASKS,
-    )
-}
+CELERY_TASK_ROUTES = {name: {"queue": "slow"} for name in JOBS["slow"]}

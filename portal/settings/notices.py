@@ -31,14 +31,3 @@ CHECKPOINT_SECONDS = number("CHECKPOINT_SECONDS", 300 if LOCAL_MODE else 3600)
 #: PostgreSQL ends a change that holds the writers' lock and is silent for this long.
 WRITER_IDLE_SECONDS = number("WRITER_IDLE_SECONDS", 30)
 CHAIN_CHECK_SECONDS = number("CHAIN_CHECK_SECONDS", 3600)
-
-NOTICES_RECONCILERS: list[str] = []
-_SLOW = {
-    "rotation.notices.tasks.deliver_notices": 3,
-    "rotation.notices.tasks.write_reminders": 5 if LOCAL_MODE else 30,
-    "rotation.notices.tasks.tend_webhooks": 15,
-    "audit.tasks.tend_chain": 10 if LOCAL_MODE else 30,
-}
-# Not woken by commits: a burst of changes then costs one write to Vault, not one each.
-NOTICES_PERIODIC_TASKS = {"rotation.recovery.tasks.watch_history": 2, **_SLOW}
-NOTICES_SLOW_TASKS = list(_SLOW)

@@ -28,10 +28,3 @@ ALERT_SECONDS = max(number("ALERT_SECONDS", 10 if LOCAL_MODE else 60), 1)
 ALERT_WINDOW_SECONDS = number("ALERT_WINDOW_SECONDS", 600)
 if ALERT_WINDOW_SECONDS < 4 * PROMETHEUS_SCRAPE_SECONDS:
     raise SettingError("SALTERN_ALERT_WINDOW_SECONDS must be at least four times SALTERN_PROMETHEUS_SCRAPE_SECONDS.")
-
-USAGE_PERIODIC_TASKS = {
-    "tenants.usage.tasks.watch_tenants": ALERT_SECONDS,
-    "tenants.usage.tasks.note_heartbeat": 10,
-    "tenants.usage.tasks.forget_old_batches": 3600,
-}
-USAGE_SLOW_TASKS = ["tenants.usage.tasks.watch_tenants", "tenants.usage.tasks.forget_old_batches"]

@@ -32,15 +32,6 @@ def portal_jobs(portal_url: str, token_file: Path) -> list[Job]:
     return [*listed, {"job_name": "saltern-portal", **portal, **signed}]
 
 
-def static_job(name: str, urls: Sequence[str]) -> Job:
-    """A job that scrapes /metrics under each of these base URLs."""
-    targets = [
-        {"targets": [url.netloc], "labels": {"__scheme__": url.scheme, "__metrics_path__": f"{url.path}/metrics"}}
-        for url in map(urlsplit, urls)
-    ]
-    return {"job_name": name, "static_configs": targets}
-
-
 class Prometheus(Service):
     def __init__(
         self, state: State, binaries: Binaries, jobs: Sequence[Job], *, interval: str = "5s", rules: Path | None = None

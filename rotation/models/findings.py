@@ -62,10 +62,6 @@ class Finding(models.Model):
     def meaning(self) -> str:
         return MEANINGS[self.kind]
 
-    @property
-    def needs_remedy(self) -> bool:
-        return not (self.resolved_at or self.condemned)
-
 
 MEANINGS: dict[str, str] = {
     Finding.Kind.MISSING: "Vault no longer has this salt. A gateway that restarts falls back on a random stand-in.",

@@ -14,6 +14,7 @@ from tenants.actions import people as actions
 from tenants.api import tokens
 from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.authentication import SeesAll
+from tenants.filters import PersonFilter
 from tenants.models import DutyKind, Person, Role
 from tenants.models.servers import validate_slug
 from tenants.permissions import can_secure
@@ -109,7 +110,7 @@ class People(viewsets.ReadOnlyModelViewSet):
     request: Any
     permission_classes = [SeesAll]
     queryset = Person.objects.none()
-    filterset_class = queries.PersonFilter
+    filterset_class = PersonFilter
     lookup_value_regex = "[0-9]{1,18}"
 
     def get_queryset(self) -> QuerySet[Person]:

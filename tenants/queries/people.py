@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import django_filters
 from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
@@ -86,29 +85,3 @@ def is_named_in_open_request(person: Person) -> bool:
     """A request names people by address, so the address must keep its meaning until the request is closed."""
     named = Q(content__owner=person.email) | Q(content__members__contains=[person.email])
     return TenantRequest.objects.filter(named, state=TenantRequest.State.OPEN).exists()
-
-
-class PersonFilter(django_filters.FilterSet):
-    q = django_filters.CharFilter(label="Search", method="search", max_length=200)
-    role = django_filters.ChoiceFilter(label="Role", choices=Role.choices, method="with_role", empty_label="Any")
-    state = django_filters.ChoiceFilter(
-        label="State",
-        choices=[(state, state.replace("_", " ").capitalize()) for state in STATES],
-        method="in_state",
-        empty_label="Any",
-    )
-    kind = django_filters.ChoiceFilter(
-        label="Kind", choices=[("person", "People"), ("automation", "Automation")], method="of_kind", empty_label="Any"
-    )
-
-    def search(self, people: QuerySet[Person], name: str, text: str) -> QuerySet[Person]:
-        return people.filter(Q(email__icontains=text) | Q(name__icontains=text))
-
-    def with_role(self, people: QuerySet[Person], name: str, role: str) -> QuerySet[Person]:
-        return people.filter(holding(role), is_active=True)
-
-    def in_state(self, people: QuerySet[Person], name: str, state: str) -> QuerySet[Person]:
-        return people.filter(STATES[state])
-
-    def of_kind(self, people: QuerySet[Person], name: str, kind: str) -> QuerySet[Person]:
-        return people.filter(is_automation=kind == "automation")

@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 from audit.actors import can_see_all, require
 from tenants.actions import people as actions
 from tenants.actions.tokens import can_issue_token
+from tenants.filters import PersonFilter
 from tenants.forms.people import AutomationForm, DutyForm, PersonForm, RolesForm
 from tenants.models import Person, Role
 from tenants.permissions import can_administer, can_secure
@@ -30,7 +31,7 @@ def _page_url(person: Person) -> str:
 
 @require_safe
 def people(request: Any) -> HttpResponse:
-    filters = queries.PersonFilter(request.GET, queries.people_for(request.user))
+    filters = PersonFilter(request.GET, queries.people_for(request.user))
     page = page_of(filters.qs, request)
     rows = [(person, queries.state_of(person)) for person in page.rows]
     return render(request, "people/people.html", {"page": page, "rows": rows, "filters": filters.form})

@@ -1,8 +1,13 @@
 from django.urls import path
 
-from tenants.views import approvals, keys, policy, servers, tenants
+from tenants.views import approvals, imports, keys, people, policy, servers, tenants, tokens
 
+app_name = "tenants"
 urlpatterns = [
+    path("tenants/import/", imports.upload, name="import"),
+    path("tenants/import/confirm/", imports.confirm, name="confirm-import"),
+    path("tenants/import/template/", imports.template, name="import-template"),
+    path("tenants/export/", imports.export, name="export"),
     path("tenants/", tenants.tenants, name="tenants"),
     path("tenants/new/", tenants.request_tenant, name="request"),
     path("tenants/<slug:slug>/", tenants.tenant, name="tenant"),
@@ -30,4 +35,19 @@ urlpatterns = [
     path("policy/", policy.policy, name="policy"),
     path("policy/rules/<slug:sensitivity>/", policy.change_rule, name="change-rule"),
     path("policy/groups/new/", policy.create_group, name="create-group"),
+    path("people/", people.people, name="people"),
+    path("people/new/", people.add_person, name="add-person"),
+    path("people/new-automation/", people.add_automation, name="add-automation"),
+    path("people/<int:pk>/", people.person, name="person"),
+    path("people/<int:pk>/roles/", people.roles, name="roles"),
+    path("people/<int:pk>/deactivate/", people.deactivate, name="deactivate"),
+    path("people/<int:pk>/reactivate/", people.reactivate, name="reactivate"),
+    path("people/<int:pk>/unlink/", people.unlink, name="unlink"),
+    path("people/<int:pk>/release-address/", people.release_address, name="release-address"),
+    path("people/<int:pk>/tokens/new/", tokens.issue, name="issue-token-for"),
+    path("duties/", people.duties, name="duties"),
+    path("duties/<slug:kind>/", people.assign_duty, name="assign-duty"),
+    path("tokens/", tokens.tokens, name="tokens"),
+    path("tokens/new/", tokens.issue, name="issue-token"),
+    path("tokens/<uuid:pk>/revoke/", tokens.revoke, name="revoke-token"),
 ]
