@@ -10,6 +10,7 @@ import hvac
 import requests
 from hvac import exceptions
 
+from gateway.direct import direct_session
 from gateway.environment import number, setting
 
 T = TypeVar("T")
@@ -62,7 +63,7 @@ class Vault:
             url=access.url,
             token="",
             namespace=access.namespace or None,
-            verify=access.ca_file or True,
+            session=direct_session(access.ca_file),
             timeout=access.timeout,
         )
         self._login_lock = threading.Lock()

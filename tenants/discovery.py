@@ -10,6 +10,8 @@ import requests
 from django.conf import settings
 from django.core.exceptions import ValidationError
 
+from gateway.direct import direct_session
+
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 5
@@ -82,9 +84,7 @@ def fetch(url: str, path: str, api_key: str, kind: type[T]) -> T:
 def download(url: str, path: str, api_key: str) -> bytes:
     headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
     try:
-        with requests.Session() as session:
-            session.trust_env = False  # A proxy from the environment would be handed the API key.
-            session.verify = settings.UPSTREAM_CA or True
+        with direct_session(settings.UPSTREAM_CA) as session:
             reply = session.get(
                 url + path, headers=headers, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True
             )

@@ -8,6 +8,7 @@ import msgspec
 import requests
 
 from gateway.contract import REFUSAL_HEADER, ROUTES, UPSTREAM_HEADER
+from gateway.direct import direct_session
 from gateway.policy.tokens import Tokens, read_report
 
 CONNECT_SECONDS = 5
@@ -76,9 +77,7 @@ class Client:
     def __init__(self, *, ca_file: str = "", lifetime: float = 3600) -> None:
         self.sent = self._timeouts = 0
         self._deadline = time.monotonic() + lifetime
-        self._session = requests.Session()
-        self._session.trust_env = False  # A proxy from the environment would be handed the key, and be what is tested.
-        self._session.verify = ca_file or True
+        self._session = direct_session(ca_file)
 
     def close(self) -> None:
         self._session.close()

@@ -2,8 +2,8 @@
 
 import requests
 
+from gateway.direct import direct_session
 from portal.doctor import Finding
-from portal.stack.service import direct_session
 
 TIMEOUT = 10
 

@@ -8,6 +8,7 @@ import hvac
 import requests
 from hvac.exceptions import VaultError
 
+from gateway.direct import direct_session
 from gateway.vault import VaultAccess
 from portal.install import InstallError
 from portal.install.keyring import Keyring
@@ -21,7 +22,7 @@ FAULTS = (VaultError, requests.RequestException)
 def client_for(access: VaultAccess, token: str = "") -> hvac.Client:
     """The token is never left to hvac, which would take one from the environment or the home folder."""
     return hvac.Client(
-        access.url, token=token, namespace=access.namespace or None, verify=access.ca_file or True, timeout=60
+        access.url, token=token, namespace=access.namespace or None, session=direct_session(access.ca_file), timeout=60
     )
 
 

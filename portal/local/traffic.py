@@ -14,6 +14,7 @@ from typing import Any
 import requests
 
 from gateway.contract import ROUTES
+from gateway.direct import direct_session
 from gateway.environment import items, setting
 
 SECONDS_BETWEEN_REQUESTS = 3
@@ -36,8 +37,7 @@ def request_for(tenant: str, model: str) -> dict[str, Any]:
 
 
 def trickle(tenant: str, key: str, models: list[str], gateways: list[str]) -> None:
-    session = requests.Session()
-    session.trust_env = False  # A proxy must not see the key.
+    session = direct_session()
     session.headers["Authorization"] = f"Bearer {key}"
     while True:
         gateway = _chance.choice(gateways)

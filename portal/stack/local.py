@@ -9,6 +9,7 @@ from typing import Any
 
 import requests
 
+from gateway.direct import direct_session
 from portal.stack import StackError
 from portal.stack.binaries import service_binaries
 from portal.stack.environments import Settings, inherited, keep_settings, prefixed
@@ -76,7 +77,7 @@ class LocalStack:
         self.state.claim_port("portal", self.plan.port)
         if self.plan.upstream:
             try:
-                requests.get(f"{self.plan.upstream}/health", timeout=10, allow_redirects=False)
+                direct_session().get(f"{self.plan.upstream}/health", timeout=10, allow_redirects=False)
             except requests.RequestException as error:
                 raise StackError(
                     f"No server answers at {self.plan.upstream} ({type(error).__name__}). "

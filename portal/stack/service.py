@@ -11,6 +11,7 @@ from typing import IO, Any
 import psutil
 import requests
 
+from gateway.direct import direct_session
 from portal.stack import StackError
 from portal.stack.state import State, write_private
 
@@ -18,13 +19,6 @@ START_SECONDS = 180
 STOP_SECONDS = 6
 LOG_BYTES = 20_000_000
 INHERITED = ("PATH", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
-
-
-def direct_session() -> requests.Session:
-    """A session that ignores proxy settings, which would send calls for loopback elsewhere."""
-    session = requests.Session()
-    session.trust_env = False
-    return session
 
 
 def http_status(url: str) -> int | None:

@@ -9,10 +9,11 @@ import hvac
 import requests
 from hvac.exceptions import VaultError
 
+from gateway.direct import direct_session
 from gateway.vault import VaultAccess
 from portal.stack import StackError
 from portal.stack.binaries import Binaries
-from portal.stack.service import Service, direct_session, http_status
+from portal.stack.service import Service, http_status
 from portal.stack.state import HOST, State, write_private
 from rotation import vault_policies
 

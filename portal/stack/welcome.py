@@ -7,7 +7,7 @@ from typing import Any
 
 import requests
 
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 
 EXAMPLE_SECONDS = 60
 ACCOUNTS = {

@@ -15,6 +15,7 @@ import urllib3
 from django.conf import settings
 
 from audit.errors import Unavailable
+from gateway.direct import direct_session
 
 T = TypeVar("T")
 
@@ -122,7 +123,6 @@ def _place() -> Iterator[None]:
 
 
 def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
-    """Given as `auth`, which also keeps a .netrc file from putting other credentials in their place."""
     if settings.PROMETHEUS_TOKEN:
         request.headers["Authorization"] = f"Bearer {settings.PROMETHEUS_TOKEN}"
     elif settings.PROMETHEUS_USER:
@@ -133,16 +133,18 @@ def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
 
 def _send(method: str, route: str, **fields: Any) -> bytes:
     deadline = time.monotonic() + settings.PROMETHEUS_TIMEOUT
-    with requests.request(
-        method,
-        f"{settings.PROMETHEUS_URL}/api/v1/{route}",
-        **fields,
-        auth=_sign,
-        verify=settings.PROMETHEUS_CA or True,
-        timeout=settings.PROMETHEUS_TIMEOUT,
-        allow_redirects=False,
-        stream=True,
-    ) as reply:
+    with (
+        direct_session(settings.PROMETHEUS_CA) as session,
+        session.request(
+            method,
+            f"{settings.PROMETHEUS_URL}/api/v1/{route}",
+            **fields,
+            auth=_sign,
+            timeout=settings.PROMETHEUS_TIMEOUT,
+            allow_redirects=False,
+            stream=True,
+        ) as reply,
+    ):
         if reply.status_code in (401, 403):
             raise PrometheusUnavailable(
                 "Prometheus refuses the portal. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."

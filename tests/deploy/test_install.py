@@ -3,7 +3,7 @@ import shutil
 import subprocess
 import zipfile
 
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 from tests.e2e.stack import Stack
 
 PROMPT = "A prompt long enough to fill several blocks of the cache. " * 60

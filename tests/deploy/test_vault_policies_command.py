@@ -8,10 +8,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from click.testing import CliRunner
 
+from gateway.direct import direct_session
 from gateway.vault import VaultAccess
 from portal.cli import main
 from portal.doctor import vault as doctor
-from portal.stack.service import direct_session
 from portal.stack.state import State
 from portal.stack.vault import VaultServer
 from rotation import vault_policies

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 
 TIMEOUT = 60
 

@@ -14,8 +14,9 @@ import hvac
 import psutil
 
 from gateway.contract import SALT_FIELD
+from gateway.direct import direct_session
 from portal.stack.binaries import service_binaries
-from portal.stack.service import direct_session, end_orphans, http_status
+from portal.stack.service import end_orphans, http_status
 from portal.stack.state import State, free_port
 from tests.e2e.api import Api, LiveTenant
 from tests.polling import wait_for

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from gateway.contract import KEY_PREFIX, ROUTES, digest_of
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 from tests.gateway.configs import body
 from tests.gateway.error_paths import ECHOES, provoke_errors
 from tests.polling import wait_for

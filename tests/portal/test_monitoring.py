@@ -9,8 +9,8 @@ import pytest
 from django.utils import timezone
 
 from gateway import series
+from gateway.direct import direct_session
 from portal.stack.prometheus import RULES, Prometheus
-from portal.stack.service import direct_session
 from portal.stack.state import State
 from rotation.models import Plan, Rotation
 from tenants.rollout.models import Divergence, Replica

@@ -6,7 +6,7 @@ from statistics import median
 
 import psutil
 
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 from tests.e2e.stack import Stack
 from tests.polling import wait_for
 

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import socket
 import uuid
 
 import pytest
@@ -156,3 +157,13 @@ def test_a_wrong_secret_id_names_the_settings_to_check(vault_server, salt):
 
     with pytest.raises(VaultError, match="SALTERN_VAULT_SECRET_ID"):
         vault.read(salt, "salt")
+
+
+def test_a_proxy_in_the_environment_is_not_handed_the_login(vault_server, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        proxy.setblocking(False)
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere.test")
+        assert Vault(vault_server.access("worker")).metadata("salts/nonesuch") is None
+        with pytest.raises(BlockingIOError):
+            proxy.accept()

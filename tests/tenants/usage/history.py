@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from gateway import series
+from gateway.direct import direct_session
 from portal.stack.prometheus import Prometheus
-from portal.stack.service import direct_session
 
 SCRAPE_SECONDS = 30
 

@@ -16,7 +16,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from portal.stack.service import direct_session
+from gateway.direct import direct_session
 from tenants.usage.prometheus import PrometheusUnavailable, targets, values_at
 
 
