@@ -6,6 +6,9 @@ from django.db import models
 from django.db.models.functions import Upper
 from django.urls import reverse
 
+#: Jobs and gateways go by names such as `system: rotation`. Everyone else goes by an address.
+BY_PEOPLE = ~models.Q(actor__contains=": ")
+
 
 class ChangeRecord(models.Model):
     """One link of the hash chain. `text` is what was hashed; the other columns repeat it for searching."""
@@ -31,7 +34,7 @@ class ChangeRecord(models.Model):
             models.Index(fields=["tenant", "-number"]),
             models.Index(fields=["action", "-number"]),
             models.Index(OpClass(Upper("actor"), "text_pattern_ops"), name="changes_by_actor_prefix"),
-            models.Index(OpClass(Upper("action"), "text_pattern_ops"), name="changes_by_action_prefix"),
+            models.Index(fields=["-number"], condition=BY_PEOPLE, name="changes_by_people"),
         )
         triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
 

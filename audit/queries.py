@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
+from django.db import connection
 from django.db.models import QuerySet
 
 from audit.actors import Viewer
@@ -25,6 +26,20 @@ class Difference:
 def changes_for(viewer: Viewer) -> QuerySet[ChangeRecord]:
     changes = ChangeRecord.objects.select_related("config_version")
     return changes if viewer.sees_all else changes.filter(tenant__in=viewer.tenant_slugs)
+
+
+def actions_on_record() -> list[str]:
+    """DISTINCT would read every record. This steps through the index from one action to the next."""
+    with connection.cursor() as cursor:
+        cursor.execute("""
+            WITH RECURSIVE seen(action) AS (
+                SELECT min(action) FROM audit_changerecord
+                UNION ALL
+                SELECT (SELECT min(action) FROM audit_changerecord WHERE action > seen.action)
+                FROM seen WHERE action IS NOT NULL
+            )
+            SELECT action FROM seen WHERE action IS NOT NULL""")
+        return [action for (action,) in cursor.fetchall()]
 
 
 def shown_to(viewer: Viewer, values: dict[str, Any]) -> dict[str, Any]:

@@ -26,6 +26,11 @@ def test_filters_combine(cast):
 
     assert found(action="tenant.req") == [("bravo", "tenant.requested"), ("alpha", "tenant.requested")]
     assert found(tenant="alpha", actor="OWNER", since=today, until=today) == [("alpha", "request.approved")]
+    assert found(action="Tenant requested") == found(action="requested") == found(action="tenant.req")
+    assert found(action="isolation confirmed") == [("alpha", "request.isolation_confirmed")]
+    assert found(action="quested") == []
+    assert ("alpha", "tenant.cleared") in set(found()) - set(found(by="people"))
+    assert ("alpha", "request.approved") in found(by="people")
     assert found(since=today + timedelta(days=1)) == found(until=today - timedelta(days=1)) == []
     assert auditor.get("/api/v1/changes/", {"since": "yesterday"}).status_code == 400
 

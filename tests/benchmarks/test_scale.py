@@ -37,6 +37,7 @@ FILTERED = [
     *(f"/people/?{query}" for query in ("q=owner", "q=nonesuch", "role=auditor")),
     *(f"/changes/?{query}" for query in ("tenant=team-1", "actor=owner@", "actor=nonesuch", "until=2020-01-01")),
     *(f"/changes/?action={action}" for action in ("tenant", "server", "nonesuch")),
+    "/changes/?by=people",
     "/statement/?fixed_costs=1",
 ]
 
