@@ -74,7 +74,8 @@ x-gateway: &gateway
   command: [gateway]
   working_dir: /secrets/gateway
   env_file: [*common-file]
-  depends_on: {web: {condition: service_healthy}, limits: {condition: service_healthy}}
+  # Not on the portal: a gateway starts from its saved config without it.
+  depends_on: {<<: *after-setup, limits: {condition: service_healthy}}
   stop_grace_period: 35s
 
 x-valkey: &valkey
@@ -135,7 +136,7 @@ services:
     ports: ["${SALTERN_PORTAL_PORT:-443}:8443", "${SALTERN_GATEWAY_PORT:-8443}:8444"]
     volumes: ["edge-secrets:/secrets/edge:ro", "./deploy/compose/edge.conf:/etc/saltern/edge.conf:ro"]
     networks: [public, front]
-    depends_on: {web: {condition: service_healthy}}
+    depends_on: *after-secrets
     healthcheck: {<<: *health, test: [CMD, curl, --fail, --silent, --noproxy, "*", "http://127.0.0.1:8080/"]}
     stop_grace_period: 35s
 
@@ -279,7 +280,7 @@ services:
       - *own-authorities
     networks: {vllm: {}, monitoring: {aliases: [prometheus-private]}}
     depends_on: {web: {condition: service_healthy}}
-    healthcheck: {<<: *health, test: [CMD, wget, -q, -O, /dev/null, "http://prometheus-private:9090/-/ready"]}
+    healthcheck: {<<: *health, test: [CMD, wget, -q, -Y, "off", -O, /dev/null, "http://prometheus-private:9090/-/ready"]}
 
 networks:
   # Tenants reach the edge, and the edge reaches only the portal and the gateways.
