@@ -160,7 +160,8 @@ def _drafted(target: Schedule, rule: dict[str, Any]) -> Schedule:
     schedule.clean_fields()
     schedule.window_days = [day for day in WEEKDAYS if day in schedule.window_days]
     if bool(schedule.cron) == bool(schedule.every_days):
-        raise ValidationError({"every_days": "Give either a number of days or a cron expression."})
+        problem = "Give either a number of days or a cron expression, and leave the other empty."
+        raise ValidationError({"every_days": problem})
     if (schedule.window_start is None) != (schedule.window_end is None):
         raise ValidationError({"window_end": "Give both when the window opens and when it closes, or neither."})
     if schedule.window_start is not None and schedule.window_start == schedule.window_end:

@@ -57,7 +57,7 @@ def change_tenant(
 
     if request and tenant.status == Status.PENDING:
         placing.write_terms(tenant, wanted, actor=actor)
-        _ask(request, wanted, actor=actor, reason=reason, as_author=actor != placing.SHARING)
+        _ask(request, wanted, actor=actor, reason=reason, as_author=actor != placing.SHARING and _widens(base, wanted))
         record(actor, "request.edited", request, reason=reason, **base.changes_to(wanted))
         return request
 
@@ -102,11 +102,14 @@ def _leave_waiting(
             record(actor, "request.withdrawn", request, reason=reason)
         return None
     action = "request.edited" if request.pk else "request.opened"
-    # Someone who only narrowed has asked for nothing, and may still confirm what others asked for.
-    asked = bool(waiting) and narrowed(waited, wanted) != wanted
-    _ask(request, wanted, actor=actor, reason=reason, as_author=asked)
+    _ask(request, wanted, actor=actor, reason=reason, as_author=bool(waiting) and _widens(waited, wanted))
     record(actor, action, request, reason=f"{request.review} {reason}".strip(), **waiting)
     return request
+
+
+def _widens(old: Terms, new: Terms) -> bool:
+    """Someone who only narrows has asked for nothing, and may still confirm what others asked for."""
+    return narrowed(old, new) != new
 
 
 def _ask(request: TenantRequest, terms: Terms, *, actor: Actor, reason: str, as_author: bool = True) -> None:

@@ -87,7 +87,8 @@ def clashes(tenant: Tenant, terms: Terms, facts: Facts | None = None) -> list[Cl
     policy = facts.rules
     found = []
     if policy[terms.sensitivity].needs_dedicated and terms.isolation != Isolation.DEDICATED:
-        found.append(Clash("isolation", f"The policy puts {terms.sensitivity} tenants on a dedicated server."))
+        reason = f"The policy puts {terms.sensitivity} tenants on a dedicated server."
+        found.append(Clash("isolation", f"{reason} An operator registers one under Servers."))
     if terms.owner in facts.unfit_owners:
         found.append(Clash("owner", f"{terms.owner} is deactivated or not a person. Name another owner."))
     for reference in terms.models:

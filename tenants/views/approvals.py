@@ -68,6 +68,7 @@ def approval(request: Any, slug: str) -> HttpResponse:
         clashes=[clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
         void=asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
         may=_answers_open_to(viewer, asked, lines),
+        nobody_can_confirm=not approvals.confirmers(asked).exists(),
     )
 
 

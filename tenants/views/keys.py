@@ -94,6 +94,7 @@ def _show_key(request: Any, result: tuple[Key, str]) -> HttpResponse:
     command = f"curl {gateway_url()}/v1/models \\\n  -H 'Authorization: Bearer {secret}'"
     if chat := next((model for model in models if "chat" in model.open_routes), None):
         body = json.dumps({"model": chat.name, "messages": [{"role": "user", "content": "Hello"}]})
-        command = command.replace("/v1/models", ROUTES["chat"]) + f" \\\n  --json {shlex.quote(body)}"
+        command = command.replace("/v1/models", ROUTES["chat"])
+        command += f" \\\n  -H 'Content-Type: application/json' -d {shlex.quote(body)}"
     note = "" if key.tenant.status == "live" else f"It will work once {key.tenant.name} is live."
     return show_once(request, secret, title=f"Key {key}", back=_keys_url(key.tenant), example=command, note=note)

@@ -21,6 +21,10 @@ from tenants.rollout.queries import Fleet
 from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
+WHAT_WAITS = "What narrows access applies at once. What widens it, or weakens isolation, waits for two signatures."
+WHILE_WAITING = "This form includes the changes that are waiting. Saving it voids the signatures on them."
+AS_SECURITY = " If you do more than narrow, another security owner must confirm it."
+
 
 @require_safe
 def tenants(request: Any) -> HttpResponse:
@@ -34,6 +38,7 @@ def tenant(request: Any, slug: str) -> HttpResponse:
     found, fleet = register.tenant_for(viewer, slug), Fleet.now()
     steps, rollout = checklist(found, viewer, fleet), fleet.rollout(found.config_version)
     settling = found.status in (Status.PROVISIONING, Status.VERIFYING, Status.OFFBOARDED) and blocker(steps)
+    changes = changes_for(viewer).filter(tenant=found.slug)
     context = {
         "tenant": found,
         "steps": steps,
@@ -44,7 +49,8 @@ def tenant(request: Any, slug: str) -> HttpResponse:
         "members": sorted({membership.person.email for membership in found.memberships.all()}),
         "rollout": rollout,
         "moving": settling or (found.is_approved and rollout.waiting_for),
-        "changes": changes_for(viewer).filter(tenant=found.slug)[:6],
+        "changes": changes[:6],
+        "suspension": changes.filter(action="tenant.suspended").first() if found.status == Status.SUSPENDED else None,
         "can_issue": permissions.can_issue_keys(viewer, found) and found.is_approved,
     }
     return render(request, "tenants/tenant.html", context)
@@ -77,9 +83,7 @@ def change(request: Any, slug: str) -> HttpResponse:
         then=partial(_after_change, request, found),
         template="tenants/terms_form.html",
         title=f"Change {found.name}",
-        intro="This form includes the changes that are waiting. Saving it voids the signatures on them."
-        if waiting
-        else "What narrows access applies at once. What widens it, or weakens isolation, waits for two signatures.",
+        intro=(WHILE_WAITING if waiting else WHAT_WAITS) + (AS_SECURITY if request.user.is_security else ""),
         submit="Save changes",
         back=found.get_absolute_url(),
     )
@@ -151,5 +155,7 @@ def _managed(request: Any, slug: str) -> Tenant:
 
 
 def _after_change(request: Any, changed: Tenant, waiting: TenantRequest | None) -> str:
-    messages.success(request, "Saved. What is shown here waits for signatures." if waiting else "Saved and applied.")
+    in_part = "Saved. The marked terms wait for signatures, and any other change is in force."
+    saved = in_part if changed.is_approved else "Saved. The request waits for signatures."
+    messages.success(request, saved if waiting else "Saved and applied.")
     return (waiting or changed).get_absolute_url()

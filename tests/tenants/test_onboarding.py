@@ -84,7 +84,8 @@ def test_half_a_character_is_refused_by_field(cast):
 def test_the_form_shows_a_refusal_beside_its_field_and_keeps_what_was_typed(cast):
     fields = BODY | {"models": [f"chat@{cast.server}"], "isolation": "shared", "cache_scope": "tenant"}
     page = cast.browser(cast.operator).post("/tenants/new/", fields | {"sensitivity": "regulated", "name": "<b>A</b>"})
-    assert page.context["form"].errors == {"isolation": ["The policy puts regulated tenants on a dedicated server."]}
+    refusal = "The policy puts regulated tenants on a dedicated server. An operator registers one under Servers."
+    assert page.context["form"].errors == {"isolation": [refusal]}
     assert "&lt;b&gt;A&lt;/b&gt;" in page.text
 
 
@@ -221,3 +222,13 @@ def test_a_tenant_whose_owner_has_left_is_not_cleared(cast):
     Person.objects.filter(pk=cast.owner.pk).update(is_active=False)
     lifecycle.clear_tenant(tenant, actor=SETUP, reason="Passed")
     assert cast.config().tenants[0].state == "verifying"
+
+
+@pytest.mark.parametrize(("rpm", "may_confirm"), [(5, True), (50, False)])
+def test_a_security_owner_who_widens_a_request_is_told_that_nobody_can_confirm_it(cast, rpm, may_confirm):
+    tenant = cast.request(rpm=10)
+    cast.api(cast.security).patch("/api/v1/tenants/alpha/", {"rpm": rpm, "reason": "Fitter"})
+
+    page = cast.browser(cast.security).get(f"/tenants/{tenant.slug}/approval/")
+
+    assert ("confirm" in page.context["may"], "Nobody can confirm" in page.text) == (may_confirm, not may_confirm)
