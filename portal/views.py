@@ -6,8 +6,11 @@ from django.shortcuts import render
 from django.views import defaults
 from django.views.decorators.http import require_safe
 
+from audit.models import BY_PEOPLE
 from audit.queries import changes_for
+from isolation.queries.routes import standings
 from portal.overview import tenant_counts, waiting_for
+from rotation.queries import plans
 from tenants.models import Server
 from tenants.queries.register import tenants_for
 from tenants.rollout.queries import Fleet, newest_version
@@ -19,11 +22,14 @@ def overview(request: Any) -> HttpResponse:
     context: dict[str, Any] = {
         "items": waiting_for(viewer),
         "counts": tenant_counts(viewer),
-        "changes": changes_for(viewer)[:6],
+        "changes": changes_for(viewer).filter(BY_PEOPLE)[:6],
+        "overdue_salts": plans.overdue(plans.plans_for(viewer)).count(),
         "own_tenants": tenants_for(viewer).prefetch_related(None).filter(slug__in=viewer.tenant_slugs)[:8],
     }
     if viewer.sees_all:
         context["rollout"] = Fleet.now().rollout(newest_version().number)
+        context["routes"] = [standing.is_open for standing in standings() if standing.is_served]
+        context["open_routes"] = sum(context["routes"])
         context["servers"] = Server.objects.filter(retired_at=None)[:4]
     return render(request, "portal/overview.html", context)
 
