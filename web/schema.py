@@ -24,4 +24,6 @@ class Schema(AutoSchema):
             if operation and (self.method != "GET" or status not in {"413", "415"}):
                 refusal = {"description": description, "content": {"application/json": {"schema": schema}}}
                 operation["responses"].setdefault(status, refusal)
+        if operation:
+            operation["responses"]["414"] = {"description": "The path and query are over 4,000 bytes."}
         return operation

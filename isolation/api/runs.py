@@ -1,7 +1,6 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
 from rest_framework import generics, mixins, serializers, viewsets
 from rest_framework.decorators import action
@@ -146,11 +145,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericVie
     def comparison(self, request: Any, pk: str) -> Response:
         """The outcomes that differ from those of its servers' baselines, or of another run."""
         run = self.get_object()
-        if other := request.query_params.get("with"):
-            against = get_object_or_404(CheckRun, pk=serializers.UUIDField().run_validation(other))
-            found = [queries.compare(run, against)]
-        else:
-            found = queries.against_baselines(run)
+        found = queries.comparisons(run, request.query_params.get("with", ""))
         return Response(ComparisonsSerializer({"comparisons": found}).data)
 
     @extend_schema(request=ReasonInput)

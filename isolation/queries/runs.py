@@ -1,8 +1,11 @@
 """Runs and their results. Runs are for staff: a tenant's people see that tenant's own results and no others."""
 
 from dataclasses import dataclass
+from uuid import UUID
 
 from django.db.models import Case, F, QuerySet, When
+from django.http import Http404
+from django.shortcuts import get_object_or_404
 
 from isolation.models import CheckRun, Result, ServerSchedule
 from isolation.probes.findings import Outcome, worst
@@ -46,6 +49,16 @@ def worst_first(results: QuerySet[Result]) -> QuerySet[Result]:
 
 def history_of(viewer: Person, tenant: Tenant) -> QuerySet[Result]:
     return results_for(viewer).filter(tenant=tenant).order_by("-id")
+
+
+def comparisons(run: CheckRun, other: str) -> list[Comparison]:
+    """With the run that has the id `other`, or without one with the baselines."""
+    if not other:
+        return against_baselines(run)
+    try:
+        return [compare(run, get_object_or_404(CheckRun, pk=UUID(other)))]
+    except ValueError:
+        raise Http404 from None
 
 
 def against_baselines(run: CheckRun) -> list[Comparison]:

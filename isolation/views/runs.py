@@ -6,7 +6,7 @@ from typing import Any
 
 from django import forms
 from django.db.models import Count
-from django.http import Http404, HttpResponse
+from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 from django.views.decorators.http import require_safe
@@ -53,7 +53,7 @@ def run(request: Any, pk: uuid.UUID) -> HttpResponse:
         "counts": [(outcome.value, counts.get(outcome, 0)) for outcome in Outcome],
         "filters": filters.form,
         "page": page_of(queries.worst_first(filters.qs), request, size=100),
-        "comparisons": [] if found.is_running else _comparisons(found, request.GET.get("with", "")),
+        "comparisons": [] if found.is_running else queries.comparisons(found, request.GET.get("with", "")),
         "other_baselines": queries.runs_for(request.user).filter(baseline_of__isnull=False).exclude(pk=pk).distinct(),
         "is_baseline": found.baseline_of.exists(),
     }
@@ -115,15 +115,6 @@ def make_baseline(request: Any, pk: uuid.UUID) -> HttpResponse:
         intro=f"For {', '.join(found.vllm_versions) or 'no server'}.",
         submit="Make it the baseline",
     )
-
-
-def _comparisons(run: CheckRun, other: str) -> list[queries.Comparison]:
-    if not other:
-        return queries.against_baselines(run)
-    try:
-        return [queries.compare(run, get_object_or_404(CheckRun, pk=uuid.UUID(other)))]
-    except ValueError:
-        raise Http404 from None
 
 
 def _distributions(samples: dict[str, list[float]]) -> Chart:

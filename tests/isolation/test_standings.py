@@ -61,3 +61,11 @@ def test_an_exception_does_not_carry_over_to_another_version(model, cast):
     grant_exception(model.standings.get(), actor=cast.security, reason="Public data", expires_at=tomorrow)
     assert open_after(begun(), model, Outcome.INCONCLUSIVE, vllm_version="0.31.0") == ["chat"]
     assert open_after(begun(), model, Outcome.INCONCLUSIVE, vllm_version="0.32.0") == []
+
+
+def test_a_run_is_compared_with_the_one_named_or_the_name_is_refused(cast):
+    run, other, api = begun(), begun(), cast.api(cast.auditor)
+    path = f"/api/v1/checks/{run.pk}/comparison/"
+    assert api.get(path, {"with": other.pk}).json() == {"comparisons": [{"against": str(other.pk), "differences": []}]}
+    refusal = api.get(path, {"with": "nonesuch"})
+    assert (refusal.status_code, list(refusal.json())) == (404, ["detail"])
