@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -19,6 +20,8 @@ def command(slow: bool, threads: int, ready_file: Path | None) -> None:
         setting("LIMITS_URL")
     if ready_file:
         app.steps["consumer"].add(heartbeat(ready_file))
+    # A job that makes many short calls would otherwise wait 5 ms after each, for a thread that is computing.
+    sys.setswitchinterval(0.0005)
     queue = "slow" if slow else "default"
     app.worker_main(
         [
