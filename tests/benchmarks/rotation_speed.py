@@ -1,4 +1,4 @@
-"""1,000 rotations beside 1,000 bare Vault writes. Run by hand: `pytest tests/benchmarks/rotation_speed.py -s`."""
+"""1,000 rotations beside 1,000 bare Vault writes. Run by hand: `./run test -s THIS_FILE`."""
 
 import secrets
 import time
