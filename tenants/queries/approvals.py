@@ -6,7 +6,6 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from tenants.models import Person, Signature, Tenant, TenantRequest
 from tenants.models.register import APPROVED
-from tenants.queries.people import security_owners
 from tenants.queries.register import sharing_with
 
 Capacity = Signature.Capacity
@@ -52,11 +51,6 @@ def lines(request: TenantRequest) -> list[Line]:
         Line(Capacity.SECURITY, None, signed.get((Capacity.SECURITY, None))),
         *(Line(Capacity.PARTNER, partner, signed.get((Capacity.PARTNER, partner.pk))) for partner in partners),
     ]
-
-
-def confirmers(request: TenantRequest) -> QuerySet[Person]:
-    """The security owners who may confirm its isolation."""
-    return security_owners().exclude(pk=request.approver_id).exclude(pk__in=request.authors.all())
 
 
 def lacking(capacity: Capacity, partner: Tenant | None = None) -> QuerySet[TenantRequest]:

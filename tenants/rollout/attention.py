@@ -28,10 +28,9 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     if not fleet.replicas:
         yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)
     running_out = GatewayCredential.objects.filter(expires_at__lt=timezone.now() + TOKEN_WARNING)
-    deadlines = dict(running_out.values_list("pk", "expires_at"))
+    deadlines = {token.pk: token.expires_at for token in running_out if token.expires_at}
     for replica in [replica for replica in fleet.replicas if replica.credential_id in deadlines][:MOST]:
-        deadline = timezone.localtime(deadlines[replica.credential_id])
-        detail = f"Restart it with a new one before {stamp(deadline)}."
+        detail = f"Restart it with a new one before {stamp(deadlines[replica.credential_id])}."
         yield Item("Gateway", f"{replica} uses a token that is about to expire", detail, None, "Inspect", url)
     troubled = [(replica, queries.replica_state(replica, newest)) for replica in fleet.replicas]
     for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MOST]:

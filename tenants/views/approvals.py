@@ -15,6 +15,7 @@ from tenants.actions import signing
 from tenants.forms.terms import RevisionForm, TermsForm
 from tenants.models import Person, Signature, TenantRequest
 from tenants.queries import approvals, register
+from tenants.queries.people import security_owners
 from tenants.queries.policy import clashes
 from tenants.terms import LIMITS, Terms
 from web.forms import action_page, posted
@@ -68,7 +69,7 @@ def approval(request: Any, slug: str) -> HttpResponse:
         clashes=[clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
         void=asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
         may=_answers_open_to(viewer, asked, lines),
-        nobody_can_confirm=not approvals.confirmers(asked).exists(),
+        nobody_can_confirm=not any(permissions.can_confirm(person, asked) for person in security_owners()),
     )
 
 
