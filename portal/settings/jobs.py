@@ -22,28 +22,26 @@ CELERY_DB_REUSE_MAX = 1000
 SWEEP_SECONDS = 3
 
 #: Woken after every commit, and by the sweep. No other job is, so a burst of changes costs those nothing.
-RECONCILERS = [
+_QUICK_RECONCILERS = [
     "tenants.rollout.tasks.push_config",
     "tenants.tasks.take_live",
     "rotation.tasks.advance_rotations",
     "isolation.tasks.plan_checks",
-    "isolation.tasks.run_checks",
-    "isolation.tasks.verify_tenants",
 ]
+_SLOW_RECONCILERS = ["isolation.tasks.run_checks", "isolation.tasks.verify_tenants"]
+RECONCILERS = _QUICK_RECONCILERS + _SLOW_RECONCILERS
 
 #: By queue, the seconds between runs. Slow work has its own worker, so it never delays a revocation.
 JOBS = {
     "default": {
-        "tenants.rollout.tasks.push_config": SWEEP_SECONDS,
-        "tenants.tasks.take_live": SWEEP_SECONDS,
+        **dict.fromkeys(_QUICK_RECONCILERS, SWEEP_SECONDS),
         "tenants.tasks.discover_servers": SWEEP_SECONDS,
         "tenants.usage.tasks.note_heartbeat": 10,
-        "rotation.tasks.advance_rotations": SWEEP_SECONDS,
         "rotation.tasks.follow_schedules": SWEEP_SECONDS,
         "rotation.recovery.tasks.watch_history": 2,
-        "isolation.tasks.plan_checks": SWEEP_SECONDS,
     },
     "slow": {
+        **dict.fromkeys(_SLOW_RECONCILERS, SWEEP_SECONDS),
         "audit.tasks.tend_chain": 10 if LOCAL_MODE else 30,
         "tenants.usage.tasks.watch_tenants": ALERT_SECONDS,
         "tenants.usage.tasks.forget_old_batches": 3600,
@@ -51,8 +49,6 @@ JOBS = {
         "rotation.notices.tasks.deliver_notices": SWEEP_SECONDS,
         "rotation.notices.tasks.write_reminders": 5 if LOCAL_MODE else 30,
         "rotation.notices.tasks.tend_webhooks": 15,
-        "isolation.tasks.run_checks": SWEEP_SECONDS,
-        "isolation.tasks.verify_tenants": SWEEP_SECONDS,
         "isolation.tasks.watch_servers": 60,
         "isolation.evidence.tasks.build_packs": SWEEP_SECONDS,
         "isolation.evidence.tasks.tend_evidence": 60,
