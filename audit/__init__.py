@@ -1,1 +1,5 @@
 """Change records and their hash chain."""
+
+from forwarding import forward
+
+forward(__name__)

@@ -3,3 +3,7 @@
 `probes` sends requests and judges replies, without Django. `suite` gives it probe keys and stores what it finds.
 `actions` draws the consequences, and `planning` decides when to measure again.
 """
+
+from forwarding import forward
+
+forward(__name__)

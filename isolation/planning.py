@@ -13,7 +13,7 @@ from isolation.actions.routes import ACTOR, end_exception, settle_server
 from isolation.actions.runs import queue_run
 from isolation.models import CheckRun, RouteException, ServerSchedule, Trigger
 from isolation.queries.routes import basis_of
-from rotation.recovery.steps.servers import ROUTES_CLOSED
+from portal.recovery.steps.servers import ROUTES_CLOSED
 from tenants.models import Server
 from tenants.rollout.queries import Fleet
 

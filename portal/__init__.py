@@ -1,0 +1,3 @@
+from forwarding import forward
+
+forward(__name__)

@@ -18,7 +18,7 @@ from rotation.models.rotations import stalled
 from rotation.queries import plans
 from tenants.authentication import SeesAll
 from tenants.rollout.queries import Fleet, newest_version, open_divergences, replica_state
-from tenants.usage.models import Alert, Heartbeat
+from usage.models import Alert, Heartbeat
 
 REPLICA_STATES = ("current", "lagging", "degraded", "diverged", "stalled")
 

@@ -4,15 +4,15 @@ from datetime import UTC, datetime
 
 from django.db.models import Count
 
+from evidence import attention as evidence
 from isolation import attention as isolation
-from isolation.evidence import attention as evidence
+from notices import attention as notices
 from rotation import attention as rotation
-from rotation.notices import attention as notices
 from tenants import attention as tenants
 from tenants.models import Person, Status
 from tenants.queries.register import tenants_for
 from tenants.rollout import attention as rollout
-from tenants.usage import attention as usage
+from usage import attention as usage
 from web.attention import Item
 
 SOURCES = (tenants, rollout, usage, rotation, notices, isolation, evidence)

@@ -1,1 +1,5 @@
-"""Salts in Vault, their schedules and rotations, notices, and recovery from a restored database."""
+"""Salts in Vault, with their schedules, rotations and emergencies."""
+
+from forwarding import forward
+
+forward(__name__)

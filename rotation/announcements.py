@@ -6,11 +6,11 @@ from django.db.models import Prefetch
 from django.urls import reverse
 
 from audit.actions import audited_transaction
+from notices.actions import notify, notify_each
+from notices.models import Notice
+from notices.queries import people_with
 from rotation.models import Emergency, Finding, Plan, Rotation
 from rotation.models.rotations import stalled
-from rotation.notices.actions import notify, notify_each
-from rotation.notices.models import Notice
-from rotation.notices.queries import people_with
 from rotation.queries import plans, work
 from tenants.models import DutyKind, Person, Role, Tenant
 from tenants.models.register import APPROVED

@@ -23,9 +23,12 @@ not. A token is a word of up to ten letters or any other single character, and t
 request forces a tool call or JSON. Sampling fields and stop strings have no effect, and media is never fetched.
 """
 
+from forwarding import forward
 from simulator.app import create_app
 from simulator.engine import Model, Received, Simulator, Usage
 from simulator.faults import Faults
 from simulator.serving import serve_in_thread
 
 __all__ = ["Faults", "Model", "Received", "Simulator", "Usage", "create_app", "serve_in_thread"]
+
+forward(__name__)

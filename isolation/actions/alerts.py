@@ -1,7 +1,7 @@
 """Who is told what. Each alert goes out once, and only if the transaction that caused it commits."""
 
 from isolation.models import Release, Result, Standing
-from rotation.notices.actions import notify
+from notices.actions import notify
 from tenants.models import DutyKind, Person
 from tenants.queries.duties import holder_of
 

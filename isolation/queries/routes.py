@@ -9,7 +9,7 @@ from gateway.contract import ROUTES
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
 from isolation.probes.findings import MEASURED, UNSETTLED, Method, Outcome
-from rotation.recovery.queries import closed_by_restore
+from portal.recovery.queries import closed_by_restore
 from tenants.models import Isolation, ServedModel, Server
 from tenants.rollout.queries import Fleet
 

@@ -13,7 +13,7 @@ from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.queries.routes import is_measurable, usable_standings
 from isolation.suite.session import Session, Subject, probing, unanswered
 from tenants.rollout.queries import Fleet, newest_version
-from tenants.usage import prometheus
+from usage import prometheus
 
 #: A replica reads a new salt, and Prometheus a target that has just come up, well within this.
 SETTLING_SECONDS = 15

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from isolation.evidence import offline
+from evidence import offline
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

@@ -12,18 +12,18 @@ from audit.errors import Unavailable
 from audit.models import ChangeRecord
 from gateway.environment import setting
 from gateway.vault import VaultError
+from notices.mail import MailServer
 from portal.doctor import Finding, http, stores, vault
 from portal.health import missing_migrations
 from portal.logs import masked
 from portal.signin import provider
 from portal.signin.refusals import Refused
-from rotation.notices.mail import MailServer
 from tenants.discovery import DiscoveryError, discover
 from tenants.models import Salt, Server
 from tenants.queries.duties import vacant_duties
 from tenants.queries.people import security_owners
 from tenants.tasks import api_key_of
-from tenants.usage import prometheus
+from usage import prometheus
 
 MOST_SKEW_SECONDS = 5
 

@@ -83,12 +83,12 @@ INSTALLED_APPS = [
     "audit",
     "tenants",
     "tenants.rollout",
-    "tenants.usage",
+    "usage",
     "rotation",
-    "rotation.notices",
-    "rotation.recovery",
+    "notices",
+    "portal.recovery",
     "isolation",
-    "isolation.evidence",
+    "evidence",
     "portal",
 ]
 

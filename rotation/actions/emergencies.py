@@ -10,11 +10,11 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, require
 from audit.errors import Conflict
+from notices.queries import people_with
 from rotation import announcements
 from rotation.actions import opening
 from rotation.models import Emergency, Rotation
 from rotation.models.rotations import NOT_LIVE_YET
-from rotation.notices.queries import people_with
 from rotation.queries.schedules import salt_in_use
 from tenants.actions import credentials
 from tenants.models import Key, Person, Role, Salt, Server, Tenant

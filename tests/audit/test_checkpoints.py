@@ -12,7 +12,7 @@ from audit.models import ChangeRecord, Checkpoint
 from audit.signing import sign
 from audit.tasks import tend_chain
 from gateway.vault import VaultRefusedError
-from rotation.recovery import journal
+from portal.recovery import journal
 from tests.audit.tampering import alter, remove, rewrite_from, write
 
 

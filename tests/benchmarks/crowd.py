@@ -6,12 +6,12 @@ from audit.actions import Entry, audited_transaction, record
 from audit.actors import System
 from audit.bulk import Rows, record_many, reserve_ids
 from isolation.models import CheckRun, Result
+from notices.models import Delivery, Notice
 from rotation.actions import planning
 from rotation.models import Rotation
-from rotation.notices.models import Delivery, Notice
 from tenants.models import Key, Person, Salt, Tenant
 from tenants.rollout.publishing import publish
-from tests.tenants.usage.batches import report, usage
+from tests.usage.batches import report, usage
 
 ACTOR = System("benchmark")
 KEYS_EACH = 5

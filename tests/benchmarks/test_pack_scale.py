@@ -10,9 +10,9 @@ import tracemalloc
 from audit.actions import Entry, audited_transaction
 from audit.bulk import BATCH, record_many
 from audit.models import ChangeRecord
-from isolation.evidence import tasks
+from evidence import tasks
 from tests.cast import SETUP
-from tests.isolation.evidence.packs import ask
+from tests.evidence.packs import ask
 
 RECORDS = int(os.environ.get("RECORDS", 1_000_000))
 

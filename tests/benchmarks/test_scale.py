@@ -19,11 +19,11 @@ from django.utils import timezone
 from audit.chain import verify_chain
 from tenants.actions.requests import change_tenant
 from tenants.rollout.queries import newest_version
-from tenants.usage.watch import watch
 from tests.access.conftest import built_world, undone, world  # noqa: F401
 from tests.access.world import RULES
 from tests.benchmarks import crowd
-from tests.tenants.usage.batches import report, usage
+from tests.usage.batches import report, usage
+from usage.watch import watch
 
 SIZES = (100, 1_000, 10_000)
 RECORDS_EACH = int(os.environ.get("SALTERN_BENCHMARK_RECORDS_EACH", "100"))

@@ -13,7 +13,7 @@ from isolation import tasks
 from isolation.actions.routes import grant_exception
 from isolation.models import ProbeTenants, RouteException, Standing
 from isolation.probes.client import fields_for
-from rotation.notices.models import Notice
+from notices.models import Notice
 from tests.isolation.bench import KEY, open_routes, outcomes
 
 #: What another maker's OpenAI-style server lacks.

@@ -9,7 +9,7 @@ from gateway.policy.register import Register
 from gateway.sync.keyring import Keyring
 from isolation.models import Result
 from isolation.suite import gateways
-from rotation.notices.models import Notice
+from notices.models import Notice
 from tests.isolation.bench import open_routes, outcomes
 from tests.polling import wait_for
 

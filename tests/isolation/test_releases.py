@@ -8,7 +8,7 @@ from isolation.models import Release, ServerSchedule
 from isolation.models.releases import CHECKLIST
 from isolation.queries.board import panels
 from isolation.queries.runs import against_baselines, compare
-from rotation.notices.models import Notice
+from notices.models import Notice
 from tenants.actions.servers import change_server
 from tenants.models import Server
 from tenants.rollout.queries import Fleet

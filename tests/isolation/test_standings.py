@@ -11,7 +11,7 @@ from isolation.actions.releases import observe_release
 from isolation.actions.routes import accept_evidence, grant_exception, settle
 from isolation.models import Trigger
 from isolation.probes.findings import Check, Finding, Method, Outcome
-from rotation.recovery.steps.servers import ROUTES_CLOSED
+from portal.recovery.steps.servers import ROUTES_CLOSED
 from tests.cast import SETUP
 
 

@@ -14,10 +14,10 @@ from portal.stack.prometheus import RULES, Prometheus
 from portal.stack.state import State
 from rotation.models import Plan, Rotation
 from tenants.rollout.models import Divergence, Replica
-from tenants.usage.models import Heartbeat
-from tenants.usage.tasks import note_heartbeat, watch_tenants
 from tests.polling import wait_for
 from tests.services import running
+from usage.models import Heartbeat
+from usage.tasks import note_heartbeat, watch_tenants
 
 ALL_RULES = set(re.findall(r"- alert: (\w+)", RULES.read_text()))
 

@@ -1,9 +1,9 @@
 import pytest
 
+from notices.models import Notice
 from rotation import actions, attention, comparison
 from rotation.actions import findings
 from rotation.models import Comparison, Finding
-from rotation.notices.models import Notice
 from rotation.queries.findings import open_findings
 from tenants.models import Salt, Server
 from tenants.rollout.actions import raise_divergence

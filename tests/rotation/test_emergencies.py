@@ -3,10 +3,10 @@ from django.core.exceptions import PermissionDenied
 from django.utils import timezone
 
 from audit.errors import Conflict
+from notices.models import Notice
 from rotation import actions, attention, reconciler
 from rotation.actions import emergencies
 from rotation.models import Emergency
-from rotation.notices.models import Notice
 from rotation.timetable import DAY
 from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import Person

@@ -7,10 +7,10 @@ from audit.chain import verify_chain
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway.vault import Vault, VaultError
+from notices.models import Notice
 from rotation import actions, attention, planner, reconciler
 from rotation.actions import steps
 from rotation.models import Rotation
-from rotation.notices.models import Notice
 from rotation.queries import work
 from tenants.actions.lifecycle import offboard_tenant
 from tenants.rollout.actions import raise_divergence

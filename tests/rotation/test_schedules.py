@@ -6,10 +6,10 @@ from django.utils import timezone
 
 from audit.errors import Conflict
 from audit.models import ChangeRecord
+from notices.models import Notice
 from rotation import actions, attention, planner, reconciler
 from rotation.actions import schedules
 from rotation.models import Rotation, Schedule
-from rotation.notices.models import Notice
 from rotation.queries.schedules import schedule_at
 from rotation.timetable import DAY
 from tenants.actions.lifecycle import offboard_tenant

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from isolation.evidence import storage
-from isolation.evidence.actions.packs import finish_pack, request_pack
-from isolation.evidence.actions.statements import sign_statement
+from evidence import storage
+from evidence.actions.packs import finish_pack, request_pack
+from evidence.actions.statements import sign_statement
 from tests.access.rule import ADMINS, MANAGERS, REASON, SIGNED_IN, STAFF, Rule, form
 from tests.cast import SETUP
 
@@ -15,7 +15,7 @@ STATEMENT = {"note": "Looked at it", "expires_at": str(timezone.localdate() + ti
 
 
 def furnish(world, tenant):
-    """What a real pack tells of other tenants is tested in tests/isolation/evidence."""
+    """What a real pack tells of other tenants is tested in tests/evidence."""
     pack = request_pack(actor=tenant.owner, tenant=tenant, **PERIOD)
     size, sha256 = storage.store(pack, io.BytesIO(tenant.slug.encode()))
     finish_pack(pack, actor=SETUP, size=size, sha256=sha256, taken_at=timezone.now(), gaps=0)

@@ -1,6 +1,6 @@
-from rotation.notices.actions import notify
-from rotation.notices.models import Delivery, Notice, Webhook
-from rotation.recovery.queries import current_plan
+from notices.actions import notify
+from notices.models import Delivery, Notice, Webhook
+from portal.recovery.queries import current_plan
 from tenants.rollout.actions import raise_divergence
 from tests.access.rule import ADMINS, INSIDERS, REASON, SIGNED_IN, STAFF, Rule, form
 from tests.cast import SETUP

@@ -1,8 +1,8 @@
 from audit.actors import System
-from tenants.usage.actions import Finding, raise_alert
-from tenants.usage.models import Alert
 from tests.access.rule import INSIDERS, MANAGERS, REASON, SIGNED_IN, STAFF, Rule, form, slug
-from tests.tenants.usage.batches import report, usage
+from tests.usage.batches import report, usage
+from usage.actions import Finding, raise_alert
+from usage.models import Alert
 
 BATCH = {"id": "first", "replica": "replica-1", "usage": []}
 
@@ -27,7 +27,7 @@ RULES = [
     Rule("GET", "usage:traffic-card", INSIDERS, slug),
     Rule("GET", "usage:rotation-cost", INSIDERS, slug),
     Rule("GET", "usage:fleet", STAFF, body={"wait": 1}),
-    # No Prometheus is connected here. tests/tenants/usage shows whose series a real one gives.
+    # No Prometheus is connected here. tests/usage shows whose series a real one gives.
     Rule("GET", "api:tenant-metrics", INSIDERS, slug, status=503),
     Rule("GET", "api:fleet-metrics", STAFF, status=503),
     Rule("GET", "api:rotation-cost", INSIDERS, slug),

@@ -1,0 +1,67 @@
+from datetime import date, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record, update
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict
+from evidence.models import Pack
+from evidence.permissions import can_remove, can_request
+from tenants.models import Person, Tenant
+
+EARLIEST = date(2000, 1, 1)
+#: For each person, so that nobody can fill the queue or the database, or learn how many others have asked.
+MOST_WAITING = 3
+MOST_KEPT = 50
+
+
+@audited_transaction
+def request_pack(*, actor: Person, since: date, until: date, tenant: Tenant | None = None) -> Pack:
+    """Queue a pack for the days from `since` to `until`, both included."""
+    if tenant:
+        tenant.refresh_from_db()
+    require(actor, can_request, tenant)
+    if until > timezone.localdate():
+        raise ValidationError({"until": f"There is no evidence of the future. Today is {timezone.localdate()}."})
+    if not EARLIEST <= since <= until:
+        raise ValidationError({"since": f"The first day lies between {EARLIEST} and the last day."})
+    if actor.packs.filter(status__in=Pack.UNFINISHED).count() >= MOST_WAITING:
+        raise Conflict(f"{MOST_WAITING} of your packs are not built yet. Wait for them, or remove one.")
+    if actor.packs.filter(status=Pack.Status.READY).count() >= MOST_KEPT:
+        raise Conflict(f"{MOST_KEPT} of your packs are being kept. Remove one first.")
+    pack = Pack.objects.create(tenant=tenant, since=since, until=until, requested_by=actor)
+    record(actor, "pack.requested", pack, after={"since": since, "until": until})
+    return pack
+
+
+@audited_transaction
+def finish_pack(pack: Pack, *, actor: Actor, **built: Any) -> None:
+    """Offer the stored parts for download, unless the pack was removed while they were being written."""
+    require(actor, only_saltern)
+    pack.refresh_from_db()
+    if pack.is_unfinished:
+        kept_until = timezone.now() + timedelta(days=settings.PACK_RETENTION_DAYS)
+        update(pack, status=Pack.Status.READY, error="", kept_until=kept_until, **built)
+        record(actor, "pack.built", pack, after={"sha256": pack.sha256, "gaps": pack.gaps, "kept_until": kept_until})
+
+
+@audited_transaction
+def give_up_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
+    require(actor, only_saltern)
+    pack.refresh_from_db()
+    if pack.is_unfinished:
+        update(pack, status=Pack.Status.FAILED, error=reason)
+        record(actor, "pack.failed", pack, reason=reason)
+
+
+@audited_transaction
+def remove_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
+    """End its download, or cancel its building. The worker deletes the file, so that no other writer waits for that."""
+    require(actor, can_remove, pack)
+    pack.refresh_from_db()
+    if pack.status in (Pack.Status.REMOVED, Pack.Status.FAILED):
+        raise Conflict(f"There is nothing to remove: the pack is {pack.status}.")
+    record(actor, "pack.removed", pack, reason=reason, **update(pack, status=Pack.Status.REMOVED))

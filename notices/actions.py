@@ -1,0 +1,148 @@
+import secrets
+import uuid
+from collections.abc import Iterable, Sequence
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record, update
+from audit.actors import Actor, require
+from audit.errors import Conflict, Unavailable
+from audit.vault import vault
+from gateway.vault import VaultError
+from notices import webhooks
+from notices.models import TOPICS, Delivery, Notice, Webhook
+from tenants.models import Person, Tenant
+from tenants.permissions import can_administer
+
+SUBJECT_LENGTH = 200
+MOST_WEBHOOKS = 20
+
+Status = Delivery.Status
+
+
+def notify(
+    topic: str,
+    *,
+    key: str,
+    subject: str,
+    body: str,
+    url: str = "",
+    tenant: Tenant | None = None,
+    people: Iterable[Person] = (),
+) -> None:
+    """Queue mail to `people` and a call to each webhook that takes `topic`, unless `key` has been told before.
+
+    Naming a `tenant` shows the notice to that tenant's people and webhooks, so it must then tell nothing of any
+    other. `url` is a path in the portal. Nothing is sent from here, so this is safe inside a transaction.
+    """
+    notify_each([(Notice(key=key, topic=topic, subject=subject, body=body, url=url, tenant=tenant), people)])
+
+
+@transaction.atomic
+def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
+    """The same for many unsaved notices, each with its people, in a fixed number of queries."""
+    notices = [notice for notice, _ in drafts]
+    for notice in notices:
+        # A line break in a subject would start another mail header.
+        notice.subject = " ".join(notice.subject.split())[:SUBJECT_LENGTH]
+    Notice.objects.bulk_create(notices, ignore_conflicts=True)
+    if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
+        concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
+        listening = list(Webhook.objects.filter(concerned, removed_at=None))
+        deliveries = []
+        for notice, people in drafts:
+            if notice.pk in news:
+                hooks = [hook for hook in listening if hook.tenant_id in (None, notice.tenant_id)]
+                deliveries += _deliveries(notice, people, [hook for hook in hooks if hook.takes(notice.topic)])
+        Delivery.objects.bulk_create(deliveries)
+
+
+def add_webhook(
+    *, actor: Actor, name: str, address: str, tenant: Tenant | None = None, topics: Sequence[str] = ()
+) -> tuple[Webhook, str]:
+    """Give the new webhook and its signing secret. From here on only the worker can read that, or the address."""
+    require(actor, can_administer)
+    if problem := webhooks.address_problem(address):
+        raise ValidationError({"address": f"The address {problem}."})
+    if not set(topics) <= set(TOPICS):
+        raise ValidationError({"topics": f"The topics are: {', '.join(TOPICS)}."})
+    webhook = Webhook(name=name, tenant=tenant, topics=sorted(set(topics)), created_by=actor.actor_name)
+    webhook.clean_fields()
+    _check_room(webhook)
+    secret = f"saltern-hook-{secrets.token_hex(32)}"
+    try:
+        vault().create(webhook.path, {"address": address, "secret": secret})
+    except VaultError as error:
+        raise Unavailable(f"The address could not be stored, so no webhook was added. {error}") from None
+    _enter(webhook, actor=actor)
+    return webhook, secret
+
+
+@audited_transaction
+def remove_webhook(webhook: Webhook, *, actor: Actor, reason: str) -> None:
+    """Nothing more is sent to it, and the worker destroys its address and secret."""
+    require(actor, can_administer)
+    _reload(webhook)
+    changed = update(webhook, removed_at=timezone.now())
+    unsent = webhook.deliveries.filter(status__in=[Status.QUEUED, Status.FAILED])
+    unsent.update(status=Status.CANCELLED, closed_at=timezone.now())
+    record(actor, "webhook.removed", webhook, reason=reason, **changed)
+
+
+@audited_transaction
+def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
+    """To one webhook, or without one by mail to whoever asks."""
+    require(actor, can_administer)
+    if webhook:
+        _reload(webhook)
+    elif actor.is_automation:
+        raise Conflict("An automation account gets no mail. Send the test as a person.")
+    body = f"{actor} sent this to see whether Saltern's notices arrive. Nothing needs doing."
+    notice = Notice.objects.create(key=f"test:{uuid.uuid4()}", topic="test", subject="A test from Saltern", body=body)
+    Delivery.objects.bulk_create(_deliveries(notice, [], [webhook]) if webhook else _deliveries(notice, [actor], []))
+    record(actor, "notice.test_sent", notice, after={"to": webhook or actor})
+    return notice
+
+
+@audited_transaction
+def retry(notice: Notice | None, *, actor: Actor) -> int:
+    """Start over on the deliveries that were given up, for one notice or for all. Gives their number."""
+    require(actor, can_administer)
+    failed: QuerySet[Delivery] = Delivery.objects.filter(status=Status.FAILED)
+    if notice:
+        failed = failed.filter(notice=notice)
+    if (first := failed.first()) is None:
+        raise Conflict("No delivery has been given up, so there is nothing to retry.")
+    count = failed.update(status=Status.QUEUED, attempts=0, due_at=timezone.now(), closed_at=None)
+    record(actor, "notice.retried", first.notice, after={"deliveries": count})
+    return count
+
+
+@audited_transaction
+def _enter(webhook: Webhook, *, actor: Actor) -> None:
+    _check_room(webhook)
+    webhook.save(force_insert=True)
+    after = {"tenant": webhook.tenant or "all", "topics": webhook.topics or "all", "path": webhook.path}
+    record(actor, "webhook.added", webhook, after=after)
+
+
+def _check_room(webhook: Webhook) -> None:
+    if Webhook.objects.filter(tenant=webhook.tenant, removed_at=None).count() >= MOST_WEBHOOKS:
+        raise Conflict(f"There are {MOST_WEBHOOKS} webhooks for {webhook.tenant or 'everything'}. Remove one first.")
+
+
+def _reload(webhook: Webhook) -> None:
+    webhook.refresh_from_db()
+    if webhook.removed_at:
+        raise Conflict(f"The webhook {webhook} has been removed.")
+
+
+def _deliveries(notice: Notice, people: Iterable[Person], listening: Iterable[Webhook]) -> list[Delivery]:
+    mail = Status.QUEUED if settings.SEND_EMAIL else Status.SHOWN
+    readers = {person for person in people if person.is_active and not person.is_automation}
+    mails = [Delivery(notice=notice, person=person, status=mail) for person in readers]
+    return mails + [Delivery(notice=notice, webhook=webhook) for webhook in listening]

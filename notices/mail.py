@@ -1,0 +1,66 @@
+"""Sends notices over SMTP, as plain text."""
+
+import smtplib
+import ssl
+from contextlib import suppress
+from functools import cached_property
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from django.core.mail import EmailMessage
+from django.core.mail.backends.smtp import EmailBackend
+
+from notices.errors import DeliveryError
+from notices.models import Delivery
+
+
+class MailServer(EmailBackend):
+    """Connects at the first message, and stays connected until `hang_up`."""
+
+    @cached_property
+    def ssl_context(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=settings.NOTICES_CA or None)
+
+    def deliver(self, delivery: Delivery) -> None:
+        try:
+            self.open()
+            self.send_messages([_message(delivery)])
+        except (OSError, ValueError) as error:
+            self.hang_up()
+            raise _explained(error) from None
+
+    def hang_up(self) -> None:
+        with suppress(OSError):
+            self.close()
+
+
+def _message(delivery: Delivery) -> EmailMessage:
+    notice = delivery.notice
+    headers = {
+        # The same on every attempt, so that a mail sent twice after a crash is shown once.
+        "Message-ID": f"<{delivery.pk}@{urlsplit(settings.PORTAL_URL).hostname}>",
+        "Auto-Submitted": "auto-generated",
+    }
+    body = f"{notice.body}\n\n{notice.link}\n"
+    return EmailMessage(f"[Saltern] {notice.subject}", body, to=[delivery.recipient], headers=headers)
+
+
+def _explained(error: Exception) -> DeliveryError:
+    """Only the server's code is passed on: its words can quote the login."""
+    match error:
+        case smtplib.SMTPRecipientsRefused(recipients=refusals):
+            code = max(code for code, _ in refusals.values())
+            return DeliveryError(f"The mail server refused the recipient ({code}).", final=code >= 500, personal=True)
+        case smtplib.SMTPAuthenticationError():
+            cause = "The mail server refused the login. Check SALTERN_EMAIL_USER and SALTERN_EMAIL_PASSWORD."
+        case smtplib.SMTPResponseException(smtp_code=code):
+            cause = f"The mail server refused the message ({code})."
+        case smtplib.SMTPNotSupportedError():
+            cause = "The mail server offers no STARTTLS, or no login. Check SALTERN_EMAIL_SECURITY."
+        case ssl.SSLError():
+            cause = "TLS with the mail server failed. Check SALTERN_EMAIL_SECURITY and SALTERN_NOTICES_CA."
+        case ValueError():
+            cause = "The sender's or the recipient's address cannot be put in a mail. Check SALTERN_EMAIL_FROM."
+        case _:
+            cause = f"The mail server at {settings.EMAIL_HOST}:{settings.EMAIL_PORT} did not answer."
+    return DeliveryError(cause)

@@ -1,0 +1,51 @@
+from typing import Any, TypeVar
+
+from django.db.models import Exists, Model, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
+from django.db.models.functions import Cast, Concat
+
+from notices.models import Delivery, Notice, Webhook
+from tenants.models import Person, Role
+
+M = TypeVar("M", bound=Model)
+
+BATCH = 1000
+
+
+def people_with(*roles: Role) -> list[Person]:
+    held = Q(granted_roles__overlap=list(roles)) | Q(provider_roles__overlap=list(roles))
+    return list(Person.objects.filter(held, is_active=True, is_automation=False))
+
+
+def notices_for(viewer: Person) -> QuerySet[Notice]:
+    """People without a role see their tenants' notices and those sent to them, but not who else got one."""
+    notices = Notice.objects.select_related("tenant")
+    deliveries = Delivery.objects.select_related("person", "webhook").order_by("person__email", "webhook__name")
+    if not viewer.sees_all:
+        deliveries = deliveries.filter(person=viewer)
+        # Once someone has lost a role or a tenant, what they were told because of it is closed to them too.
+        personal = Q(tenant=None, topic__in=["approval.digest", "credential.token_expiring"])
+        sent_to_viewer = Exists(Delivery.objects.filter(notice=OuterRef("pk"), person=viewer))
+        notices = notices.filter(Q(tenant__slug__in=viewer.tenant_slugs) | personal & Q(sent_to_viewer))
+    return notices.prefetch_related(Prefetch("deliveries", deliveries))
+
+
+def webhooks_in_use() -> QuerySet[Webhook]:
+    """Each with the outcome of its latest attempt."""
+    latest = Delivery.objects.filter(webhook=OuterRef("pk"), tried_at__isnull=False).order_by("-tried_at")
+    outcome = {
+        "last_tried_at": Subquery(latest.values("tried_at")[:1]),
+        "last_error": Subquery(latest.values("error")[:1]),
+    }
+    return Webhook.objects.filter(removed_at=None).select_related("tenant").annotate(**outcome)
+
+
+def given_up() -> QuerySet[Delivery]:
+    return Delivery.objects.filter(status=Delivery.Status.FAILED)
+
+
+def untold(rows: QuerySet[M], prefix: str, *fields: str) -> list[tuple[M, str]]:
+    """The rows that have no notice yet, each with its key. The database picks them, so an idle run reads nothing."""
+    parts = [part for field in fields for part in (Value(":"), Cast(field, TextField()))]
+    keyed: Any = rows.annotate(notice_key=Concat(Value(prefix), *parts, output_field=TextField()))
+    told = Notice.objects.filter(key=OuterRef("notice_key"))
+    return [(row, row.notice_key) for row in keyed.filter(~Exists(told))[:BATCH]]

@@ -1,0 +1,56 @@
+import hashlib
+from dataclasses import dataclass
+
+from portal.recovery.evidence import Evidence
+from portal.recovery.steps import Loss, Step, credentials, people, servers, tenants
+
+KEYS_UNKNOWN = (
+    "Nothing can say which keys were revoked last, so every key and salt from the backup is replaced. "
+    "Look over suspensions and allowlists yourself."
+)
+TOKENS_UNKNOWN = (
+    "Vault's journal does not cover all that was lost, so every API token from the backup is revoked, and every "
+    "gateway token that is not in use. Look over people and roles yourself."
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    evidence: Evidence
+    steps: list[Step]
+    losses: list[Loss]
+
+    @property
+    def revision(self) -> str:
+        """Binds a confirmation to the steps that were shown."""
+        return hashlib.sha256(repr((self.steps, self.losses)).encode()).hexdigest()[:16]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [KEYS_UNKNOWN] * (not self.evidence.knows_config) + [TOKENS_UNKNOWN] * (not self.evidence.knows_tokens)
+
+
+def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool = False) -> Plan:
+    """In the order of running: a tenant's keys before the tenant, and its allowlist before the servers on it."""
+    blind = not evidence.knows_config
+    found = [
+        *credentials.tokens(evidence, every=every_token or not evidence.knows_tokens),
+        *people.people(evidence),
+        *people.webhooks(evidence),
+        *credentials.keys(evidence, every=every_key or blind),
+        *tenants.tenants(evidence),
+        *servers.routes(evidence),
+        *servers.servers(evidence),
+        *servers.policy(evidence),
+        *tenants.salts(evidence, every=every_key or blind),
+    ]
+    steps, losses = (
+        [item for item in found if isinstance(item, Step)],
+        [item for item in found if isinstance(item, Loss)],
+    )
+    return Plan(evidence, steps, losses)
+
+
+def urgent_steps(evidence: Evidence) -> list[Step]:
+    """Freezing config does not shut the portal, so its own doors are closed without waiting for anyone."""
+    return [*credentials.tokens(evidence, every=False), *people.people(evidence), *people.webhooks(evidence)]

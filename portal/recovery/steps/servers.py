@@ -1,0 +1,94 @@
+"""Routes that were closed, servers that were moved or retired, and rules of the policy that were tightened."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from django.db.models import Q
+
+from audit.actions import record, update
+from audit.actors import Actor
+from audit.errors import Conflict
+from portal.recovery.evidence import VAULT, Evidence
+from portal.recovery.facts import CONNECTION, SERVER_LISTS
+from portal.recovery.steps import Loss, Step, source_of
+from tenants.actions import servers as actions
+from tenants.models import ServedModel, Server
+from tenants.queries.policy import rules
+from tenants.rollout.publishing import publish
+from web.templatetags.display import plain, words
+
+ROUTES_CLOSED = "restore.routes_closed"
+
+
+def servers(evidence: Evidence) -> Iterator[Step | Loss]:
+    on_record = {server.name: server for server in Server.objects.all()}
+    for name, fact in sorted(evidence.of("server").items()):
+        server, values = on_record.get(name), fact.values
+        step = partial(Step, "Server", name, source=source_of(fact))
+        if server is None:
+            if not values.get("retired_at"):
+                yield Loss("Server", name, "The backup lacks it. An operator must register it again.")
+        elif not server.retired_at and values.get("retired_at"):
+            yield step("Retire", run=partial(_retire, server))
+        elif not server.retired_at:
+            for field in SERVER_LISTS:
+                current = getattr(server, field)
+                if gone := [item for item in current if item not in values.get(field, current)]:
+                    kept: dict[str, Any] = {field: [item for item in current if item not in gone]}
+                    yield step(
+                        f"Take {plain(gone)} off its {words(field)}", run=partial(actions.change_server, server, **kept)
+                    )
+            if connection := _connection(server, values):
+                change = f"Use {plain(connection.get('urls', server.urls))} with the API key that was last set"
+                yield step(change, run=partial(_reconnect, server, connection))
+            elif values.get("moved") and "urls" not in values:
+                yield Loss("Server", name, "Gateways reach it at other URLs than the backup has. Reconnect it first.")
+
+
+def routes(evidence: Evidence) -> Iterator[Step]:
+    known = evidence.of("servedmodel")
+    for model in ServedModel.objects.filter(server__retired_at=None).select_related("server") if known else ():
+        fact = known.get(model.reference)
+        if fact and (shut := [route for route in model.cleared_routes if route not in fact.values["cleared_routes"]]):
+            run = partial(_close, model, shut)
+            yield Step("Model", model.reference, f"Close {plain(shut)} until a check passes", source_of(fact), run)
+
+
+def policy(evidence: Evidence) -> Iterator[Loss]:
+    """A rule cannot be tightened over the heads of tenants, whose moves were lost with it."""
+    for sensitivity, fact in evidence.of("sensitivityrule").items():
+        rule = rules()[sensitivity]
+        if any(getattr(rule, name) != value for name, value in fact.values.items()):
+            yield Loss(
+                "Policy", str(rule), f"{VAULT} has it as {plain(fact.values)}. A security owner must set it again."
+            )
+
+
+def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:
+    """The backup's API key may have been withdrawn, so the later connection is taken, but never another server's."""
+    changed = {
+        name: values[name] for name in CONNECTION if values.get(name, getattr(server, name)) != getattr(server, name)
+    }
+    paths = [path for name, path in changed.items() if name != "urls" and path]
+    taken = Server.objects.exclude(pk=server.pk).filter(Q(api_key_path__in=paths) | Q(previous_api_key_path__in=paths))
+    return {} if paths and taken.exists() else changed
+
+
+def _close(model: ServedModel, shut: list[str], *, actor: Actor, reason: str) -> None:
+    record(actor, ROUTES_CLOSED, model, after={"routes": shut}, reason=reason)
+    still_open = [route for route in model.cleared_routes if route not in shut]
+    actions.clear_routes(model, actor=actor, routes=still_open, reason=reason)
+
+
+def _reconnect(server: Server, values: dict[str, Any], *, actor: Actor, reason: str) -> None:
+    server.refresh_from_db()
+    publish(record(actor, "server.reconnected", server, reason=reason, **update(server, **values)), servers=[server])
+
+
+def _retire(server: Server, *, actor: Actor, reason: str) -> None:
+    try:
+        actions.retire_server(server, actor=actor, reason=reason)
+    except Conflict:
+        # A request in the backup still names it. With no route open it serves nobody, and can be retired later.
+        actions.change_server(server, actor=actor, reason=reason, routes=[])

@@ -1,9 +1,0 @@
-from django.urls import path
-
-from rotation.recovery import views
-
-app_name = "recovery"
-urlpatterns = [
-    path("gateways/restore/", views.restore, name="restore"),
-    path("gateways/restore/reconcile/", views.reconcile, name="reconcile"),
-]

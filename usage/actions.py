@@ -1,0 +1,55 @@
+"""The life of an alert. Sending it is the outbox's work, which finds these rows."""
+
+from dataclasses import dataclass
+
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict
+from tenants.models import Person, Tenant
+from tenants.permissions import can_administer, can_manage
+from usage.models import Alert
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Alert.Kind
+    summary: str
+    evidence: dict[str, str]
+    baseline: float | None = None
+
+
+def can_acknowledge(person: Person, alert: Alert) -> bool:
+    """Only an operator or a security owner can acknowledge signs of probing. Other alerts, the owner can too."""
+    return can_administer(person) if alert.is_probing else can_manage(person, alert.tenant)
+
+
+@audited_transaction
+def raise_alert(tenant: Tenant, finding: Finding, *, actor: Actor) -> Alert:
+    """While one of this kind is open, that one is given and nothing changes."""
+    require(actor, only_saltern)
+    found = {"summary": finding.summary, "evidence": finding.evidence, "baseline": finding.baseline}
+    alert, is_new = Alert.objects.get_or_create(tenant=tenant, kind=finding.kind, cleared_at=None, defaults=found)
+    if is_new:
+        record(actor, "alert.raised", alert, after=finding.evidence, reason=finding.summary)
+    return alert
+
+
+@audited_transaction
+def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
+    """Say that someone is dealing with it. It leaves the overview, and stays open until its cause has gone."""
+    alert.refresh_from_db()
+    require(actor, can_acknowledge, alert)
+    if alert.acknowledged_at:
+        raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.")
+    alert.acknowledged_at, alert.acknowledged_by, alert.acknowledgement = timezone.now(), actor.actor_name, reason
+    alert.save(update_fields=["acknowledged_at", "acknowledged_by", "acknowledgement"])
+    record(actor, "alert.acknowledged", alert, reason=reason)
+
+
+@audited_transaction
+def clear_alert(alert: Alert, *, actor: Actor) -> None:
+    require(actor, only_saltern)
+    if Alert.objects.filter(pk=alert.pk, cleared_at=None).update(cleared_at=timezone.now()):
+        record(actor, "alert.cleared", alert)

@@ -1,0 +1,90 @@
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from rest_framework import generics, serializers, views
+from rest_framework.response import Response
+
+from gateway.contract import UsageBatch
+from tenants.queries.register import tenant_for
+from tenants.rollout.gateway_api import GatewayView
+from usage import ledger, queries
+from usage.models import AMOUNTS, HourTotal
+from usage.months import Month
+
+MONTH = OpenApiParameter("month", str, description="YYYY-MM, in UTC. By default this month.")
+
+
+class AmountsSerializer(serializers.Serializer):
+    requests = serializers.IntegerField()
+    estimated_requests = serializers.IntegerField(
+        help_text="Those charged an estimate, for want of the server's count."
+    )
+    prompt_tokens = serializers.IntegerField(help_text="Including the cached ones.")
+    cached_tokens = serializers.IntegerField()
+    completion_tokens = serializers.IntegerField()
+    cost = serializers.DecimalField(38, 12, help_text="Exact, at the prices then in force.")
+
+
+class KeyUsageSerializer(AmountsSerializer):
+    key = serializers.UUIDField()
+    key_name = serializers.CharField(allow_null=True)
+    server = serializers.CharField()
+    model = serializers.CharField()
+
+
+class UsageSerializer(AmountsSerializer):
+    month = serializers.CharField()
+    budget = serializers.DecimalField(12, 2, allow_null=True)
+    by_key = KeyUsageSerializer(many=True)
+
+
+class HourSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = HourTotal
+        fields = ("hour", "key", "server", "model", "prompt_price", "cached_price", "completion_price", *AMOUNTS)
+
+
+class GatewayUsage(GatewayView):
+    @extend_schema(responses=OpenApiTypes.OBJECT)
+    def get(self, request: Any) -> HttpResponse:
+        """This month's spend by tenant and key account, as `gateway.contract.Spend`."""
+        return self.reply(queries.spend_in(Month.now()))
+
+    @extend_schema(request=OpenApiTypes.OBJECT, responses={204: None})
+    def post(self, request: Any) -> HttpResponse:
+        """Report a `gateway.contract.UsageBatch`. A repeated id is accepted and not counted again."""
+        ledger.count_batch(self.read(request, UsageBatch))
+        return HttpResponse(status=204)
+
+
+class TenantUsage(views.APIView):
+    @extend_schema(parameters=[MONTH], responses=UsageSerializer)
+    def get(self, request: Any, slug: str) -> Response:
+        """A month's totals from the ledger, and the same by key and model."""
+        tenant, month = tenant_for(request.user, slug), Month.named(request.query_params.get("month"))
+        usage = queries.usage_of(tenant, month) | {"by_key": queries.usage_by_key(tenant, month)}
+        return Response(UsageSerializer(usage).data)
+
+
+@extend_schema(parameters=[MONTH])
+class TenantHours(generics.ListAPIView):
+    """The ledger's own lines: one for each hour, key, model and price."""
+
+    request: Any
+    queryset = HourTotal.objects.none()
+    serializer_class = HourSerializer
+
+    def get_queryset(self) -> QuerySet[HourTotal]:
+        tenant = tenant_for(self.request.user, self.kwargs["slug"])
+        return queries.hours_of(tenant, Month.named(self.request.query_params.get("month")))
+
+
+urlpatterns = [
+    path("gateway/usage/", GatewayUsage.as_view(), name="gateway-usage"),
+    path("tenants/<slug:slug>/usage/", TenantUsage.as_view(), name="tenant-usage"),
+    path("tenants/<slug:slug>/usage/hours/", TenantHours.as_view(), name="tenant-usage-hours"),
+]

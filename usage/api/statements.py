@@ -1,0 +1,68 @@
+from typing import Any, get_args
+
+from django.http import StreamingHttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers, views
+from rest_framework.response import Response
+
+from usage.months import Month
+from usage.statements import Kind, Statement, as_csv, statement_for
+from web.api import Input
+
+
+class StatementQuery(Input):
+    month = serializers.CharField(required=False, help_text="YYYY-MM, in UTC. By default this month.")
+    fixed_costs = serializers.BooleanField(default=False, help_text="Add servers' monthly costs. Not for owners.")
+
+
+class StatementLineSerializer(serializers.Serializer):
+    kind = serializers.ChoiceField(get_args(Kind))
+    funder = serializers.CharField(allow_blank=True)
+    tenant = serializers.CharField(allow_blank=True)
+    name = serializers.CharField(allow_blank=True)
+    server = serializers.CharField()
+    requests = serializers.IntegerField(allow_null=True)
+    estimated_requests = serializers.IntegerField(allow_null=True)
+    prompt_tokens = serializers.IntegerField(allow_null=True)
+    cached_tokens = serializers.IntegerField(allow_null=True)
+    completion_tokens = serializers.IntegerField(allow_null=True)
+    token_share = serializers.FloatField(allow_null=True)
+    cost = serializers.DecimalField(38, 12, allow_null=True, help_text="Before rounding to the cent.")
+    amount = serializers.DecimalField(28, 2)
+
+
+class UsageStatementSerializer(serializers.Serializer):
+    month = serializers.CharField()
+    fixed_costs = serializers.BooleanField()
+    total = serializers.DecimalField(28, 2)
+    by_funder = serializers.DictField(child=serializers.DecimalField(28, 2))
+    lines = StatementLineSerializer(many=True)
+
+
+class MonthlyStatement(views.APIView):
+    @extend_schema(parameters=[StatementQuery], responses=UsageStatementSerializer)
+    def get(self, request: Any) -> Response:
+        """A month's charges by cost centre and tenant."""
+        return Response(UsageStatementSerializer(_asked(request)).data)
+
+
+class MonthlyStatementCsv(views.APIView):
+    @extend_schema(parameters=[StatementQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
+    def get(self, request: Any) -> StreamingHttpResponse:
+        """The statement's lines, for a spreadsheet."""
+        return as_csv(_asked(request))
+
+
+def _asked(request: Any) -> Statement:
+    query = StatementQuery(data=request.query_params)
+    query.is_valid(raise_exception=True)
+    month = Month.named(query.validated_data.get("month"))
+    return statement_for(request.user, month, fixed_costs=query.validated_data["fixed_costs"])
+
+
+urlpatterns = [
+    path("statement/", MonthlyStatement.as_view(), name="usage-statement"),
+    path("statement/csv/", MonthlyStatementCsv.as_view(), name="usage-statement-csv"),
+]

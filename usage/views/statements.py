@@ -1,0 +1,45 @@
+from collections.abc import Mapping
+from decimal import Decimal
+from itertools import groupby
+from typing import Any
+
+from django.http import HttpResponse, StreamingHttpResponse
+from django.shortcuts import render
+from django.views.decorators.http import require_safe
+
+from usage import queries, running_totals
+from usage.months import Month
+from usage.statements import as_csv, statement_for
+from usage.views.traffic import month_asked
+from web.paging import Page, page_of
+
+
+@require_safe
+def statement(request: Any) -> HttpResponse:
+    month, fixed_costs = _asked(request)
+    # The running totals are of all tenants, and a server's split depends on every tenant's tokens.
+    if request.user.sees_all and not fixed_costs and running_totals.are_current():
+        page = page_of(queries.usage_lines(month), request)
+        by_funder = queries.funder_totals(month, {line.funder for line in page.rows})
+        sums = {"total": queries.metered_total(month)}
+    else:
+        whole = statement_for(request.user, month, fixed_costs=fixed_costs)
+        lines: Any = whole.lines
+        page, by_funder = page_of(lines, request), whole.by_funder
+        sums = {"total": whole.total, "metered": whole.metered, "fixed": whole.fixed}
+    context = {"month": month, "fixed_costs": fixed_costs, "page": page, "groups": _groups(page, by_funder)}
+    return render(request, "usage/statement.html", context | sums)
+
+
+@require_safe
+def download(request: Any) -> StreamingHttpResponse:
+    month, fixed_costs = _asked(request)
+    return as_csv(statement_for(request.user, month, fixed_costs=fixed_costs))
+
+
+def _asked(request: Any) -> tuple[Month, bool]:
+    return month_asked(request.GET.get("month")), request.GET.get("fixed_costs") == "1"
+
+
+def _groups(page: Page[Any], by_funder: Mapping[str, Decimal]) -> list[tuple[str, Decimal, list[Any]]]:
+    return [(funder, by_funder[funder], list(lines)) for funder, lines in groupby(page.rows, lambda line: line.funder)]
