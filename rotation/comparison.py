@@ -13,6 +13,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from audit.actors import System
+from audit.retries import Backoff
 from audit.vault import vault
 from gateway.vault import VaultError
 from rotation.actions import findings
@@ -22,7 +23,7 @@ from tenants.models import Salt
 from tenants.rollout.history import is_frozen
 
 ACTOR = System("vault comparison")
-RETRY = timedelta(seconds=30)
+BACKOFF = Backoff(first=30, longest=30)
 #: Vault keeps the metadata of a destroyed salt for ever, so each comparison looks at only this many, in turn.
 DESTROYED_SAMPLE = 1000
 #: How far Vault's clock may be ahead of the portal's.
@@ -43,7 +44,7 @@ def compare_if_due() -> None:
         paths = compare()
     except VaultError as error:
         Comparison.objects.update(error=str(error))
-        unasked.update(due_at=timezone.now() + RETRY)
+        unasked.update(due_at=BACKOFF.retry_at(1))
     else:
         Comparison.objects.update(error="", paths=paths, finished_at=timezone.now())
         unasked.update(due_at=timezone.now() + timedelta(seconds=settings.VAULT_COMPARISON_SECONDS))

@@ -6,7 +6,6 @@ A pass takes one short batch through each step, most urgent rows first, so an em
 import secrets
 import time
 from collections.abc import Callable
-from datetime import timedelta
 from functools import cache
 from uuid import UUID
 
@@ -16,6 +15,7 @@ from django.utils import timezone
 
 from audit.actors import System
 from audit.reconcilers import one_waking
+from audit.retries import Backoff
 from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
@@ -27,7 +27,7 @@ from tenants.rollout.history import is_frozen
 from tenants.rollout.queries import Fleet
 
 ACTOR = System("rotation")
-LONGEST_BACKOFF_SECONDS = 30
+BACKOFF = Backoff(first=1, longest=30)
 #: A batch of Vault calls ends after this long, however few it has made.
 BATCH_SECONDS = 1.0
 
@@ -142,10 +142,9 @@ def _with_vault(queue: QuerySet[Rotation], call: Callable[[Rotation], None]) -> 
 
 def _back_off(queues: list[QuerySet[Rotation]], failures: int, error: VaultError) -> None:
     """Keep the cause for the page, and try again after a pause that doubles."""
-    pause = timedelta(seconds=min(2 ** min(failures, 10), LONGEST_BACKOFF_SECONDS))
     for queue in queues:
         # A row that an action holds is being superseded. Waiting for it could deadlock with that action.
         with transaction.atomic():
             free = queue.select_for_update(skip_locked=True, of=["self"]).values("pk")
             rows = Rotation.objects.filter(pk__in=free)
-            rows.update(error=str(error), failures=F("failures") + 1, due_at=timezone.now() + pause)
+            rows.update(error=str(error), failures=F("failures") + 1, due_at=BACKOFF.retry_at(failures + 1))

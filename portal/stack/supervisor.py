@@ -10,11 +10,12 @@ from types import FrameType
 
 import click
 
+from audit.retries import Backoff
 from portal.stack import StackError
 from portal.stack.service import STOP_SECONDS, Service
 
 STEADY_SECONDS = 10
-LONGEST_PAUSE = 5
+BACKOFF = Backoff(first=0.5, longest=5)
 
 
 class Interrupted(BaseException):
@@ -80,13 +81,13 @@ class Supervisor:
             started.set_exception(error)
             return
         started.set_result(None)
-        pause, last_start, healthy = 0.0, float("-inf"), True
+        failures, last_start, healthy = 0, float("-inf"), True
         while not self._stopping.wait(0.1):
             if healthy and service.running:
                 continue
-            # One that dies at once, again and again, must not take the machine with it.
-            pause = 0 if time.monotonic() - last_start > STEADY_SECONDS else min(pause * 2 or 0.5, LONGEST_PAUSE)
-            if self._stopping.wait(pause):
+            # Back off if it crashed soon after starting, so that a crash loop does not use up the CPU.
+            failures = 0 if time.monotonic() - last_start > STEADY_SECONDS else failures + 1
+            if failures and self._stopping.wait(BACKOFF.pause(failures).total_seconds()):
                 return
             last_start = time.monotonic()
             healthy = self._restart(service)
