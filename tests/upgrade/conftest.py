@@ -1,0 +1,35 @@
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+RELEASE = "64a738dee91e07369f11a1f5640b1dcd2bc4ff15"
+ROOT = Path(__file__).parents[2]
+
+
+def git(*arguments):
+    return subprocess.run(["git", "-C", ROOT, *arguments], capture_output=True)
+
+
+@pytest.fixture(scope="session")
+def release():
+    """The released commit's files. They are kept in the checkout, so that Python compiles them only once."""
+    folder = ROOT / ".pytest_cache" / f"release-{RELEASE[:12]}"
+    if folder.exists():
+        return folder
+    if not (ROOT / ".git").exists():
+        pytest.skip("This copy has no git history to take the release from.")
+    found = git("rev-parse", "--quiet", "--verify", f"{RELEASE}^{{commit}}")
+    if found.returncode == 1:
+        pytest.skip(f"This clone's history lacks the release, {RELEASE[:7]}. Run `git fetch --unshallow`.")
+    archive = git("archive", RELEASE)
+    assert archive.returncode == 0, archive.stderr.decode()
+    folder.parent.mkdir(exist_ok=True)
+    draft = Path(tempfile.mkdtemp(dir=folder.parent))
+    subprocess.run(["tar", "-x", "-C", draft], input=archive.stdout, check=True)
+    try:
+        draft.rename(folder)
+    except OSError:
+        assert folder.exists()  # The other test process was first.
+    return folder
