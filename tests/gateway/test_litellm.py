@@ -8,7 +8,7 @@ import requests
 from gateway.contract import REFUSAL_HEADER, ROUTES, Limits, Salt
 from simulator import Faults, serve_in_thread
 from tests.gateway.configs import ALLOWED, SALT, SALTS, SERVER_KEY, body, model, secret, server, tenant
-from tests.gateway.programs import litellm
+from tests.gateway.programs import litellm, litellm_program
 from tests.gateway.rig import Endpoint, environment_for, rigged
 from tests.polling import wait_for
 
@@ -17,7 +17,12 @@ NAMES = {"chat": "sim-chat", "embed": "sim-embed", "other": "sim-large"}
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, redis_url, vault_access):
+def litellm_installed():
+    litellm_program()
+
+
+@pytest.fixture(scope="module")
+def running(litellm_installed, tmp_path_factory, redis_url, vault_access):
     folder = tmp_path_factory.mktemp("litellm")
     with (
         serve_in_thread(key=SERVER_KEY, record=True) as sim,
