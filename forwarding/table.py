@@ -12,6 +12,9 @@ MOVED = {
     "rotation.recovery": "portal.recovery",
     # rotation
     # simulator
+    "simulator.engine.Received": "simulator.server.Received",
+    "simulator.engine.Simulator": "simulator.server.Simulator",
+    "simulator.jobs.Plan": "simulator.jobs.ReplyPlan",
     # tenants
     # usage
     "tenants.usage": "usage",

@@ -12,7 +12,13 @@ In a test:
         assert sim.requests[-1].body["cache_salt"] == expected
         assert sim.usage.cached_tokens == 0
 
-`create_app(Simulator(...))` is the same server as an aiohttp application, for the caller's own event loop.
+`create_app(Simulator(...))` is the same server as an aiohttp application, for the caller's own event loop. Without
+HTTP and without waiting, for property tests:
+
+    sim = Simulator(faults=Faults(workers=4, routing="random", leaks=[Leak(engines={2})]), clock=lambda: now)
+    outcome = sim.serve(Request(prompts=[range(1200)], salt="a", shapes={"streamed"}))
+    outcome.cached_tokens, outcome.seconds  # what a client sees
+    sim.cross_salt_hits, sim.engine_counts  # what really happened
 
 `sim-chat` and `sim-large` serve chat, completions, responses and Anthropic messages. `sim-embed` serves embeddings and
 rerank which, as on vLLM, report no `cached_tokens`: their hits show in timing and in /metrics. The key guards /v1 and
@@ -25,10 +31,30 @@ request forces a tool call or JSON. Sampling fields and stop strings have no eff
 
 from forwarding import forward
 from simulator.app import create_app
-from simulator.engine import Model, Received, Simulator, Usage
-from simulator.faults import Faults
+from simulator.engine import EngineCounts, Model, Usage
+from simulator.errors import ApiError
+from simulator.faults import ExternalCache, Faults, Leak, Outage, Routing
+from simulator.server import Outcome, Received, Simulator
 from simulator.serving import serve_in_thread
+from simulator.shapes import Request, Shape
 
-__all__ = ["Faults", "Model", "Received", "Simulator", "Usage", "create_app", "serve_in_thread"]
+__all__ = [
+    "ApiError",
+    "EngineCounts",
+    "ExternalCache",
+    "Faults",
+    "Leak",
+    "Model",
+    "Outage",
+    "Outcome",
+    "Received",
+    "Request",
+    "Routing",
+    "Shape",
+    "Simulator",
+    "Usage",
+    "create_app",
+    "serve_in_thread",
+]
 
 forward(__name__)

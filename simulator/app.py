@@ -8,10 +8,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from simulator import bodies, openapi
-from simulator.engine import Received, Simulator
 from simulator.errors import ApiError
 from simulator.exchange import SIMULATOR, Exchange, json_reply, read_json
-from simulator.routes import completions, control, messages, pooling, responses, status
+from simulator.jobs import POLL_SECONDS
+from simulator.routes import completions, control, faults, messages, pooling, responses, status
+from simulator.server import Received, Simulator
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 JsonRoute = Callable[[Exchange], Awaitable[web.StreamResponse]]
@@ -35,14 +36,20 @@ _PLAIN_ROUTES: dict[str, Handler] = {
     "POST /resume": control.resume,
     "POST /abort_requests": control.abort_requests,
 }
+# Left out of /openapi.json, which lists what a vLLM has.
+_OWN_ROUTES: dict[str, Handler] = {
+    f"POST {faults.PREFIX}faults": faults.change_faults,
+    f"GET {faults.PREFIX}counts": faults.counts,
+}
 
 
 def create_app(simulator: Simulator) -> web.Application:
     """Serve it with `handler_cancellation=True`, or a client that leaves is noticed only at the next write."""
-    app = web.Application(middlewares=[_record, _guard], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[_record, _hang, _guard], client_max_size=MAX_BODY_BYTES)
     app[SIMULATOR] = simulator
+    simulator.stopping = False
     handlers = {route: _with_json(handler) for route, (handler, _) in _JSON_ROUTES.items()}
-    for route, handler in {**handlers, **_PLAIN_ROUTES, "GET /openapi.json": _openapi}.items():
+    for route, handler in {**handlers, **_PLAIN_ROUTES, **_OWN_ROUTES, "GET /openapi.json": _openapi}.items():
         method, path = route.split()
         app.router.add_route(method, path, handler)
     app.on_shutdown.append(_release_jobs)
@@ -68,6 +75,7 @@ async def _openapi(request: web.Request) -> web.Response:
 
 async def _release_jobs(app: web.Application) -> None:
     """A stalled or paused request would otherwise hold up the shutdown."""
+    app[SIMULATOR].stopping = True
     app[SIMULATOR].abort_jobs()
 
 
@@ -90,10 +98,20 @@ async def _record(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 @web.middleware
+async def _hang(request: web.Request, handler: Handler) -> web.StreamResponse:
+    simulator = request.app[SIMULATOR]
+    while simulator.faults.unresponsive and not request.path.startswith(faults.PREFIX):
+        if simulator.stopping:
+            return web.Response(status=503)
+        await asyncio.sleep(POLL_SECONDS)
+    return await handler(request)
+
+
+@web.middleware
 async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Like vLLM's --api-key: for /v1 alone, and as a bearer token alone, even on Anthropic's route."""
+    """Like vLLM's --api-key: for /v1 only, and only as a bearer token. It guards the simulator's own routes too."""
     key = request.app[SIMULATOR].key
-    if key and request.path.startswith("/v1"):
+    if key and request.path.startswith(("/v1", faults.PREFIX)):
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not secrets.compare_digest(token.encode(errors="replace"), key.encode()):
             return json_reply({"error": "Unauthorized"}, 401)

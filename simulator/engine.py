@@ -1,22 +1,26 @@
-"""The state of one simulated server: its models, their caches and counters, and the work in hand."""
+"""A model and its engines. Each engine has a prefix cache and counters of its own."""
 
-import random
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, Self
 
-from simulator.cache import PrefixCache
-from simulator.errors import ApiError
+from simulator.cache import DelayedCache, PrefixCache, block_keys
 from simulator.faults import Faults
-
-if TYPE_CHECKING:
-    from simulator.jobs import Job
 
 Task = Literal["generate", "embed"]
 
 
 @dataclass
-class Usage:
+class _Counts:
+    @classmethod
+    def total(cls, parts: Iterable[Self]) -> Self:
+        parts = list(parts)
+        return cls(**{each.name: sum(getattr(part, each.name) for part in parts) for each in fields(cls)})
+
+
+@dataclass
+class Usage(_Counts):
     """Counted as in a reply's `usage`: the prompt once whatever `n` is, and cached tokens as part of it."""
 
     requests: int = 0
@@ -26,72 +30,109 @@ class Usage:
 
 
 @dataclass
+class EngineCounts(_Counts):
+    """Counted as in /metrics: each prompt of a list, each of `n` choices and each chunk is a request."""
+
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    queried_tokens: int = 0
+    hit_tokens: int = 0
+    external_queried_tokens: int = 0
+    external_hit_tokens: int = 0
+    # Requests that reused blocks which were written under another salt, in any cache. No real server reports this.
+    cross_salt_hits: int = 0
+
+
+@dataclass
+class Engine:
+    cache: PrefixCache
+    counts: EngineCounts = field(default_factory=EngineCounts)
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """What the caches did for one sequence."""
+
+    # What the engine knows to have been cached, and what it did not have to compute. An uncounted cache parts them.
+    cached_tokens: int
+    saved_tokens: int
+    stored_tokens: int
+    cross_salt: bool
+
+
+@dataclass
 class Model:
     name: str
     task: Task
     max_len: int
+    # The first engine's. The others take their capacity from it.
     cache: PrefixCache = field(default_factory=PrefixCache)
     usage: Usage = field(default_factory=Usage)
-    # Prompt tokens looked up in the cache, which stands still while caching is off.
+    # Prompt tokens looked up in the engines' caches, which stands still while caching is off.
     queried_tokens: int = 0
+    takes_images: bool = True
+    # When set, an embedding input of up to this length is cut into chunks of `max_len`.
+    max_embed_len: int | None = None
+    _engines: dict[int, Engine] = field(default_factory=dict, init=False, repr=False)
+    # By engine number, or under None when all engines share one.
+    _external: defaultdict[int | None, DelayedCache] = field(
+        default_factory=lambda: defaultdict(DelayedCache), init=False, repr=False
+    )
 
-
-@dataclass
-class Received:
-    """One request. `body` is its JSON, or None if it had none that parses."""
-
-    method: str
-    path: str
-    headers: Mapping[str, str]
-    body: Any = None
-    disconnected: bool = False
-
-
-class Simulator:
-    """Without a `key`, /v1 is open. With `record`, every request is kept in `requests`, salt and all."""
-
-    def __init__(self, *, key: str | None = None, faults: Faults | None = None, record: bool = False) -> None:
-        self.key = key
-        self.faults = faults or Faults()
-        self.record = record
-        self.requests: list[Received] = []
-        self.url = ""
-        self.models = [
-            Model("sim-chat", "generate", 8192),
-            Model("sim-large", "generate", 131_072),
-            Model("sim-embed", "embed", 8192),
-        ]
-        self.paused = False
-        self.jobs: set[Job] = set()
-        self._noise: dict[int, random.Random] = {}
+    def engine(self, number: int) -> Engine:
+        if number not in self._engines:
+            self._engines.setdefault(number, Engine(PrefixCache(self.cache.capacity) if number else self.cache))
+        return self._engines[number]
 
     @property
-    def usage(self) -> Usage:
-        """The totals over all models so far, including work whose client left."""
-        each = [model.usage for model in self.models]
-        return Usage(
-            requests=sum(usage.requests for usage in each),
-            prompt_tokens=sum(usage.prompt_tokens for usage in each),
-            completion_tokens=sum(usage.completion_tokens for usage in each),
-            cached_tokens=sum(usage.cached_tokens for usage in each),
-        )
+    def counts(self) -> EngineCounts:
+        return EngineCounts.total(engine.counts for engine in list(self._engines.values()))
 
-    def model(self, name: str | None, task: Task | None = None) -> Model:
-        """Like vLLM, serve a request that names no model."""
-        for model in self.models:
-            if model.name == name or (not name and task in (None, model.task)):
-                return model
-        known = ", ".join(model.name for model in self.models)
-        raise ApiError(f"The model `{name}` does not exist. Valid aliases: {known}.", 404, "NotFoundError", "model")
+    def clear_caches(self) -> None:
+        for engine in self._engines.values():
+            engine.cache.clear()
+        self._external.clear()
 
-    def prefill_time(self, uncached_tokens: int) -> float:
-        faults = self.faults
-        if faults.seed not in self._noise:
-            self._noise = {faults.seed: random.Random(faults.seed)}  # noqa: S311 (it must be repeatable)
-        noise = self._noise[faults.seed].uniform(0, faults.timing_noise) if faults.timing_noise else 0
-        return uncached_tokens * faults.prefill_delay + noise
+    def prefill(
+        self, number: int, tokens: Sequence[Hashable], salt: str | None, *, leaking: bool, faults: Faults, now: float
+    ) -> Reuse:
+        """Look one sequence up on an engine, and store it.
 
-    def abort_jobs(self) -> int:
-        for job in self.jobs:
-            job.aborted.set()
-        return len(self.jobs)
+        As in vLLM, its blocks can be hit from the moment it is scheduled, even by the other sequences of its request.
+        """
+        engine, used_salt, writer = self.engine(number), None if leaking else salt, hash(salt)
+        counts = engine.counts
+        # The last token is always computed, since that yields the first output token.
+        reusable = len(tokens) - 1
+        cached = storable = 0
+        writers: list[int] = []
+        if faults.caching == "on":
+            keys = block_keys(tokens, used_salt, faults.block_size)
+            writers = engine.cache.writers(keys[: reusable // faults.block_size])
+            engine.cache.insert(keys, writer)
+            cached, storable = len(writers) * faults.block_size, len(keys) * faults.block_size
+            self.queried_tokens += len(tokens)
+            counts.queried_tokens += len(tokens)
+            counts.hit_tokens += cached
+
+        saved = cached
+        if (tier := faults.external_tier) and (tier.engines is None or number in tier.engines):
+            external = self._external[None if tier.shared else number]
+            external.settle(now)
+            keys = block_keys(tokens, used_salt if tier.salted else None, tier.chunk_tokens)
+            found = external.writers(keys[: reusable // tier.chunk_tokens])
+            external.insert_at(now + tier.fill_delay, keys, writer)
+            # It is asked only for what the engine's own cache lacks.
+            writers += found[cached // tier.chunk_tokens :] if len(found) * tier.chunk_tokens > cached else []
+            saved = max(cached, len(found) * tier.chunk_tokens)
+            if tier.counted:
+                counts.external_queried_tokens += len(tokens) - cached
+                counts.external_hit_tokens += saved - cached
+                cached = saved
+
+        cross_salt = writers.count(writer) < len(writers)
+        counts.requests += 1
+        counts.prompt_tokens += len(tokens)
+        counts.cross_salt_hits += cross_salt
+        return Reuse(cached, saved, max(0, storable - cached), cross_salt)

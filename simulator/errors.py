@@ -29,6 +29,18 @@ class InvalidBodyError(ApiError):
         return self.openai_shape()
 
 
+def engine_failure(status: int, quote: str = "") -> ApiError:
+    return ApiError(f"Simulated engine failure.{quote}", status, "InternalServerError")
+
+
+def too_long(limit: int, tokens: int, consequence: str) -> ApiError:
+    message = (
+        f"This model's maximum context length is {limit} tokens. However, your prompt contains at least "
+        f"{tokens} input tokens, {consequence}. Please reduce the length of the input prompt."
+    )
+    return bad_parameter(message, "input_tokens", tokens)
+
+
 def bad_parameter(message: str, param: str, value: object = None) -> ApiError:
     shown = "" if value is None else f", value={value}"
     return ApiError(f"{message} (parameter={param}{shown})", param=param)

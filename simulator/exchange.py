@@ -6,10 +6,11 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 from aiohttp import web
 
-from simulator import jobs
 from simulator.bodies import B, Json, SaltedBody, parse
-from simulator.engine import Simulator, Task
+from simulator.engine import Task
 from simulator.errors import ApiError, InvalidBodyError
+from simulator.jobs import Job, admit
+from simulator.server import Simulator
 
 SIMULATOR = web.AppKey("simulator", Simulator)
 
@@ -29,8 +30,22 @@ class Exchange:
     def parse(self, shape: type[B]) -> B:
         return parse(self.document, shape, echo=self.simulator.faults.echo_salt)
 
-    def job(self, body: SaltedBody, prompts: list[list[str]], task: Task) -> AbstractAsyncContextManager[jobs.Job]:
-        return jobs.admit(self.simulator, self.request.path, self.document, body, prompts, task)
+    def job(self, body: SaltedBody, prompts: list[list[str]], task: Task) -> AbstractAsyncContextManager[Job]:
+        path, connection, rank = self.request.path, connection_id(self.request), _rank(self.request)
+        return admit(self.simulator, path, self.document, body, prompts, task, connection=connection, rank=rank)
+
+    def require_tool_parser(self, tools: list[Json] | None, tool_choice: str | Json | None) -> None:
+        """Chat and messages call this. vLLM makes no such check on /v1/responses."""
+        if not self.simulator.faults.no_tool_parser:
+            return
+        match tool_choice or ("auto" if tools else "none"):
+            case "none" | {"type": "none"}:
+                return
+            case "auto" | {"type": "auto"}:
+                raise ApiError('"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set')
+            case {"function": {"name": name}} | {"name": name}:
+                raise ApiError(f'tool_choice=function "{name}" requires --tool-call-parser to be set')
+        raise ApiError('tool_choice="required" requires --tool-call-parser to be set')
 
     async def stream(
         self, events: AsyncIterator[Json], on_error: Callable[[ApiError], Json], *, named: bool
@@ -50,6 +65,19 @@ class Exchange:
             await send(on_error(error))
         await response.write_eof(b"" if named else b"data: [DONE]\n\n")
         return response
+
+
+def connection_id(request: web.Request) -> int:
+    """The client's port, which on loopback tells its connections apart."""
+    return int(request.get_extra_info("peername", ("", 0))[1])
+
+
+def _rank(request: web.Request) -> int | None:
+    """vLLM ignores a header that is not a whole number."""
+    try:
+        return int(request.headers.get("X-data-parallel-rank", ""))
+    except ValueError:
+        return None
 
 
 async def read_json(request: web.Request) -> object:

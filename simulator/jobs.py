@@ -10,15 +10,16 @@ from itertools import cycle, islice
 from typing import Literal
 
 from simulator.answers import Answer
-from simulator.bodies import Json, SaltedBody
-from simulator.cache import BLOCK_SIZE
-from simulator.engine import Model, Simulator, Task
-from simulator.errors import ApiError, bad_parameter
+from simulator.bodies import ChoicesBody, Json, SaltedBody
+from simulator.engine import Model, Task
+from simulator.errors import ApiError, bad_parameter, engine_failure, too_long
 from simulator.prompts import tokenize
+from simulator.server import ActiveRequest, Simulator
+from simulator.shapes import Request, shapes_in
 
 Finish = Literal["stop", "length", "abort"]
 # Faults are plain attributes, set from any thread, so a held job has to look again.
-_POLL_SECONDS = 0.01
+POLL_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
@@ -33,71 +34,57 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplyPlan:
     tokens: list[str]
     finish: Finish
 
 
-class Job:
+class Job(ActiveRequest):
     def __init__(
-        self, simulator: Simulator, model: Model, prompts: list[list[str]], salt: str | None, quote: str
+        self,
+        simulator: Simulator,
+        model: Model,
+        prompts: list[list[str]],
+        salt: str | None,
+        quote: str,
+        request: Request | None = None,
     ) -> None:
-        self.simulator, self.model, self.prompts = simulator, model, prompts
-        self._salt, self._quote = salt, quote
+        """Without a `request` to say more, it is a plain one."""
+        super().__init__(simulator.dispatch(request or Request(prompts=prompts, salt=salt, model=model.name)))
+        self.simulator, self.prompts, self._quote = simulator, prompts, quote
         self.id = secrets.token_hex(8)
         self.created = int(time.time())
-        self.prompt_tokens = sum(map(len, prompts))
-        self.cached_tokens = self.stored_tokens = self.completion_tokens = 0
-        self.running = False
-        self.aborted = asyncio.Event()
+        self.cached_tokens = self.stored_tokens = 0
+        self.reports_cache = False
 
-    @property
-    def reports_cache(self) -> bool:
-        mode = self.simulator.faults.cached_tokens
-        return mode == "always" or (mode == "on-hit" and self.cached_tokens > 0)
-
-    def plan(self, answer: Answer, max_tokens: int | None, *, ignore_eos: bool = False) -> Plan:
+    def plan(self, answer: Answer, max_tokens: int | None, *, ignore_eos: bool = False) -> ReplyPlan:
         """Settle the reply before anything is sent, while a request that does not fit can still get a 400."""
         longest = max(map(len, self.prompts))
         room = self.model.max_len - longest
         if max_tokens is not None and max_tokens < 1:
             raise bad_parameter(f"max_tokens must be at least 1, got {max_tokens}.", "max_tokens", max_tokens)
         if (max_tokens or 1) > room:
-            raise _too_long(self.model, longest, f"which leaves no room for {max_tokens or 1} output tokens")
+            raise too_long(self.model.max_len, longest, f"which leaves no room for {max_tokens or 1} output tokens")
         limit = max_tokens or room
         tokens = tokenize(answer.text)
         length = len(tokens)
         if answer == Answer():
             length = limit + 1 if ignore_eos else self.simulator.faults.reply_tokens or length
-        return Plan(list(islice(cycle(tokens), min(length, limit))), "length" if length > limit else "stop")
+        return ReplyPlan(list(islice(cycle(tokens), min(length, limit))), "length" if length > limit else "stop")
 
     async def prefill(self) -> None:
         await self.hold(lambda: self.simulator.paused)
         self.running = True
-        caching = self.simulator.faults.caching == "on"
-        cache, usage = self.model.cache, self.model.usage
-        if caching:
-            self.cached_tokens = sum(cache.lookup(prompt, self._salt) for prompt in self.prompts)
-            self.model.queried_tokens += self.prompt_tokens
-        usage.requests += 1
-        usage.prompt_tokens += self.prompt_tokens
-        usage.cached_tokens += self.cached_tokens
-        saved = self.cached_tokens
-        if self.simulator.faults.uncounted_shared_cache:
-            saved = max(saved, sum(cache.lookup(prompt, None) for prompt in self.prompts))
-            for prompt in self.prompts:
-                cache.store(prompt, None)
-        await self._sleep(self.simulator.prefill_time(self.prompt_tokens - saved))
-        if caching:
-            for prompt in self.prompts:
-                cache.store(prompt, self._salt)
-            whole_blocks = sum(len(prompt) // BLOCK_SIZE for prompt in self.prompts)
-            self.stored_tokens = whole_blocks * BLOCK_SIZE - self.cached_tokens
+        outcome = self.simulator.prefill(self.dispatch)
+        self.reports_cache = outcome.cached_tokens is not None
+        self.cached_tokens, self.stored_tokens = outcome.cached_tokens or 0, outcome.stored_tokens
+        await self._sleep(outcome.seconds)
 
-    async def generate(self, plan: Plan, n: int = 1) -> AsyncIterator[Piece]:
+    async def generate(self, plan: ReplyPlan, n: int = 1) -> AsyncIterator[Piece]:
         """Prefill, then yield `n` interleaved choices for each prompt."""
         await self.prefill()
         choices = list(enumerate(len(prompt) for prompt in self.prompts for _ in range(n)))
+        engines = [self.model.engine(sequence.engine) for sequence in self.dispatch.sequences]
         for count, token in enumerate(plan.tokens, start=1):
             if self.aborted.is_set():
                 for index, prompt_tokens in choices:
@@ -107,6 +94,7 @@ class Job:
             for index, prompt_tokens in choices:
                 self.completion_tokens += 1
                 self.model.usage.completion_tokens += 1
+                engines[index * len(engines) // len(choices)].counts.completion_tokens += 1
                 yield Piece(index, token, finish, prompt_tokens, count)
             if self.simulator.faults.fail_mid_stream:
                 raise self.failure(500)
@@ -114,17 +102,17 @@ class Job:
             if not finish:
                 await self._sleep(self.simulator.faults.token_delay)
 
-    async def complete(self, plan: Plan, n: int = 1) -> tuple[str, Finish]:
+    async def complete(self, plan: ReplyPlan, n: int = 1) -> tuple[str, Finish]:
         """Generate to the end, and give the text and the finish that all choices share."""
         pieces = [piece async for piece in self.generate(plan, n) if piece.index == 0]
         return "".join(piece.text for piece in pieces), pieces[-1].finish or plan.finish
 
     async def hold(self, condition: Callable[[], bool]) -> None:
         while condition() and not self.aborted.is_set():
-            await self._sleep(_POLL_SECONDS)
+            await self._sleep(POLL_SECONDS)
 
     def failure(self, status: int) -> ApiError:
-        return ApiError(f"Simulated engine failure.{self._quote}", status, "InternalServerError")
+        return engine_failure(status, self._quote)
 
     async def _sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -134,29 +122,35 @@ class Job:
 
 @asynccontextmanager
 async def admit(
-    simulator: Simulator, path: str, document: Json, body: SaltedBody, prompts: list[list[str]], task: Task
+    simulator: Simulator,
+    path: str,
+    document: Json,
+    body: SaltedBody,
+    prompts: list[list[str]],
+    task: Task,
+    *,
+    connection: int = 0,
+    rank: int | None = None,
 ) -> AsyncIterator[Job]:
-    faults = simulator.faults
     model = simulator.model(body.model, task)
-    if model.task != task:
-        raise ApiError(f"The model does not support the {path} API", 501, "NotImplementedError")
-    if (longest := max(map(len, prompts))) > model.max_len:
-        raise _too_long(model, longest, "which exceeds this limit even without any output tokens")
-    salt = None if path in faults.salt_ignored_on else body.cache_salt
-    job = Job(simulator, model, prompts, salt, quote=f" Request: {document}" if faults.echo_salt else "")
-    if faults.fail_with_status:
-        raise job.failure(faults.fail_with_status)
+    request = Request(
+        prompts=prompts,
+        salt=body.cache_salt,
+        route=path,
+        model=model.name,
+        pooling=task == "embed",
+        shapes=shapes_in(document, prompts, pooling=task == "embed"),
+        n=(body.n or 1) if isinstance(body, ChoicesBody) else 1,
+        connection=connection,
+        rank=rank,
+    )
+    quote = f" Request: {document}" if simulator.faults.echo_salt else ""
+    job = Job(simulator, model, prompts, body.cache_salt, quote, request)
+    if status := simulator.failure_status(job.dispatch):
+        raise job.failure(status)
     simulator.jobs.add(job)
     try:
-        await job.hold(lambda: simulator.faults.stall == "before-reply")
+        await job.hold(lambda: simulator.hangs(job.dispatch))
         yield job
     finally:
         simulator.jobs.remove(job)
-
-
-def _too_long(model: Model, tokens: int, consequence: str) -> ApiError:
-    message = (
-        f"This model's maximum context length is {model.max_len} tokens. However, your prompt contains at least "
-        f"{tokens} input tokens, {consequence}. Please reduce the length of the input prompt."
-    )
-    return bad_parameter(message, "input_tokens", tokens)

@@ -45,6 +45,11 @@ def chat_prompt(messages: list[Json], *, system: object = None, tools: list[Json
     return [*tokens, "<assistant>"]
 
 
+def has_image(prompt: list[str]) -> bool:
+    # An image is a run of IMAGE_TOKENS tokens, so this stride cannot step over one.
+    return any(token.startswith("<image ") for token in prompt[::IMAGE_TOKENS])
+
+
 def _content_tokens(content: object) -> list[str]:
     return [token for part in (content if isinstance(content, list) else [content]) for token in _part_tokens(part)]
 

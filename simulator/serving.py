@@ -10,8 +10,9 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from simulator.app import create_app
-from simulator.engine import Simulator
+from simulator.engine import Model
 from simulator.faults import Faults
+from simulator.server import Simulator
 
 # aiohttp's report of malformed HTTP quotes the bytes it received, and a salt could be among them.
 _logger = logging.getLogger(__name__)
@@ -34,10 +35,15 @@ async def listen(simulator: Simulator, port: int) -> web.AppRunner:
 
 @contextmanager
 def serve_in_thread(
-    *, key: str | None = None, faults: Faults | None = None, record: bool = False, port: int = 0
+    *,
+    key: str | None = None,
+    faults: Faults | None = None,
+    record: bool = False,
+    port: int = 0,
+    models: list[Model] | None = None,
 ) -> Iterator[Simulator]:
     """Run a fresh simulator on its own event loop, so both plain and async tests can call it."""
-    simulator = Simulator(key=key, faults=faults, record=record)
+    simulator = Simulator(key=key, faults=faults, record=record, models=models)
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, name="simulator", daemon=True)
     thread.start()

@@ -8,12 +8,13 @@ from simulator.answers import choose_answer
 from simulator.bodies import ChatCompletionRequest, ChoicesBody, CompletionRequest, Json, StreamOptions
 from simulator.errors import ApiError
 from simulator.exchange import Exchange, json_reply, nulls
-from simulator.jobs import Job, Piece, Plan
+from simulator.jobs import Job, Piece, ReplyPlan
 from simulator.prompts import chat_prompt, plain_prompts
 
 
 async def chat(exchange: Exchange) -> web.StreamResponse:
     body = exchange.parse(ChatCompletionRequest)
+    exchange.require_tool_parser(body.tools, body.tool_choice)
     answer = choose_answer(body.tools, body.tool_choice, body.response_format or body.structured_outputs)
     async with exchange.job(body, [chat_prompt(body.messages, tools=body.tools)], "generate") as job:
         limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
@@ -57,7 +58,7 @@ def _whole(job: Job, head: Json, choice: Json, body: ChoicesBody, stored_tokens:
     return head | {"choices": choices, "usage": usage} | _fingerprint(job) | unused
 
 
-async def _chat_chunks(job: Job, plan: Plan, body: ChatCompletionRequest, tool: str | None) -> AsyncIterator[Json]:
+async def _chat_chunks(job: Job, plan: ReplyPlan, body: ChatCompletionRequest, tool: str | None) -> AsyncIterator[Json]:
     head = _head(job, "chatcmpl", "chat.completion.chunk")
     opened = set()
     async for piece in job.generate(plan, body.n or 1):
@@ -81,7 +82,7 @@ async def _chat_chunks(job: Job, plan: Plan, body: ChatCompletionRequest, tool: 
         yield head | _usage_chunk(job, created_cache_tokens=job.stored_tokens)
 
 
-async def _text_chunks(job: Job, plan: Plan, body: CompletionRequest) -> AsyncIterator[Json]:
+async def _text_chunks(job: Job, plan: ReplyPlan, body: CompletionRequest) -> AsyncIterator[Json]:
     head = _head(job, "cmpl", "text_completion")
     async for piece in job.generate(plan, body.n or 1):
         choice = {"index": piece.index, "text": piece.text, "finish_reason": piece.finish}

@@ -31,12 +31,12 @@ async def tokenize_prompt(exchange: Exchange) -> web.Response:
 
 
 async def pause(request: web.Request) -> web.Response:
-    """Do what vLLM does by default: abort the work in hand, empty the caches and hold new requests."""
+    """Do what vLLM does by default: abort running requests, empty the caches and hold new requests."""
     simulator = request.app[SIMULATOR]
     simulator.paused = True
     simulator.abort_jobs()
     for model in simulator.models:
-        model.cache.clear()
+        model.clear_caches()
     return json_reply({"status": "paused"})
 
 

@@ -9,12 +9,13 @@ from simulator.answers import choose_answer
 from simulator.bodies import AnthropicMessagesRequest, Json
 from simulator.errors import ApiError
 from simulator.exchange import Exchange, json_reply, nulls
-from simulator.jobs import Finish, Job, Plan
+from simulator.jobs import Finish, Job, ReplyPlan
 from simulator.prompts import chat_prompt
 
 
 async def messages(exchange: Exchange) -> web.StreamResponse:
     body = exchange.parse(AnthropicMessagesRequest)
+    exchange.require_tool_parser(body.tools, body.tool_choice)
     answer = choose_answer(body.tools, body.tool_choice, (body.output_config or {}).get("format"))
     prompt = chat_prompt(body.messages, system=body.system, tools=body.tools)
     async with exchange.job(body, [prompt], "generate") as job:
@@ -29,7 +30,7 @@ async def messages(exchange: Exchange) -> web.StreamResponse:
     return json_reply(_head(job) | outcome)
 
 
-async def _events(job: Job, plan: Plan, tool: str | None) -> AsyncIterator[Json]:
+async def _events(job: Job, plan: ReplyPlan, tool: str | None) -> AsyncIterator[Json]:
     finish, opened = plan.finish, False
     kind, field = ("input_json_delta", "partial_json") if tool else ("text_delta", "text")
     async for piece in job.generate(plan):

@@ -3,6 +3,7 @@
 import base64
 import math
 import struct
+from collections import Counter
 
 from aiohttp import web
 
@@ -55,8 +56,8 @@ async def rerank(exchange: Exchange) -> web.Response:
 def _embed(tokens: list[str], dimensions: int) -> list[float]:
     """A hashed bag of words of unit length, so texts that share words are close."""
     counts = [0] * dimensions
-    for token in tokens:
-        counts[token_id(token.strip().lower()) % dimensions] += 1
+    for token, times in Counter(tokens).items():
+        counts[token_id(token.strip().lower()) % dimensions] += times
     length = math.hypot(*counts)
     return [count / length for count in counts]
 

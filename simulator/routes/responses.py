@@ -10,7 +10,7 @@ from simulator.answers import choose_answer
 from simulator.bodies import Json, ResponsesRequest
 from simulator.errors import ApiError
 from simulator.exchange import Exchange, json_reply, nulls
-from simulator.jobs import Finish, Job, Plan
+from simulator.jobs import Finish, Job, ReplyPlan
 from simulator.prompts import chat_prompt
 
 _STATUS = {"stop": "completed", "length": "incomplete", "abort": "cancelled"}
@@ -36,7 +36,7 @@ class _Reply:
     tool: str | None
     sequence: "count[int]" = field(default_factory=count)
 
-    async def events(self, plan: Plan) -> AsyncIterator[Json]:
+    async def events(self, plan: ReplyPlan) -> AsyncIterator[Json]:
         yield self._event("created", response=self._started())
         yield self._event("in_progress", response=self._started())
         place = {"item_id": self._item("")["id"], "output_index": 0}
@@ -127,8 +127,7 @@ def _usage(job: Job) -> Json:
     }
     return {
         "input_tokens": job.prompt_tokens,
-        # On this route even 0.13.0 reports a miss as zero.
-        "input_tokens_details": None if job.simulator.faults.cached_tokens == "never" else details,
+        "input_tokens_details": details if job.reports_cache else None,
         "output_tokens": job.completion_tokens,
         "output_tokens_details": {
             "reasoning_tokens": 0,
