@@ -6,6 +6,7 @@ new fields have defaults, so a portal and its gateways can be upgraded in either
 
 import hashlib
 from decimal import Decimal
+from enum import StrEnum
 from typing import Literal
 
 from msgspec import Struct, field
@@ -23,6 +24,13 @@ REPLICA_HEADER = "X-Saltern-Replica"
 
 #: With a probe key only: the index of the server URL that must serve the request, with no failover.
 UPSTREAM_HEADER = "X-Saltern-Upstream"
+
+#: With a probe key only: the URL of the endpoint that must serve the request, on a new connection and with no
+#: failover. It takes precedence over `UPSTREAM_HEADER`, and the reply repeats it.
+ENDPOINT_HEADER = "X-Saltern-Endpoint"
+
+#: With a probe key only: the data-parallel rank that must serve the request.
+ENGINE_HEADER = "X-Saltern-Engine"
 
 #: On a reply that the gateway made in place of asking a server: why, as a `gateway.series.Reason`.
 REFUSAL_HEADER = "X-Saltern-Refusal"
@@ -43,6 +51,35 @@ ROUTES = {
     "embeddings": "/v1/embeddings",
     "rerank": "/v1/rerank",
 }
+
+
+class Shape(StrEnum):
+    """What can take a request down another path in the server than a plain one. A request may have several."""
+
+    STREAM = "stream"
+    TOOLS = "tools"
+    #: More than one sequence for a prompt.
+    SEQUENCES = "sequences"
+    STRUCTURED = "structured"
+    #: More than one prompt, input or document.
+    LIST = "list"
+    #: A prompt of token ids.
+    TOKENIZED = "tokenized"
+    #: Embeddings of `messages` in place of `input`.
+    CHAT_INPUT = "chat_input"
+    IMAGE = "image"
+    AUDIO = "audio"
+    VIDEO = "video"
+
+
+class Closure(StrEnum):
+    """Why a shape is closed on a route that is open."""
+
+    LEAKS = "leaks"
+    INCONCLUSIVE = "inconclusive"
+    #: The server does not accept it, so it could not be probed.
+    UNSUPPORTED = "unsupported"
+
 
 #: Under `user`, a request that names no user (`user`, or `metadata.user_id` on messages) shares with no other.
 Scope = Literal["tenant", "group", "key", "user"]
@@ -99,6 +136,9 @@ class Key(Struct, frozen=True):
     #: A probe key belongs to an isolation check. It is served while the tenant is verifying and on closed routes,
     #: is held to its own limits and not the tenant's, and is left out of usage and of the tenant's metrics.
     probe: bool = False
+    #: Lets a probe key be sent as `KEY:SLUG` or `KEY:SLUG:ACCOUNT`. It then counts as a probe key of that tenant, and
+    #: of that key account, for those of the tenant's models that the key's own tenant has too.
+    impersonates: bool = False
 
 
 class Salt(Struct, frozen=True):
@@ -122,15 +162,31 @@ class Tenant(Struct, frozen=True):
 class Model(Struct, frozen=True):
     name: str
     upstream_name: str
-    #: The names of the open routes, from `ROUTES`.
+    #: For a gateway that ignores `Server.endpoints`: the routes that are open in every shape at all of `Server.urls`.
     routes: list[str]
     price: Price = field(default_factory=Price)
     #: The context length that the server reported.
     max_tokens: int | None = None
 
 
+class OpenRoute(Struct, frozen=True):
+    model: str
+    route: str
+    #: From `Shape` to `Closure`. Plain text, so that a reader can meet names that are newer than it is.
+    closed_shapes: dict[str, str] = {}
+
+
+class Endpoint(Struct, frozen=True):
+    """One URL of a server. With no open route it gets probes alone."""
+
+    url: str
+    version: str = ""
+    routes: list[OpenRoute] = []
+
+
 class Server(Struct, frozen=True):
     name: str
+    #: For a gateway that ignores `endpoints`: those at which every one of the models' `routes` is open.
     urls: list[str]
     models: list[Model]
     api_key_path: str | None = None
@@ -141,6 +197,10 @@ class Server(Struct, frozen=True):
     #: Hosts from which the server may fetch media. Empty allows `data:` URLs alone.
     media_hosts: list[str] = []
     simulated: bool = False
+    #: Every URL, with what is open there. If there are any, they replace `urls` and the models' `routes`.
+    endpoints: list[Endpoint] = []
+    #: The shapes that a security owner refuses on this server, whatever the evidence.
+    refused_shapes: list[str] = []
 
 
 class Config(Struct, frozen=True):
