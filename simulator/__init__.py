@@ -22,14 +22,19 @@ HTTP and without waiting, for property tests:
 
 `sim-chat` and `sim-large` serve chat, completions, responses and Anthropic messages. `sim-embed` serves embeddings and
 rerank which, as on vLLM, report no `cached_tokens`: their hits show in timing and in /metrics. The key guards /v1 and
-nothing else, so /invocations, /tokenize, /pause, /resume and /abort_requests act for anyone.
+/simulator, so /invocations, /tokenize, /pause, /resume and /abort_requests act for anyone.
 
-The prefix cache is real: salted, in blocks of 16 tokens, and a hit shortens the time to the first token. The model is
-not. A token is a word of up to ten letters or any other single character, and the reply is a fixed sentence, unless the
-request forces a tool call or JSON. Sampling fields and stop strings have no effect, and media is never fetched.
+The prefix cache is real: salted, in blocks of 16 tokens by default, and a hit shortens the time to the first token.
+The model is not. A token is a word of up to ten letters or any other single character, and the reply is a fixed
+sentence, unless the request forces a tool call or JSON. Sampling fields and stop strings have no effect, and media is
+never fetched.
 """
 
+# ruff: noqa: E402 (a module gets its old names as it is imported, so forwarding has to be set up first)
 from forwarding import forward
+
+forward(__name__)
+
 from simulator.app import create_app
 from simulator.engine import EngineCounts, Model, Usage
 from simulator.errors import ApiError
@@ -56,5 +61,3 @@ __all__ = [
     "create_app",
     "serve_in_thread",
 ]
-
-forward(__name__)

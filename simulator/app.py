@@ -45,14 +45,14 @@ _OWN_ROUTES: dict[str, Handler] = {
 
 def create_app(simulator: Simulator) -> web.Application:
     """Serve it with `handler_cancellation=True`, or a client that leaves is noticed only at the next write."""
-    app = web.Application(middlewares=[_record, _hang, _guard], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[_record, _hang, _check_key_and_route], client_max_size=MAX_BODY_BYTES)
     app[SIMULATOR] = simulator
     simulator.stopping = False
     handlers = {route: _with_json(handler) for route, (handler, _) in _JSON_ROUTES.items()}
     for route, handler in {**handlers, **_PLAIN_ROUTES, **_OWN_ROUTES, "GET /openapi.json": _openapi}.items():
         method, path = route.split()
         app.router.add_route(method, path, handler)
-    app.on_shutdown.append(_release_jobs)
+    app.on_shutdown.append(_abort_jobs_on_shutdown)
     return app
 
 
@@ -73,7 +73,7 @@ async def _openapi(request: web.Request) -> web.Response:
     return json_reply(openapi.describe(routes, request.app[SIMULATOR].faults))
 
 
-async def _release_jobs(app: web.Application) -> None:
+async def _abort_jobs_on_shutdown(app: web.Application) -> None:
     """A stalled or paused request would otherwise hold up the shutdown."""
     app[SIMULATOR].stopping = True
     app[SIMULATOR].abort_jobs()
@@ -108,7 +108,7 @@ async def _hang(request: web.Request, handler: Handler) -> web.StreamResponse:
 
 
 @web.middleware
-async def _guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _check_key_and_route(request: web.Request, handler: Handler) -> web.StreamResponse:
     """Like vLLM's --api-key: for /v1 only, and only as a bearer token. It guards the simulator's own routes too."""
     key = request.app[SIMULATOR].key
     if key and request.path.startswith(("/v1", faults.PREFIX)):

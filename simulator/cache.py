@@ -73,8 +73,7 @@ class DelayedCache(PrefixCache):
         self._writes += 1
         heapq.heappush(self._pending, (time, self._writes, keys, writer))
 
-    def settle(self, now: float) -> None:
-        """Apply the writes that are due."""
+    def apply_due_writes(self, now: float) -> None:
         while self._pending and self._pending[0][0] <= now:
             _, _, keys, writer = heapq.heappop(self._pending)
             self.insert(keys, writer)

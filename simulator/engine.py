@@ -54,7 +54,7 @@ class Engine:
 class Reuse:
     """What the caches did for one sequence."""
 
-    # What the engine knows to have been cached, and what it did not have to compute. An uncounted cache parts them.
+    # The tokens reported as cached, and those not computed. They differ with an uncounted cache.
     cached_tokens: int
     saved_tokens: int
     stored_tokens: int
@@ -69,7 +69,7 @@ class Model:
     # The first engine's. The others take their capacity from it.
     cache: PrefixCache = field(default_factory=PrefixCache)
     usage: Usage = field(default_factory=Usage)
-    # Prompt tokens looked up in the engines' caches, which stands still while caching is off.
+    # Prompt tokens looked up in the engines' caches, which does not grow while caching is off.
     queried_tokens: int = 0
     takes_images: bool = True
     # When set, an embedding input of up to this length is cut into chunks of `max_len`.
@@ -119,13 +119,14 @@ class Model:
         saved = cached
         if (tier := faults.external_tier) and (tier.engines is None or number in tier.engines):
             external = self._external[None if tier.shared else number]
-            external.settle(now)
+            external.apply_due_writes(now)
             keys = block_keys(tokens, used_salt if tier.salted else None, tier.chunk_tokens)
             found = external.writers(keys[: reusable // tier.chunk_tokens])
             external.insert_at(now + tier.fill_delay, keys, writer)
             # It is asked only for what the engine's own cache lacks.
-            writers += found[cached // tier.chunk_tokens :] if len(found) * tier.chunk_tokens > cached else []
             saved = max(cached, len(found) * tier.chunk_tokens)
+            if saved > cached:
+                writers += found[cached // tier.chunk_tokens :]
             if tier.counted:
                 counts.external_queried_tokens += len(tokens) - cached
                 counts.external_hit_tokens += saved - cached

@@ -96,7 +96,7 @@ class Faults:
     salt_ignored_on: set[str] = field(default_factory=set)
     # A cache beside the engine that ignores salts: its hits save time, and show in no count.
     uncounted_shared_cache: bool = False
-    # "off" is admitted in /metrics; "silently-off" still claims there that caching is on.
+    # "off" is reported in /metrics; "silently-off" still claims there that caching is on.
     caching: Caching = "on"
     # Leaves vllm:cache_config_info out of /metrics.
     hide_cache_config: bool = False

@@ -1,4 +1,4 @@
-"""One inference request's way through the engine: admission, prefill, then a token at a time."""
+"""The life of one inference request over HTTP: admission, prefill, then a token at a time."""
 
 import asyncio
 import secrets
@@ -18,7 +18,7 @@ from simulator.server import ActiveRequest, Simulator
 from simulator.shapes import Request, shapes_in
 
 Finish = Literal["stop", "length", "abort"]
-# Faults are plain attributes, set from any thread, so a held job has to look again.
+# Faults are plain attributes, set from any thread, so a held request polls them.
 POLL_SECONDS = 0.01
 
 
@@ -58,7 +58,7 @@ class Job(ActiveRequest):
         self.reports_cache = False
 
     def plan(self, answer: Answer, max_tokens: int | None, *, ignore_eos: bool = False) -> ReplyPlan:
-        """Settle the reply before anything is sent, while a request that does not fit can still get a 400."""
+        """Decide the reply before anything is sent, while a request that does not fit can still get a 400."""
         longest = max(map(len, self.prompts))
         room = self.model.max_len - longest
         if max_tokens is not None and max_tokens < 1:

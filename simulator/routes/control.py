@@ -1,4 +1,4 @@
-"""Routes that vLLM's API key leaves open although they act. A gateway must never let a tenant reach them."""
+"""Routes that vLLM's API key leaves open although they do work or change state. Tenants must never reach them."""
 
 from aiohttp import web
 

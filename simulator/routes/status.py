@@ -1,4 +1,4 @@
-"""What the server tells about itself."""
+"""Health, version, the model list and metrics."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
