@@ -19,7 +19,7 @@ from audit.request_ids import current_request_id
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: Above 32 bits, and so apart from the locks of `reconcilers.alone`.
+#: Above 32 bits, and so apart from the locks of `try_advisory_lock`.
 WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
 
 _FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
@@ -39,7 +39,7 @@ class Entry:
 
 
 def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
-    """Run an action as the only writer, all or nothing, and wake the reconcilers once it has committed.
+    """Run an action as the only writer, all or nothing.
 
     Rows read before the lock was taken may be stale, so an action reads its subject again. It must make no network
     call: every other writer is waiting.
@@ -58,7 +58,6 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
                 )
             token = _holds_lock.set(True)
             try:
-                transaction.on_commit(reconcilers.wake, robust=True)
                 return action(*args, **kwargs)
             finally:
                 _holds_lock.reset(token)
@@ -107,6 +106,8 @@ def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
         change.text = chain.canonical(change.content())
         change.digest = digest = chain.link(digest, change.text)
         changes.append(change)
+    if entries:
+        reconcilers.wake_on_commit(ChangeRecord, *{entry.subject._meta.model for entry in entries})
     return changes
 
 

@@ -1,20 +1,19 @@
-from celery import shared_task
+from datetime import datetime
 
-from audit.reconcilers import alone
+from audit.reconcilers import earliest, reconciler
 from evidence import builder, reminders
+from evidence.models import Pack
 
 
-@shared_task
-def build_packs() -> None:
+@reconciler(lock="evidence packs")
+def build_packs() -> datetime | None:
     """One at a time, which leaves the slow worker's other threads to the checks."""
-    with alone("evidence packs") as free:
-        if free:
-            builder.build_due()
+    builder.build_due()
+    return earliest(Pack.objects.filter(status__in=Pack.UNFINISHED), "due_at")
 
 
-@shared_task
-def tend_evidence() -> None:
-    with alone("evidence upkeep") as free:
-        if free:
-            reminders.remind()
-            builder.end_retention()
+@reconciler(lock="evidence upkeep")
+def tend_evidence() -> datetime | None:
+    reminders.remind()
+    builder.end_retention()
+    return earliest(Pack.objects.filter(status=Pack.Status.READY), "kept_until")

@@ -2,6 +2,8 @@
 
 MOVED = {
     # audit
+    "audit.reconcilers.alone": "audit.reconcilers.try_advisory_lock",
+    "audit.reconcilers.one_waking": "audit.reconcilers.batched_wakeups",
     # evidence
     "isolation.evidence": "evidence",
     # gateway
@@ -9,6 +11,8 @@ MOVED = {
     # notices
     "rotation.notices": "notices",
     # portal
+    "rotation.recovery.actions.close_doors": "portal.recovery.actions.reapply_revocations",
+    "rotation.recovery.queries.closed_by_restore": "tenants.rollout.history.closed_by_restore",
     "rotation.recovery": "portal.recovery",
     # rotation
     # simulator
@@ -16,6 +20,7 @@ MOVED = {
     "simulator.engine.Simulator": "simulator.server.Simulator",
     "simulator.jobs.Plan": "simulator.jobs.ReplyPlan",
     # tenants
+    "tenants.rollout.actions.hear_from": "tenants.rollout.actions.record_heartbeat",
     # usage
     "tenants.usage": "usage",
     # web

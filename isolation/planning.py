@@ -13,8 +13,8 @@ from isolation.actions.routes import ACTOR, end_exception, settle_server
 from isolation.actions.runs import queue_run
 from isolation.models import CheckRun, RouteException, ServerSchedule, Trigger
 from isolation.queries.routes import basis_of
-from portal.recovery.steps.servers import ROUTES_CLOSED
 from tenants.models import Server
+from tenants.rollout.history import ROUTES_CLOSED
 from tenants.rollout.queries import Fleet
 
 #: A run that ends sets the next one's time. This is when the next comes if it never does.

@@ -1,18 +1,20 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 
-from celery import shared_task
+from django.db.models.functions import Coalesce, Least
+from django.utils import timezone
 
-from audit.reconcilers import alone
+from audit.reconcilers import earliest, reconciler, try_advisory_lock
 from gateway.vault import VaultError
 from isolation import planning, watching
 from isolation.actions.routes import ACTOR
 from isolation.actions.runs import finish_run, queue_run
-from isolation.models import CheckRun, ProbeTenants, Trigger
+from isolation.models import CheckRun, ProbeTenants, RouteException, ServerSchedule, Trigger
 from isolation.suite import onboarding, runner, session
 from tenants.discovery import DiscoveryError
-from tenants.models import Server
+from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import open_divergences
 
 logger = logging.getLogger(__name__)
@@ -22,21 +24,33 @@ MOST_RUNS_AT_ONCE = 3
 ABANDONED = "The worker stopped during the run."
 
 
-@shared_task
-def plan_checks() -> None:
-    with alone("check planning") as free:
-        if free and not _is_config_frozen():
-            planning.plan()
-
-
-@shared_task
-def run_checks() -> None:
-    """Carry out the oldest run whose subject no other worker is checking. Its last commit wakes this again."""
+@reconciler(lock="check planning")
+def plan_checks() -> datetime | None:
     if _is_config_frozen():
-        return
+        return None
+    planning.plan()
+    schedules = ServerSchedule.objects.filter(server__retired_at=None, server__discovery_error="")
+    dues = [
+        earliest(schedules, Least("due_at", "retry_at")),
+        earliest(RouteException.objects.filter(ended_at=None), "expires_at"),
+    ]
+    return min(filter(None, dues), default=None)
+
+
+@reconciler()
+def run_checks() -> datetime | None:
+    if _is_config_frozen():
+        return None
     _remove_leftovers()
+    _run_oldest()
+    unfinished = CheckRun.objects.filter(status="running").exists() or ProbeTenants.objects.exists()
+    return timezone.now() if unfinished else None
+
+
+def _run_oldest() -> None:
+    """Carry out the oldest run whose subject no other worker is checking. Its last commit wakes this again."""
     for run in CheckRun.objects.filter(status="running").exclude(trigger=Trigger.ONBOARDING).order_by("requested_at"):
-        with alone(f"checks of {run.server_id} {run.tenant_id}") as free:
+        with try_advisory_lock(f"checks of {run.server_id} {run.tenant_id}") as free:
             run.refresh_from_db()
             if not (free and run.is_running):
                 continue
@@ -49,24 +63,24 @@ def run_checks() -> None:
             return
 
 
-@shared_task
-def verify_tenants() -> None:
+@reconciler(lock="onboarding")
+def verify_tenants() -> datetime | None:
     """One run at a time, so that the tenants that become ready during one share the next."""
-    with alone("onboarding") as free:
-        for run in CheckRun.objects.filter(status="running", trigger=Trigger.ONBOARDING) if free else ():
-            finish_run(run, actor=ACTOR, cut_short=ABANDONED)
-        while free and not _is_config_frozen() and (tenants := onboarding.ready_tenants()):
-            runner.execute(queue_run(Trigger.ONBOARDING, actor=ACTOR), tenants)
+    for run in CheckRun.objects.filter(status="running", trigger=Trigger.ONBOARDING):
+        finish_run(run, actor=ACTOR, cut_short=ABANDONED)
+    while not _is_config_frozen() and (tenants := onboarding.ready_tenants()):
+        runner.execute(queue_run(Trigger.ONBOARDING, actor=ACTOR), tenants)
+    waiting = Tenant.objects.filter(status=Status.VERIFYING, cleared_at=None)
+    return earliest(waiting, Coalesce("check_schedule__retry_at", "status_since"))
 
 
-@shared_task
+@reconciler(lock="server watch")
 def watch_servers() -> None:
-    with alone("server watch") as free:
-        for server in Server.objects.filter(retired_at=None, discovery_error="") if free else ():
-            try:
-                watching.watch(server)
-            except (DiscoveryError, VaultError) as error:
-                logger.info("%s could not be looked at. %s", server, error)
+    for server in Server.objects.filter(retired_at=None, discovery_error=""):
+        try:
+            watching.watch(server)
+        except (DiscoveryError, VaultError) as error:
+            logger.info("%s could not be looked at. %s", server, error)
 
 
 def _is_config_frozen() -> bool:
@@ -77,7 +91,7 @@ def _is_config_frozen() -> bool:
 def _remove_leftovers() -> None:
     """The probes of a run whose worker died, or that could not reach Vault to destroy its salts."""
     if leftover := ProbeTenants.objects.exclude(run__status="running").first():
-        with alone("probe removal") as free:
+        with try_advisory_lock("probe removal") as free:
             if free and ProbeTenants.objects.filter(pk=leftover.pk).exists():
                 session.remove(leftover)
 
@@ -85,7 +99,7 @@ def _remove_leftovers() -> None:
 @contextmanager
 def _slot() -> Iterator[bool]:
     for number in range(MOST_RUNS_AT_ONCE):
-        with alone(f"check slot {number}") as free:
+        with try_advisory_lock(f"check slot {number}") as free:
             if free:
                 yield True
                 return

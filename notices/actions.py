@@ -11,6 +11,7 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, require
 from audit.errors import Conflict, Unavailable
+from audit.reconcilers import wake_on_commit
 from audit.vault import vault
 from gateway.vault import VaultError
 from notices import webhooks
@@ -59,6 +60,7 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
                 hooks = [hook for hook in listening if hook.tenant_id in (None, notice.tenant_id)]
                 deliveries += _deliveries(notice, people, [hook for hook in hooks if hook.takes(notice.topic)])
         Delivery.objects.bulk_create(deliveries)
+        wake_on_commit(Notice)
 
 
 def add_webhook(

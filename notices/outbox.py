@@ -37,9 +37,9 @@ def deliver_due() -> None:
         server.hang_up()
 
 
-def tend_webhooks() -> None:
-    """Destroy what removed webhooks left in Vault, and read the others' addresses before Vault is needed for them."""
-    with suppress(VaultError):
+def tend_webhooks() -> bool:
+    """Destroy removed webhooks' secrets, and cache the others' before Vault fails. False if Vault did not answer."""
+    try:
         for webhook in Webhook.objects.filter(removed_at__isnull=False, destroyed_at=None):
             vault().destroy(webhook.path)
             webhooks.target.cache_clear()
@@ -47,6 +47,9 @@ def tend_webhooks() -> None:
         for webhook in Webhook.objects.filter(removed_at=None):
             with suppress(VaultMissingError):
                 webhooks.target(webhook.path)
+    except VaultError:
+        return False
+    return True
 
 
 def _attempt(delivery: Delivery, server: MailServer) -> None:

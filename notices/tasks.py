@@ -1,25 +1,23 @@
-from celery import shared_task
+from datetime import datetime
 
-from audit.reconcilers import alone
+from django.utils import timezone
+
+from audit.reconcilers import earliest, reconciler
 from notices import outbox, reminders
+from notices.models import Delivery
 
 
-@shared_task
-def deliver_notices() -> None:
-    with alone("outbox") as free:
-        if free:
-            outbox.deliver_due()
+@reconciler(lock="outbox")
+def deliver_notices() -> datetime | None:
+    outbox.deliver_due()
+    return earliest(Delivery.objects.filter(status=Delivery.Status.QUEUED), "due_at")
 
 
-@shared_task
-def tend_webhooks() -> None:
-    with alone("webhooks") as free:
-        if free:
-            outbox.tend_webhooks()
+@reconciler(lock="webhooks")
+def tend_webhooks() -> datetime | None:
+    return None if outbox.tend_webhooks() else timezone.now()
 
 
-@shared_task
+@reconciler(lock="reminders")
 def write_reminders() -> None:
-    with alone("reminders") as free:
-        if free:
-            reminders.remind()
+    reminders.remind()

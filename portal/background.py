@@ -8,6 +8,7 @@ import django
 from celery import bootsteps
 from celery.signals import setup_logging
 
+from audit.reconcilers import wake
 from portal.celery import app
 
 HEARTBEAT_SECONDS = 10
@@ -19,6 +20,15 @@ def prepare() -> Any:
     logging.captureWarnings(True)
     setup_logging.connect(lambda **_: None, weak=False)  # With any receiver, Celery leaves logging as it is.
     return app
+
+
+class WakeOnConnect(bootsteps.StartStopStep):
+    """Messages and timers may have been lost while this worker or the broker was away."""
+
+    requires = ("celery.worker.consumer.tasks:Tasks",)
+
+    def start(self, consumer: Any) -> None:
+        wake()
 
 
 def heartbeat(file: Path) -> type:

@@ -1,15 +1,17 @@
 """Turns schedules into rotations and notices. It works from rows alone, so a missed or doubled wake-up is harmless."""
 
 from collections.abc import Callable
+from datetime import datetime
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
+from django.utils import timezone
 
 from audit.actors import System
 from audit.models import ChangeRecord
-from audit.reconcilers import one_waking
+from audit.reconcilers import batched_wakeups, earliest
 from rotation import announcements
 from rotation.actions import planning
-from rotation.models import Bookmark, Plan
+from rotation.models import OPEN, Bookmark, Plan, Rotation
 from rotation.queries import plans, work
 from tenants.models import Tenant
 from tenants.rollout.queries import open_divergences
@@ -19,7 +21,7 @@ ACTOR = System("schedule")
 MOST_BATCHES = 20
 
 
-@one_waking()
+@batched_wakeups()
 def follow_schedules() -> None:
     _read_changes()
     _in_batches(Plan.objects.filter(stale=True), planning.replan)
@@ -29,6 +31,14 @@ def follow_schedules() -> None:
         planning.start_due(due, actor=ACTOR)
     announcements.rotations_live()
     announcements.stalled_and_overdue()
+
+
+def next_due() -> datetime | None:
+    """In the past while a plan is stale or waits its turn, or a rotation is late and may stall."""
+    late = Q(status__in=OPEN, due_at__lte=timezone.now()) | Q(failures__gt=0)
+    if Plan.objects.filter(stale=True).exists() or Rotation.objects.filter(late, stall_reported=False).exists():
+        return timezone.now()
+    return earliest(plans.current(), "run_at")
 
 
 def _read_changes() -> None:

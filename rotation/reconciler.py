@@ -14,7 +14,7 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 
 from audit.actors import System
-from audit.reconcilers import one_waking
+from audit.reconcilers import batched_wakeups
 from audit.retries import Backoff
 from audit.vault import vault
 from gateway.contract import SALT_FIELD
@@ -40,9 +40,9 @@ def reconcile() -> None:
 def advance() -> bool:
     """Make one pass, and say whether anything moved."""
     # In two halves, so that gateways hear of a switch before the pass goes on to destroy old salts.
-    with one_waking():
+    with batched_wakeups():
         moved = [_open(), _store(), _switch()]
-    with one_waking():
+    with batched_wakeups():
         return any([*moved, _confirm(), _complete(), _retire()])
 
 

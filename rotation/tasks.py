@@ -1,27 +1,25 @@
-from collections.abc import Callable
+from datetime import datetime
 
-from celery import shared_task
-
-from audit.reconcilers import alone
-from rotation import comparison, planner, reconciler
-
-
-@shared_task
-def advance_rotations() -> None:
-    _run_alone("rotations", reconciler.reconcile)
+from audit.reconcilers import earliest, reconciler
+from rotation import comparison, planner
+from rotation.models import Comparison
+from rotation.queries import work
+from rotation.reconciler import reconcile
 
 
-@shared_task
-def follow_schedules() -> None:
-    _run_alone("rotation schedules", planner.follow_schedules)
+@reconciler(lock="rotations")
+def advance_rotations() -> datetime | None:
+    reconcile()
+    return work.next_due()
 
 
-@shared_task
-def compare_with_vault() -> None:
-    _run_alone("vault comparison", comparison.compare_if_due)
+@reconciler(lock="rotation schedules")
+def follow_schedules() -> datetime | None:
+    planner.follow_schedules()
+    return planner.next_due()
 
 
-def _run_alone(name: str, job: Callable[[], None]) -> None:
-    with alone(name) as free:
-        if free:
-            job()
+@reconciler(lock="vault comparison")
+def compare_with_vault() -> datetime | None:
+    comparison.compare_if_due()
+    return earliest(Comparison.objects.all(), "due_at")

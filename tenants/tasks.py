@@ -1,12 +1,11 @@
-from datetime import timedelta
+from datetime import UTC, datetime
 
-from celery import shared_task
 from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
 from audit.actors import System
-from audit.reconcilers import alone
+from audit.reconcilers import earliest, reconciler, wake_on_commit
 from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
@@ -17,8 +16,8 @@ from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import Fleet
 
 
-@shared_task
-def take_live() -> None:
+@reconciler()
+def take_live() -> datetime | None:
     """Move cleared tenants to `live` as the replicas confirm them."""
     cleared = Tenant.objects.filter(status=Status.VERIFYING, cleared_at__isnull=False).select_related("salt")
     if tenants := list(cleared):
@@ -26,23 +25,29 @@ def take_live() -> None:
         for tenant in tenants:
             if lifecycle.is_ready_to_go_live(tenant, fleet):
                 lifecycle.go_live(tenant, actor=System("rollout"))
+    return earliest(cleared, "cleared_at")
 
 
-@shared_task
-def discover_servers() -> None:
+@reconciler(lock="discovery")
+def discover_servers() -> datetime | None:
     """Ask each server that is due for its version and models, so that an unannounced upgrade is noticed."""
-    now = timezone.now()
-    due = Server.objects.filter(Q(discovery_due=None) | Q(discovery_due__lte=now), retired_at=None)
-    with alone("discovery") as free:
-        for server in due if free else ():
-            row = Server.objects.filter(pk=server.pk)
-            row.update(discovery_due=now + timedelta(seconds=settings.DISCOVERY_SECONDS))
-            try:
-                found = discover(server.urls, api_key_of(server))
-            except (DiscoveryError, VaultError) as error:
-                row.update(discovery_error=str(error))
-            else:
-                accept_discovery(server, found, actor=System("discovery"))
+    now, interval = timezone.now(), max(settings.DISCOVERY_SECONDS, 1)
+    # On a multiple of the interval, so that all servers share one wake-up.
+    next_round = datetime.fromtimestamp((now.timestamp() // interval + 1) * interval, UTC)
+    servers = Server.objects.filter(retired_at=None)
+    for server in servers.filter(Q(discovery_due=None) | Q(discovery_due__lte=now)):
+        row = Server.objects.filter(pk=server.pk)
+        row.update(discovery_due=next_round)
+        try:
+            found = discover(server.urls, api_key_of(server))
+        except (DiscoveryError, VaultError) as error:
+            row.update(discovery_error=str(error))
+        else:
+            was_unreachable = bool(server.discovery_error)
+            accept_discovery(server, found, actor=System("discovery"))
+            if was_unreachable:
+                wake_on_commit(Server)
+    return earliest(servers, "discovery_due")
 
 
 def api_key_of(server: Server) -> str:

@@ -14,10 +14,10 @@ from isolation.actions import alerts
 from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, TenantSchedule
 from isolation.probes.findings import Finding, Method, Outcome, worst
 from isolation.queries.routes import routes_to_clear
-from portal.recovery.queries import closed_by_restore
 from tenants.actions.servers import clear_routes
 from tenants.models import ServedModel, Server
 from tenants.permissions import can_secure
+from tenants.rollout.history import closed_by_restore
 
 ACTOR = System("verification")
 LONGEST_EXCEPTION = timedelta(days=90)

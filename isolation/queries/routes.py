@@ -9,8 +9,8 @@ from gateway.contract import ROUTES
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
 from isolation.probes.findings import MEASURED, UNSETTLED, Method, Outcome
-from portal.recovery.queries import closed_by_restore
 from tenants.models import Isolation, ServedModel, Server
+from tenants.rollout.history import closed_by_restore
 from tenants.rollout.queries import Fleet
 
 

@@ -9,10 +9,12 @@ def command(ready_file: Path | None) -> None:
     """Run the Celery scheduler that wakes the periodic jobs."""
     from celery.signals import after_task_publish
 
+    from audit.reconcilers import wake
     from portal.background import prepare
 
     app = prepare()
     if ready_file:
         after_task_publish.connect(lambda **_: ready_file.touch(), weak=False)
+    wake()  # The scheduler waits a whole period before each job's first run.
     # What is due is kept in PostgreSQL, so the scheduler needs no file of its own.
     app.start(["--quiet", "beat", "--scheduler=celery.beat:Scheduler"])

@@ -12,12 +12,13 @@ from gateway.environment import setting
 @click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched while jobs are taken.")
 def command(slow: bool, threads: int, ready_file: Path | None) -> None:
     """Run a Celery worker."""
-    from portal.background import heartbeat, prepare
+    from portal.background import WakeOnConnect, heartbeat, prepare
 
     app = prepare()
     setting("VAULT_URL")
     if not slow:
         setting("LIMITS_URL")
+    app.steps["consumer"].add(WakeOnConnect)
     if ready_file:
         app.steps["consumer"].add(heartbeat(ready_file))
     # A job that makes many short calls would otherwise wait 5 ms after each, for a thread that is computing.

@@ -56,14 +56,14 @@ def reconcile(
         journal.consult()
     except VaultError as error:
         raise Unavailable(f"Vault knows what was revoked, so nothing can be reconciled without it. {error}") from None
-    close_doors()
+    reapply_revocations()
     if false_alarm:
         return _dismiss(actor, reason, revision)
     return _reconcile(actor, reason, revision, every_key, every_token, own_session)
 
 
 @audited_transaction
-def close_doors() -> None:
+def reapply_revocations() -> None:
     """Withdraw the tokens, roles and webhooks that Vault's journal shows the restore to have brought back."""
     if evidence := gather():
         for step in urgent_steps(evidence):

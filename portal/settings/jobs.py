@@ -1,9 +1,10 @@
 """Celery. State lives in PostgreSQL, so no task takes arguments, returns a result or is scheduled far ahead."""
 
 import ssl
+from typing import NamedTuple
 
 from gateway.environment import setting
-from portal.settings.core import LOCAL_MODE
+from portal.settings.notices import CHAIN_CHECK_SECONDS, CHECKPOINT_SECONDS
 from portal.settings.usage import ALERT_SECONDS
 
 CELERY_BROKER_URL = setting("BROKER_URL")
@@ -19,45 +20,48 @@ CELERY_TASK_IGNORE_RESULT = True
 CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_DB_REUSE_MAX = 1000
 
-SWEEP_SECONDS = 3
+SWEEP_SECONDS = 300
 
-#: Woken after every commit, and by the sweep. No other job is, so a burst of changes costs those nothing.
-_QUICK_RECONCILERS = [
-    "tenants.rollout.tasks.push_config",
-    "tenants.tasks.take_live",
-    "rotation.tasks.advance_rotations",
-    "isolation.tasks.plan_checks",
-]
-_SLOW_RECONCILERS = ["isolation.tasks.run_checks", "isolation.tasks.verify_tenants"]
-RECONCILERS = _QUICK_RECONCILERS + _SLOW_RECONCILERS
 
-#: By queue, the seconds between runs. Slow work has its own worker, so it never delays a revocation.
+class Job(NamedTuple):
+    #: Slow work has its own worker, so it never delays a revocation.
+    queue: str
+    #: A commit that changes one of these models wakes the job.
+    topics: str = ""
+    #: The seconds between runs when nothing else wakes it.
+    sweep: int = SWEEP_SECONDS
+
+
+#: In the order in which a commit wakes them.
+RECONCILERS = {
+    "tenants.rollout.tasks.push_config": Job("default", "configversion divergence"),
+    "rotation.tasks.advance_rotations": Job("default", "tenant tenantrequest rotation replica divergence"),
+    "tenants.tasks.take_live": Job("default", "tenant replica duty person"),
+    "isolation.tasks.plan_checks": Job("default", "server servedmodel checkrun routeexception replica divergence"),
+    "tenants.tasks.discover_servers": Job("default", "server"),
+    "rotation.tasks.follow_schedules": Job("default", "tenant rotation schedule freeze oneoff divergence"),
+    "portal.recovery.tasks.watch_history": Job("default", "changerecord", sweep=20),
+    "audit.tasks.resend_wakeups": Job("default", sweep=20),
+    "usage.tasks.note_heartbeat": Job("default", sweep=120),
+    "isolation.tasks.run_checks": Job("slow", "checkrun divergence"),
+    "isolation.tasks.verify_tenants": Job("slow", "tenant servedmodel checkrun replica duty person divergence"),
+    "isolation.tasks.watch_servers": Job("slow", sweep=60),
+    "notices.tasks.deliver_notices": Job("slow", "notice"),
+    "notices.tasks.tend_webhooks": Job("slow", "webhook", sweep=120),
+    "notices.tasks.write_reminders": Job("slow"),
+    "evidence.tasks.build_packs": Job("slow", "pack"),
+    "evidence.tasks.tend_evidence": Job("slow", "pack"),
+    "rotation.tasks.compare_with_vault": Job("slow", "comparison finding divergence"),
+    "audit.tasks.tend_chain": Job("slow", sweep=max(min(60, CHECKPOINT_SECONDS, CHAIN_CHECK_SECONDS), 1)),
+    "usage.tasks.watch_tenants": Job("slow", sweep=ALERT_SECONDS),
+    "usage.tasks.forget_old_batches": Job("slow", sweep=3600),
+}
 JOBS = {
-    "default": {
-        **dict.fromkeys(_QUICK_RECONCILERS, SWEEP_SECONDS),
-        "tenants.tasks.discover_servers": SWEEP_SECONDS,
-        "usage.tasks.note_heartbeat": 10,
-        "rotation.tasks.follow_schedules": SWEEP_SECONDS,
-        "portal.recovery.tasks.watch_history": 2,
-    },
-    "slow": {
-        **dict.fromkeys(_SLOW_RECONCILERS, SWEEP_SECONDS),
-        "audit.tasks.tend_chain": 10 if LOCAL_MODE else 30,
-        "usage.tasks.watch_tenants": ALERT_SECONDS,
-        "usage.tasks.forget_old_batches": 3600,
-        "rotation.tasks.compare_with_vault": 5,
-        "notices.tasks.deliver_notices": SWEEP_SECONDS,
-        "notices.tasks.write_reminders": 5 if LOCAL_MODE else 30,
-        "notices.tasks.tend_webhooks": 15,
-        "isolation.tasks.watch_servers": 60,
-        "evidence.tasks.build_packs": SWEEP_SECONDS,
-        "evidence.tasks.tend_evidence": 60,
-    },
+    queue: {name: job.sweep for name, job in RECONCILERS.items() if job.queue == queue} for queue in ("default", "slow")
 }
 
 CELERY_BEAT_SCHEDULE = {
-    name: {"task": name, "schedule": seconds, "options": {"expires": seconds * 5}}
-    for jobs in JOBS.values()
-    for name, seconds in jobs.items()
+    name: {"task": name, "schedule": job.sweep, "options": {"expires": job.sweep * 2}}
+    for name, job in RECONCILERS.items()
 }
 CELERY_TASK_ROUTES = {name: {"queue": "slow"} for name in JOBS["slow"]}

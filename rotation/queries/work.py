@@ -1,11 +1,13 @@
 """What the reconciler has to do. Each query starts from an index of unfinished rows, so an idle pass stays cheap."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from uuid import UUID
 
 from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.utils import timezone
 
+from audit.reconcilers import earliest
 from rotation.models import OPEN, Rotation, Stage
 from tenants.models import Salt
 from tenants.rollout.queries import Fleet
@@ -42,6 +44,12 @@ def to_complete() -> QuerySet[Rotation]:
 
 def to_destroy() -> QuerySet[Rotation]:
     return Rotation.objects.filter(salt__in=retired_salts(), destroyed_at=None).exclude(status__in=OPEN)
+
+
+def next_due() -> datetime | None:
+    """In the past while a rotation waits for a replica."""
+    dues = [earliest(rows, "due_at") for rows in (Rotation.objects.filter(status__in=OPEN), to_destroy())]
+    return min(filter(None, dues), default=None)
 
 
 def next_batch(queue: QuerySet[Rotation]) -> list[Rotation]:

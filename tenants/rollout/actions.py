@@ -6,10 +6,10 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from audit import reconcilers
 from audit.actions import audited_transaction, record
 from audit.actors import Actor, require
 from audit.errors import Conflict
+from audit.reconcilers import wake_on_commit
 from gateway import contract
 from tenants.actions import credentials
 from tenants.models import Key, Person
@@ -57,18 +57,20 @@ def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     record(actor, "replica.retired", replica, before={"applied": replica.applied}, reason=reason)
 
 
-def hear_from(name: str, *, actor: GatewayCredential) -> Replica:
+def record_heartbeat(name: str, *, actor: GatewayCredential) -> Replica:
     """Count a replica from its first call on. Later calls are heartbeats, which are not changes."""
     now = timezone.now()
     replica = Replica.objects.filter(name=name, retired_at=None).first() or _admit(name, actor=actor)
     Replica.objects.filter(pk=replica.pk).update(last_seen=now, credential=actor)
+    if replica.is_silent:
+        wake_on_commit(Replica)
     if actor.last_used_at is None or now - actor.last_used_at > timedelta(minutes=1):
         GatewayCredential.objects.filter(pk=actor.pk).update(last_used_at=now)
     return replica
 
 
 def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
-    replica = hear_from(status.replica, actor=actor)
+    replica = record_heartbeat(status.replica, actor=actor)
     known = status.applied is not None and in_history(status.applied)
     if status.applied and not known:
         notice_divergence(replica, status.applied, actor=actor, held=status.held)
@@ -84,10 +86,10 @@ def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
     }
     if any(getattr(replica, name) != value for name, value in reported.items()):
         Replica.objects.filter(pk=replica.pk).update(**reported)
-        transaction.on_commit(reconcilers.wake, robust=True)
+        wake_on_commit(Replica)
     _note_key_use(status.keys_used)
     if status.leaving:
-        _see_off(replica, actor=actor)
+        _deregister(replica, actor=actor)
 
 
 def notice_divergence(
@@ -124,7 +126,7 @@ def _admit(name: str, *, actor: GatewayCredential) -> Replica:
 
 
 @audited_transaction
-def _see_off(replica: Replica, *, actor: Actor) -> None:
+def _deregister(replica: Replica, *, actor: Actor) -> None:
     Replica.objects.filter(pk=replica.pk).update(retired_at=timezone.now())
     record(actor, "replica.retired", replica, reason="It stopped, and discarded its saved config.")
 

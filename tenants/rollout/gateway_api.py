@@ -64,7 +64,7 @@ class ConfigView(GatewayView):
     def get(self, request: Any) -> HttpResponse:
         """The config, as `gateway.contract.Config`."""
         name = request.headers.get(contract.REPLICA_HEADER)
-        replica = actions.hear_from(name, actor=request.auth) if name else None
+        replica = actions.record_heartbeat(name, actor=request.auth) if name else None
         etag = _ETAG.fullmatch(request.headers.get("If-None-Match", ""))
         held = contract.Version(int(etag[1]), etag[2]) if etag else None
         lost = held if held and not queries.in_history(held) else None

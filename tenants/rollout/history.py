@@ -1,6 +1,6 @@
 """Whether the database still holds the history that Vault and the gateways remember."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
 from django.utils import timezone
@@ -8,13 +8,16 @@ from django.utils import timezone
 from audit import marks
 from audit.actors import System
 from audit.errors import Conflict, Unavailable
+from audit.models import ChangeRecord
 from gateway.contract import Version
 from gateway.vault import VaultError
+from tenants.models import ServedModel
 from tenants.rollout.actions import raise_divergence
 from tenants.rollout.models import ConfigVersion, Divergence, Replica
 from tenants.rollout.queries import open_divergences
 
 ACTOR = System("recovery")
+ROUTES_CLOSED = "restore.routes_closed"
 FROZEN = "The portal's database was restored or rewritten, and has not been reconciled yet."
 
 
@@ -53,3 +56,9 @@ def compare(mark: marks.Mark | None) -> Divergence | None:
         return None
     known = Divergence.objects.filter(number=mark.number, digest=mark.digest).first()
     return known or raise_divergence(mark.number, mark.digest, actor=ACTOR)
+
+
+def closed_by_restore(model: ServedModel) -> dict[str, datetime]:
+    """When reconciling last closed each route. Evidence from before then was overtaken in the lost history."""
+    closings = ChangeRecord.objects.filter(action=ROUTES_CLOSED, subject_id=str(model.pk)).order_by("number")
+    return {route: change.at for change in closings for route in change.after["routes"]}

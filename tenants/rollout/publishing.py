@@ -7,6 +7,7 @@ from django.db.models import OuterRef, Prefetch, Subquery
 
 from audit.bulk import Rows
 from audit.models import ChangeRecord
+from audit.reconcilers import wake_on_commit
 from gateway import contract
 from tenants.models import Key, Server, Status, Tenant
 from tenants.models.credentials import usable
@@ -54,6 +55,8 @@ def _store(kind: str, parts: Mapping[str, tuple[ChangeRecord, msgspec.Struct | N
     ConfigEntry.objects.bulk_create(started, batch_size=500)
     versions = [ConfigVersion(change_id=number) for number in {entry.since for entry in started}]
     ConfigVersion.objects.bulk_create(versions, ignore_conflicts=True)
+    if started:
+        wake_on_commit(ConfigVersion)
     return {entry.name for entry in started}
 
 

@@ -3,9 +3,9 @@ from functools import cache
 
 import msgspec
 import redis
-from celery import shared_task
 from django.conf import settings
 
+from audit.reconcilers import reconciler
 from gateway.contract import CONFIG_CHANNEL
 from tenants.rollout.queries import Fleet, newest_version
 
@@ -17,9 +17,9 @@ def _limit_store(url: str) -> redis.Redis:
     return redis.Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2)
 
 
-@shared_task
+@reconciler()
 def push_config() -> None:
-    """Tell the gateways that a version is ready, for as long as one of them lacks it."""
+    """Tell the gateways that a version is ready, if one of them lacks it."""
     version = newest_version()
     if Fleet.now().rollout(version.number).waiting_for:
         try:

@@ -15,10 +15,9 @@ from portal.recovery.steps import Loss, Step, source_of
 from tenants.actions import servers as actions
 from tenants.models import ServedModel, Server
 from tenants.queries.policy import rules
+from tenants.rollout.history import ROUTES_CLOSED
 from tenants.rollout.publishing import publish
 from web.templatetags.display import plain, words
-
-ROUTES_CLOSED = "restore.routes_closed"
 
 
 def servers(evidence: Evidence) -> Iterator[Step | Loss]:
