@@ -29,7 +29,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 
 #: `--fast` leaves out the tests that use one of these fixtures: a whole stack, a browser, or something to install.
-SLOW_FIXTURES = {"own_stack", "browser", "wheel", "nginx_binary", "litellm_installed"}
+SLOW_FIXTURES = {"own_stack", "upgraded", "browser", "wheel", "nginx_binary", "litellm_installed"}
 
 
 def pytest_addoption(parser):

@@ -1,11 +1,17 @@
+import json
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.upgrade.public_names import public_names
+
 RELEASE = "64a738dee91e07369f11a1f5640b1dcd2bc4ff15"
 ROOT = Path(__file__).parents[2]
+SCRIPT = Path(__file__).with_name("surface.py")
 
 
 def git(*arguments):
@@ -33,3 +39,28 @@ def release():
     except OSError:
         assert folder.exists()  # The other test process was first.
     return folder
+
+
+def surface_of(tree, names):
+    environment = os.environ | {"PYTHONPATH": str(tree), "DJANGO_SETTINGS_MODULE": "tests.settings"}
+    command = [sys.executable, "-P", SCRIPT]
+    done = subprocess.run(command, input=json.dumps(names), cwd=tree, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="session")
+def names(release):
+    return public_names(release)
+
+
+@pytest.fixture(scope="session")
+def released(release, names):
+    surface = surface_of(release, names)
+    assert [name for name in names if name not in surface["python"]] == [], "The release's names must all import."
+    return surface
+
+
+@pytest.fixture(scope="session")
+def today(names):
+    return surface_of(ROOT, names)

@@ -127,11 +127,15 @@ def main():
 
     app.loader.import_default_modules()
     assert Path(sys.modules["portal"].__file__).parent.parent == Path.cwd(), "Another tree was imported."
+
+    def queue_of(task):
+        return app.amqp.router.route({}, task)["queue"].name
+
     surface = {
         "python": python,
         "routes": [*routes(get_resolver().url_patterns), *(f"gateway {name} {ROUTES[name]}" for name in ROUTES)],
         "flags": list(flags()),
-        "tasks": list(app.tasks),
+        "tasks": {name: queue_of(name) for name in app.tasks if not name.startswith("celery.")},
         "migrations": [".".join(node) for node in MigrationLoader(None).graph.nodes],
         "schema": SchemaGenerator().get_schema(public=True),
     }

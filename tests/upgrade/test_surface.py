@@ -1,44 +1,13 @@
 """Everything that the release offered is still there. No service runs, and each test lists all that it misses."""
 
-import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.upgrade.breaks import python_breaks, schema_breaks
-from tests.upgrade.public_names import public_names
 
 ROOT = Path(__file__).parents[2]
-SCRIPT = Path(__file__).with_name("surface.py")
-
-
-def surface_of(tree, names):
-    environment = os.environ | {"PYTHONPATH": str(tree), "DJANGO_SETTINGS_MODULE": "tests.settings"}
-    command = [sys.executable, "-P", SCRIPT]
-    done = subprocess.run(command, input=json.dumps(names), cwd=tree, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-@pytest.fixture(scope="module")
-def names(release):
-    return public_names(release)
-
-
-@pytest.fixture(scope="module")
-def released(release, names):
-    surface = surface_of(release, names)
-    assert [name for name in names if name not in surface["python"]] == [], "The release's names must all import."
-    return surface
-
-
-@pytest.fixture(scope="module")
-def today(names):
-    return surface_of(ROOT, names)
 
 
 def expect_none(breaks):
