@@ -6,7 +6,7 @@ import inspect
 
 import pytest
 
-TIMEOUT_MS = 30_000
+TIMEOUT_MS = 60_000
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.services", "tests.browser", "tests.cast"]
+pytest_plugins = ["tests.services", "tests.browser", "tests.cast", "tests.timeouts"]
 
 # Container images often forbid writing bytecode. Each of the hundreds of processes that the tests start would then
 # compile the project again.

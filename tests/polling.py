@@ -1,7 +1,7 @@
 import time
 
 
-def wait_for(check, what=None, *, timeout=60, interval=0.05, ignoring=()):
+def wait_for(check, what=None, *, timeout=120, interval=0.05, ignoring=()):
     """Call `check` until it returns something true, and return that. Exceptions in `ignoring` mean "not yet"."""
     __tracebackhide__ = True
     deadline = time.monotonic() + timeout

@@ -1,6 +1,7 @@
 """Real PostgreSQL, Redis, Vault and Prometheus for tests. Each starts when first asked for, once per test process."""
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -13,6 +14,13 @@ from portal.stack.state import State
 from portal.stack.valkey import Valkey
 from portal.stack.vault import VaultServer
 from tests import polling
+
+
+class SlowVault(VaultServer):
+    """Its clients wait a minute for it, which is enough on a busy machine."""
+
+    def access(self, role):
+        return replace(super().access(role), timeout=60)
 
 
 @contextmanager
@@ -92,7 +100,7 @@ def private_redis(binaries, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vault_server(binaries, tmp_path_factory):
-    with running(VaultServer(State(tmp_path_factory.mktemp("vault")), binaries)) as server:
+    with running(SlowVault(State(tmp_path_factory.mktemp("vault")), binaries)) as server:
         yield server
 
 

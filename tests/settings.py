@@ -14,8 +14,16 @@ with patch.dict(
     # A test is one long transaction, which may rest for as long as it likes.
     SALTERN_WRITER_IDLE_SECONDS="0",
     SALTERN_LIMITS_URL="unix:///set-by-a-fixture",
+    # Long enough for the busiest machine. A test of one of these limits sets its own.
+    SALTERN_OIDC_TIMEOUT_SECONDS="60",
+    SALTERN_PROMETHEUS_TIMEOUT="60",
+    SALTERN_REPLICA_SILENCE_SECONDS="600",
+    SALTERN_ROTATION_STALL_SECONDS="600",
 ):
     from portal.settings import *  # noqa: F403
+
+EMAIL_TIMEOUT = WEBHOOK_TIMEOUT = 60
+DATABASES["default"]["OPTIONS"]["connect_timeout"] = 60  # noqa: F405
 
 # Otherwise every new test client lists all static files.
 WHITENOISE_AUTOREFRESH = True

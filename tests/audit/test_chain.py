@@ -2,7 +2,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, InterfaceError, connection, transaction
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -51,9 +51,11 @@ def test_a_writer_that_freezes_is_ended_and_blocks_nobody(settings):
 
     @audited_transaction
     def write_and_freeze():
-        write(reason="never committed")
-        settings.WRITER_IDLE_SECONDS = 0
-        frozen.set()
+        try:
+            write(reason="never committed")
+        finally:  # A busy machine may have frozen it already.
+            settings.WRITER_IDLE_SECONDS = 0
+            frozen.set()
         thawed.wait(60)
 
     settings.WRITER_IDLE_SECONDS = 1
@@ -62,7 +64,7 @@ def test_a_writer_that_freezes_is_ended_and_blocks_nobody(settings):
         assert frozen.wait(60)
         write(reason="a revocation")
         thawed.set()
-        assert stuck.exception()
+        assert isinstance(stuck.exception(), DatabaseError | InterfaceError)
         pool.submit(lambda: connection.close())
     assert [change.reason for change in ChangeRecord.objects.all()] == ["a revocation"]
 

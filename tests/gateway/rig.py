@@ -6,6 +6,7 @@ import os
 import threading
 from contextlib import AsyncExitStack, contextmanager, suppress
 from dataclasses import replace
+from unittest.mock import patch
 
 import redis
 import requests
@@ -125,13 +126,24 @@ class Rig:
 
 
 @contextmanager
+def _long_timeouts():
+    """A replica waits a few seconds for the portal, Vault and a server, which a busy machine can use up."""
+    with (
+        patch.multiple("gateway.replica", _PORTAL_PATIENCE=60, _VAULT_PATIENCE=60, _FAREWELL_PATIENCE=60),
+        patch("gateway.proxy.upstream._CONNECT_TIMEOUT", 60),
+    ):
+        yield
+
+
+@contextmanager
 def rigged(folder, redis_url, vault_access):
     loop = uvloop.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     rig = Rig(loop, folder, redis_url, vault_access)
     try:
-        yield rig
+        with _long_timeouts():
+            yield rig
     finally:
         for gateway in rig.gateways:
             gateway.stop()

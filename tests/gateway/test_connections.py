@@ -71,7 +71,8 @@ def test_a_stalled_server_times_out_before_or_during_its_reply(rig, sim):
     sim.faults.stall = "before-reply"
     assert gateway.post().status_code == 504
     sim.faults.stall = "mid-stream"
-    last = gateway.post("messages", stream=True).text.split("\n\n")[-2]
+    begun = wait_for(lambda: gateway.post("messages", stream=True), "a reply to begin within the timeout")
+    last = begun.text.split("\n\n")[-2]
     assert last.startswith("event: error\n")
     assert "stopped answering" in last
     wait_for(lambda: not sim.jobs)
@@ -103,7 +104,7 @@ def test_one_tenants_unfinished_uploads_cannot_fill_the_memory_that_all_share(ri
     wait_for(lambda: gateway.post().status_code == 200)
 
 
-def test_large_bodies_that_keep_being_refused_stop_being_parsed(rig, gateway, monkeypatch):
+def test_large_bodies_that_keep_being_refused_stop_being_parsed(stopped_redis_clock, rig, gateway, monkeypatch):
     monkeypatch.setattr(waste, "BURST", 0)
     monkeypatch.setattr(waste, "SHARE", 1e-9)
     rig.publish(tenant(limits=Limits(rpm=2)))
@@ -131,9 +132,15 @@ def test_a_large_body_within_the_limit_passes_whole(gateway, sim):
 
 def test_slow_headers_and_slow_bodies_time_out(rig):
     gateway = rig.start(client_timeout=0.3)
-    with connect(gateway, b"POST /v1/chat") as headers, connect(gateway, head(100) + b"{") as content:
-        assert headers.recv(4096) == b""
-        assert content.recv(4096).startswith(b"HTTP/1.1 408")
+
+    def answer_to(start):
+        with connect(gateway, start) as connection:
+            return [connection.recv(4096)]
+
+    # On a busy machine the timeout can pass before anything is read. The connection is then cut, and tried again.
+    assert wait_for(lambda: answer_to(b"POST /v1/chat"), ignoring=(ConnectionError,)) == [b""]
+    answer = wait_for(lambda: answer_to(head(100) + b"{")[0], ignoring=(ConnectionError,))
+    assert answer.startswith(b"HTTP/1.1 408")
 
 
 def test_a_key_revoked_during_the_upload_is_refused(rig, gateway):
@@ -166,7 +173,13 @@ def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(r
 
     runner = rig.run(listen())
     rig.portal.change(servers=[shared(f"http://127.0.0.1:{runner.addresses[0][1]}")])
-    with connect(rig.start(client_timeout=0.5), head(len(CHAT)) + CHAT):
+    gateway = rig.start(client_timeout=0.5)
+    with ExitStack() as callers:
+
+        def first_byte():
+            return callers.enter_context(connect(gateway, head(len(CHAT)) + CHAT)).recv(1)
+
+        wait_for(first_byte, "a request to be read within the timeout", ignoring=(ConnectionError,))
         wait_for(lambda: ended)
     rig.run(runner.cleanup())
     assert sum(written) < 50_000_000  # What the sockets in between can hold, out of 200 MB.

@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 import redis
 import uvloop
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gateway.contract import REFUSAL_HEADER, ROUTES, Limits, Price
@@ -20,6 +20,8 @@ from gateway.policy.register import Caller
 from gateway.policy.tokens import Tokens
 from tests.gateway.configs import fenced, key, model, server, tenant
 from tests.polling import wait_for
+
+pytestmark = pytest.mark.usefixtures("stopped_redis_clock")
 
 #: The usual request generates four tokens, so at this price it costs exactly 1.
 PRICE = Price(completion=Decimal(250_000))
@@ -42,8 +44,10 @@ def test_requests_a_minute_are_shared_by_replicas_and_survive_a_restart(rig):
     assert verdicts(one, 1, "b") == ["ok"]
 
 
-def test_waiting_as_long_as_retry_after_says_is_enough(rig, gateway):
+def test_waiting_as_long_as_retry_after_says_is_enough(rig, gateway, monkeypatch):
+    monkeypatch.undo()  # This one needs the clock to run.
     rig.publish(tenant(limits=Limits(rpm=60)))
+    assert verdicts(gateway, 1, n=60) == ["ok"]
     refused = wait_for(lambda: [reply for reply in [gateway.post(n=1)] if reply.status_code == 429], interval=0)[0]
     time.sleep(int(refused.headers["Retry-After"]))
     assert verdicts(gateway, 1) == ["ok"]
@@ -174,23 +178,22 @@ def some(values):
     return st.none() | st.sampled_from(values)
 
 
-async def decisions(limiter, limits, steps):
+async def decisions(limiter, limits, steps, now):
     caller, seen = Caller(tenant(uuid4().hex, limits=limits), key("a")), []
     for n, used in steps:
         call = fenced(on=server(models=[model(price=PRICE)]), n=n, max_tokens=100, size=0)
         try:
-            reservation = await limiter.reserve(caller, call, time.time())
+            reservation = await limiter.reserve(caller, call, now)
         except Refusal as refusal:
             seen.append(refusal.reason)
             continue
         seen.append("ok")
         if used is not None:
-            limiter.settle(reservation, call, Tokens(0, 0, used), time.time())
+            limiter.settle(reservation, call, Tokens(0, 0, used), now)
     return seen
 
 
-# Buckets drain while the test runs, so tokens come in hundreds and their limits lie between.
-@settings(max_examples=60)
+@settings(max_examples=60, suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture])
 @given(
     st.builds(Limits, some([0, 2, 5]), some([0, 250, 450]), some([0, 1, 3]), some([Decimal(0), Decimal(60)])),
     st.lists(st.tuples(st.integers(1, 2), some([0, 100, 200])), max_size=8),
@@ -200,8 +203,9 @@ def test_redis_and_the_fallback_decide_alike(redis_url, limits, steps):
         shared, alone = (Limiter(redis_url, on_change=lambda: None, on_data_lost=lambda: None) for _ in range(2))
         alone.problem = "Redis is away."
         job = asyncio.create_task(shared.run())
+        now = time.time()
         try:
-            assert await decisions(shared, limits, steps) == await decisions(alone, limits, steps)
+            assert await decisions(shared, limits, steps, now) == await decisions(alone, limits, steps, now)
             assert not shared.problem
         finally:
             job.cancel()

@@ -103,7 +103,9 @@ def test_probe_traffic_is_in_neither_the_ledger_nor_the_metrics(rig, gateway):
     assert not rig.portal.batches
 
 
-def test_a_tenants_series_start_at_zero_and_count_its_traffic_and_signs_of_probing(rig, gateway, sim):
+def test_a_tenants_series_start_at_zero_and_count_its_traffic_and_signs_of_probing(
+    stopped_redis_clock, rig, gateway, sim
+):
     rig.publish(tenant(limits=Limits(rpm=3)))
     chat = {"tenant": "a", "model": "chat"}
     watched = [

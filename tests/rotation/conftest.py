@@ -1,15 +1,14 @@
 import pytest
 
 from portal.stack.state import State
-from portal.stack.vault import VaultServer
 from tests.rotation.rig import Clock, Rig
-from tests.services import running
+from tests.services import SlowVault, running
 
 
 @pytest.fixture(scope="package")
 def rotation_vault(binaries, tmp_path_factory):
     """Apart from the session's, where other tests' secrets would look left over."""
-    with running(VaultServer(State(tmp_path_factory.mktemp("vault")), binaries)) as server:
+    with running(SlowVault(State(tmp_path_factory.mktemp("vault")), binaries)) as server:
         yield server
 
 

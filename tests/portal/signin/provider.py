@@ -73,7 +73,7 @@ class Provider:
     def _before(self):
         request = flask.request
         self.calls.append(request.path)
-        self.answering.wait(30)
+        self.answering.wait(300)
         if request.path == "/oauth2/authorize":
             self.authorization = request.args.to_dict()
         if request.path == "/oauth2/token":

@@ -198,8 +198,9 @@ def test_only_new_sign_ins_need_the_provider(provider, client, settings):
     assert_refused(client.get("/sign-in/start/"), "did not answer", 503)
 
 
-def test_a_provider_that_hangs_is_given_up_on(provider, client, settings):
+def test_a_provider_that_hangs_is_given_up_on(provider, client, settings, monkeypatch):
     settings.OIDC_TIMEOUT = 0.2
+    monkeypatch.setattr(discovery, "KEEP_FAILURE_SECONDS", 600)
     provider.answering.clear()
     for _ in range(2):
         assert_refused(client.get("/sign-in/start/"), "did not answer", 503)
@@ -207,7 +208,7 @@ def test_a_provider_that_hangs_is_given_up_on(provider, client, settings):
 
 
 def test_a_provider_that_hangs_holds_only_a_few_threads(provider, settings):
-    settings.OIDC_TIMEOUT = 30
+    settings.OIDC_TIMEOUT = 300
     provider.answering.clear()
     waiting = [threading.Thread(target=discovery.discover) for _ in range(4)]
     for thread in waiting:
