@@ -15,6 +15,7 @@ from audit import chain, reconcilers
 from audit.actors import Actor
 from audit.models import ChangeRecord
 from audit.request_ids import current_request_id
+from web.idempotency import claim_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -56,6 +57,7 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
                     "SELECT set_config('idle_in_transaction_session_timeout', %s, true), pg_advisory_xact_lock(%s)",
                     [f"{settings.WRITER_IDLE_SECONDS}s", WRITERS_LOCK],
                 )
+            claim_key()
             token = _holds_lock.set(True)
             try:
                 return action(*args, **kwargs)

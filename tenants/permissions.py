@@ -37,6 +37,11 @@ def can_issue_keys(person: Person, tenant: Tenant) -> bool:
     return owns(person, tenant)
 
 
+def can_replace_key(person: Person, key: Key) -> bool:
+    """Only the tenant's owner can replace its keys, because a key reaches the tenant's cache."""
+    return can_issue_keys(person, key.tenant)
+
+
 def can_revoke_key(person: Person, key: Key) -> bool:
     """Only the tenant's owner, an operator or a security owner can revoke a key."""
     return can_manage(person, key.tenant)

@@ -1,42 +1,82 @@
 """A tenant's terms, and which changes to them need signatures. Pure: nothing here touches the database."""
 
 import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 from msgspec import structs
 
 SENSITIVITIES = ("public", "internal", "confidential", "regulated")
+#: The terms that a key can have of its own too.
 LIMITS = ("rpm", "tpm", "concurrency", "budget")
-
-#: These give nobody a way to a model or a cache.
-NEUTRAL = ("name", "funder", "members", "latency_objective_ms")
 
 #: How widely each scope shares a cache. `key` and `user` cut across each other, so neither is the narrower.
 _REACH = {"key": 0, "user": 0, "tenant": 1, "group": 2}
 
 
-class Terms(msgspec.Struct, frozen=True, kw_only=True):
-    """All that people decide about a tenant. Lists are sorted, and `models` holds `name@server` references."""
+def _waits(current: Any, wanted: Any) -> Any:
+    return current
 
-    name: str
-    owner: str
-    members: tuple[str, ...] = ()
-    funder: str = ""
-    data_classes: tuple[str, ...] = ()
-    sensitivity: str
-    isolation: str = "shared"
-    isolation_reason: str = ""
-    models: tuple[str, ...] = ()
-    rpm: int | None = None
-    tpm: int | None = None
-    concurrency: int | None = None
-    budget: Decimal | None = None
-    latency_objective_ms: int | None = None
-    cache_scope: str = "tenant"
-    group: str = ""
-    never_share: tuple[str, ...] = ()
+
+def _applies(current: Any, wanted: Any) -> Any:
+    """For a term that gives nobody a way to a model or a cache."""
+    return wanted
+
+
+def _lower(current: Any, wanted: Any) -> Any:
+    return min((limit for limit in (current, wanted) if limit is not None), default=None)
+
+
+def _more_sensitive(current: str, wanted: str) -> str:
+    return max(current, wanted, key=SENSITIVITIES.index)
+
+
+def _both(current: tuple[str, ...], wanted: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted({*current, *wanted}))
+
+
+@dataclass(frozen=True)
+class Term:
+    label: str
+    #: Of the form: "who", "data" or "access".
+    section: str
+    #: The value that holds, after a change is asked for, until it is signed.
+    at_once: Callable[[Any, Any], Any] = _waits
+    help: str = ""
+    #: What it means to leave a number out.
+    empty: str = "No limit"
+
+
+class Terms(msgspec.Struct, frozen=True, kw_only=True):
+    """All that people decide about a tenant. Lists are sorted, and `models` holds `name@server` references.
+
+    A term is a line here and a column of `Tenant` with the same name. The form, the API and the approval page follow.
+    """
+
+    name: Annotated[str, Term("Name", "who", _applies)]
+    owner: Annotated[str, Term("Owner", "who", help="Approves requests and issues keys. Need not have signed in yet.")]
+    members: Annotated[tuple[str, ...], Term("Members", "who", _applies, "Addresses of those who may see it.")] = ()
+    funder: Annotated[str, Term("Funder or cost centre", "who", _applies)] = ""
+    data_classes: Annotated[tuple[str, ...], Term("Data classes", "data", help="Such as: source code, contracts.")] = ()
+    sensitivity: Annotated[str, Term("Sensitivity", "data", _more_sensitive)]
+    isolation: Annotated[str, Term("Isolation model", "data")] = "shared"
+    isolation_reason: Annotated[str, Term("Reason for this isolation", "data")] = ""
+    models: Annotated[tuple[str, ...], Term("Allowed models", "access", help="With none, nothing is allowed.")] = ()
+    rpm: Annotated[int | None, Term("Requests a minute", "access", _lower)] = None
+    tpm: Annotated[int | None, Term("Tokens a minute", "access", _lower)] = None
+    concurrency: Annotated[int | None, Term("Requests at once", "access", _lower)] = None
+    budget: Annotated[Decimal | None, Term("Monthly budget", "access", _lower)] = None
+    latency_objective_ms: Annotated[
+        int | None, Term("Time to first token, ms (p95)", "access", _applies, empty="No objective")
+    ] = None
+    cache_scope: Annotated[str, Term("Cache scope", "data")] = "tenant"
+    group: Annotated[str, Term("Sharing group", "data", help="The owners of all its members must agree.")] = ""
+    never_share: Annotated[
+        tuple[str, ...], Term("Never share with", "data", _both, "Tenant slugs. Hidden from the tenant's own people.")
+    ] = ()
 
     def with_values(self, **values: Any) -> "Terms":
         return structs.replace(self, **values)
@@ -57,6 +97,12 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
         return {"before": {name: getattr(self, name) for name in after}, "after": after} if after else {}
 
 
+TERMS: dict[str, Term] = {
+    name: hint.__metadata__[0] for name, hint in get_type_hints(Terms, include_extras=True).items()
+}
+NEUTRAL = tuple(name for name, term in TERMS.items() if term.at_once is _applies)
+
+
 def public_name(reference: str) -> str:
     return reference.rpartition("@")[0]
 
@@ -66,16 +112,11 @@ def more_sensitive(terms: Terms, than: Terms) -> bool:
 
 
 def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None) -> Terms:
-    """As much of `wanted` as can apply at once. Whatever is not named here waits for signatures.
+    """As much of `wanted` as can apply at once. The rest waits for signatures.
 
     `waited` is what an open request held before it was edited into `wanted`.
     """
-    at_once = {name: getattr(wanted, name) for name in NEUTRAL}
-    for name in LIMITS:
-        limits = [limit for limit in (getattr(current, name), getattr(wanted, name)) if limit is not None]
-        at_once[name] = min(limits, default=None)
-    if more_sensitive(wanted, current):
-        at_once["sensitivity"] = wanted.sensitivity
+    at_once = {name: term.at_once(getattr(current, name), getattr(wanted, name)) for name, term in TERMS.items()}
     if _REACH[wanted.cache_scope] < _REACH[current.cache_scope]:
         at_once.update(cache_scope=wanted.cache_scope, group="")
     elif current.group and wanted.group != current.group:
@@ -83,7 +124,6 @@ def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None) -> Term
         at_once.update(cache_scope="tenant", group="")
     dropped = _dropped_models(current, wanted) | _dropped_models(waited or current, wanted)
     at_once["models"] = tuple(reference for reference in current.models if public_name(reference) not in dropped)
-    at_once["never_share"] = tuple(sorted({*current.never_share, *wanted.never_share}))
     return current.with_values(**at_once)
 
 

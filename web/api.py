@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from django import forms
 from django.core import exceptions as django_errors
 from django.http import Http404
 from rest_framework import exceptions, negotiation, parsers, serializers
@@ -53,8 +54,13 @@ class Input(serializers.Serializer):
         return dict(serializer.validated_data)
 
 
+def reason_field(help_text: str = "Kept in the change record.", optional: bool = False, **options: Any) -> Any:
+    options |= {"required": not optional, "allow_blank": optional, "style": {"widget": forms.Textarea({"rows": 2})}}
+    return serializers.CharField(max_length=REASON_LENGTH, help_text=help_text, **options)
+
+
 class ReasonInput(Input):
-    reason = serializers.CharField(max_length=REASON_LENGTH)
+    reason = reason_field()
 
 
 def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
@@ -62,7 +68,7 @@ def handle_error(error: Exception, context: dict[str, Any]) -> Response | None:
     from rest_framework import views  # It loads this module's classes from the settings as it is imported.
 
     if isinstance(error, Http404):
-        error = exceptions.NotFound("There is no such thing, or you may not see it.")
+        error = exceptions.NotFound("Not found, or you do not have access.")
     elif isinstance(error, django_errors.ValidationError):
         if status := getattr(error, "status", None):
             return Response({"detail": " ".join(error.messages)}, status=status)

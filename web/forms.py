@@ -1,6 +1,7 @@
-"""Form fields, and the one way in which a page runs an action."""
+"""A page's form, made from the serializer that declares an operation's input."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -9,6 +10,8 @@ from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.utils import timezone
+from rest_framework import serializers
 
 REASON_LENGTH = 1000
 
@@ -34,9 +37,76 @@ class ListField(forms.CharField):
     def prepare_value(self, value: Any) -> Any:
         return ", ".join(value) if isinstance(value, list | tuple) else value
 
-    def clean(self, value: Any) -> list[str]:
-        text = super().clean(value).replace(";", ",").replace("\n", ",")
+    def to_python(self, value: Any) -> Any:
+        text = (value or "").replace(";", ",").replace("\n", ",")
         return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def form_for(serializer: type[serializers.Serializer], data: Any) -> forms.Form:
+    """A form with the serializer's fields, and the reason last."""
+    form = forms.Form(data)
+    for name, field in sorted(serializer().fields.items(), key=lambda item: item[0] == "reason"):
+        form.fields[name] = _form_field(field)
+    return form
+
+
+def checkboxes(field: forms.Field, choices: Any) -> forms.Field:
+    """The same field as a list to tick, for choices that depend on the request."""
+    words: dict[str, Any] = {"label": field.label, "help_text": field.help_text}
+    return forms.MultipleChoiceField(choices=choices, required=False, widget=forms.CheckboxSelectMultiple, **words)
+
+
+def _form_field(field: Any) -> forms.Field:
+    """The field's `style` holds arguments for the form field, such as its `widget`."""
+    # A form sends every field, so one is optional only if it may be empty.
+    may_be_empty = field.allow_null or getattr(field, "allow_blank", False) or getattr(field, "allow_empty", False)
+    words = {"label": field.label, "help_text": field.help_text or "", "initial": field.initial}
+    made = _form_field_class(field)(**{**words, "required": not may_be_empty, **field.style})
+    if not isinstance(field, serializers.RelatedField):
+        made.validators = [partial(_validate, field)]
+    return made
+
+
+def _form_field_class(field: Any) -> Callable[..., forms.Field]:
+    match field:
+        case serializers.ListField(child=serializers.ChoiceField(choices=choices)):
+            return partial(forms.MultipleChoiceField, choices=choices, widget=forms.CheckboxSelectMultiple)
+        case serializers.ListField():
+            return ListField
+        case serializers.ChoiceField():
+            return partial(forms.ChoiceField, choices=field.choices)
+        case serializers.SlugRelatedField():
+            return partial(forms.ModelChoiceField, field.queryset, to_field_name=field.slug_field)
+        case serializers.BooleanField():
+            return lambda **options: forms.BooleanField(**{**options, "required": False})
+        case serializers.IntegerField():
+            return partial(forms.IntegerField, min_value=field.min_value, max_value=field.max_value)
+        case serializers.DecimalField():
+            return partial(forms.DecimalField, min_value=field.min_value, decimal_places=field.decimal_places)
+        case serializers.DateTimeField():
+            moment = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+            zone = f"In {timezone.get_current_timezone_name()}."
+            return lambda help_text, **options: forms.DateTimeField(
+                **{"widget": moment, "help_text": help_text or zone, **options}
+            )
+        case serializers.DateField():
+            return partial(forms.DateField, widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
+        case serializers.TimeField():
+            return partial(forms.TimeField, widget=forms.TimeInput({"type": "time"}, "%H:%M"))
+        case serializers.EmailField():
+            return partial(forms.EmailField, max_length=field.max_length)
+        case serializers.CharField():
+            return partial(forms.CharField, max_length=field.max_length)
+    raise TypeError(f"No form field stands for a {type(field).__name__}. Add one in {__name__}.")
+
+
+def _validate(field: serializers.Field, value: Any) -> None:
+    """The page refuses what the API refuses, in the same words."""
+    try:
+        field.run_validation(value)
+    except serializers.ValidationError as error:
+        by_item: Any = error.detail
+        raise ValidationError(next(iter(by_item.values())) if isinstance(by_item, dict) else by_item) from None
 
 
 def action_page(
@@ -59,7 +129,7 @@ def action_page(
         try:
             result = perform(**form.cleaned_data)
         except ValidationError as error:
-            _attach(error, form)
+            add_errors(form, error)
             status = getattr(error, "status", 400)
         else:
             if done:
@@ -83,7 +153,8 @@ def show_once(request: HttpRequest, secret: str, *, title: str, back: str, **con
     return response
 
 
-def _attach(error: ValidationError, form: forms.BaseForm) -> None:
+def add_errors(form: forms.BaseForm, error: ValidationError) -> None:
+    """Put what an action refused beside the fields that it names."""
     by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
     for name, problems in by_field.items():
         shown = name in form.fields and not form.fields[name].widget.is_hidden

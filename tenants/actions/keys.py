@@ -11,7 +11,7 @@ from audit.models import ChangeRecord
 from tenants.actions import credentials
 from tenants.models import Key, Person, Tenant
 from tenants.models.credentials import usable
-from tenants.permissions import can_issue_keys, can_manage, can_revoke_key
+from tenants.permissions import can_issue_keys, can_manage, can_replace_key, can_revoke_key
 from tenants.rollout.publishing import publish
 from tenants.terms import LIMITS
 
@@ -46,7 +46,7 @@ def issue_key(
 def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tuple[Key, str]:
     """Issue a successor with the same models, limits, spend and cache. Both work until the grace period ends."""
     key.refresh_from_db()
-    require(actor, can_issue_keys, key.tenant)
+    require(actor, can_replace_key, key)
     in_grace = key.tenant.keys.filter(usable(), replaced_at__isnull=False)
     if grace and in_grace.count() >= MOST_KEYS:
         raise Conflict(f"A tenant can have {MOST_KEYS} keys in a grace period. Revoke one, or give this one none.")

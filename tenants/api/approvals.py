@@ -3,15 +3,12 @@ from typing import Any
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.urls import path
-from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import generics, serializers
 
-from audit.actors import require
-from tenants import permissions
-from tenants.actions import signing
-from tenants.api.serializers import RevisionInput, TermsFields
+from tenants.api.serializers import TermsSerializer
 from tenants.models import TenantRequest
+from tenants.operations.approvals import AgreeToShare, DeclineToShare
 from tenants.queries import approvals
 from tenants.queries.policy import clashes
 from tenants.queries.register import tenant_for
@@ -25,7 +22,7 @@ class RequestSerializer(serializers.Serializer):
     reason = serializers.CharField(allow_blank=True)
     review = serializers.CharField(allow_blank=True)
     opened_at = serializers.DateTimeField()
-    terms = TermsFields()
+    terms = TermsSerializer()
 
 
 class LineSerializer(serializers.Serializer):
@@ -90,29 +87,18 @@ class SharingRequests(generics.ListAPIView):
         return approvals.asking_to_share_with(tenant_for(self.request.user, self.kwargs["slug"]))
 
 
-class AnswerSharing(views.APIView):
-    """Answer, as this tenant's owner, another's request to join its cache."""
-
-    agrees = True
-
-    @extend_schema(request=RevisionInput, responses={204: None})
-    def post(self, request: Any, slug: str, pk: int) -> Response:
-        partner = tenant_for(request.user, slug)
-        require(request.user, permissions.can_agree_to_share, partner)
-        asked = get_object_or_404(approvals.asking_to_share_with(partner), pk=pk)
-        answer = signing.agree_to_share if self.agrees else signing.decline_to_share
-        answer(asked, partner, actor=request.user, **RevisionInput.read(request))
-        return Response(status=204)
-
-
 urlpatterns = [
     path("requests/", Requests.as_view(), name="request-list"),
     path("tenants/<slug:slug>/request/", OpenRequest.as_view(), name="tenant-request"),
     path("tenants/<slug:slug>/sharing-requests/", SharingRequests.as_view(), name="sharing-list"),
-    path("tenants/<slug:slug>/sharing-requests/<int:pk>/agree/", AnswerSharing.as_view(), name="sharing-agree"),
+    path(
+        "tenants/<slug:slug>/sharing-requests/<int:pk>/agree/",
+        AgreeToShare.as_api_view(None, 204),
+        name="sharing-agree",
+    ),
     path(
         "tenants/<slug:slug>/sharing-requests/<int:pk>/decline/",
-        AnswerSharing.as_view(agrees=False),
+        DeclineToShare.as_api_view(None, 204),
         name="sharing-decline",
     ),
 ]

@@ -1,3 +1,4 @@
+import hashlib
 import io
 from typing import Any
 
@@ -22,6 +23,7 @@ from tenants.imports.sheets import MOST_BYTES, BadFile, check_size
 from tenants.imports.table import Table, read_table
 from tenants.models import Tenant
 from tenants.queries.register import tenants_for
+from web import idempotency
 from web.api import Input
 from web.forms import REASON_LENGTH
 from web.spreadsheets import XLSX
@@ -72,7 +74,7 @@ class ImportReportSerializer(serializers.Serializer):
 
 class Import(views.APIView):
     @extend_schema(
-        parameters=[ImportOptions],
+        parameters=[ImportOptions, idempotency.PARAMETER],
         request={
             "text/csv": OpenApiTypes.BINARY,
             XLSX: OpenApiTypes.BINARY,
@@ -89,11 +91,17 @@ class Import(views.APIView):
         options = _options(request)
         dry_run, sheet, encoding = options.pop("dry_run"), options.pop("sheet", ""), options.pop("encoding", "")
         try:
-            table = read_table(read_file(_file(request), sheet=sheet, encoding=encoding))
+            content = _file(request)
+            table = read_table(read_file(content, sheet=sheet, encoding=encoding))
         except BadFile as error:
             return Response(_report(Plan(Table(), problems=[error.problem]), dry_run), status=error.status)
-        plan = plan_import(table, actor=request.user) if dry_run else import_table(table, actor=request.user, **options)
-        return Response(_report(plan, dry_run), status=400 if plan.problems else 200)
+
+        def act() -> Response:
+            actor = request.user
+            plan = plan_import(table, actor=actor) if dry_run else import_table(table, actor=actor, **options)
+            return Response(_report(plan, dry_run), status=400 if plan.problems else 200)
+
+        return idempotency.api_once(request, lambda: hashlib.sha256(content).hexdigest(), act)
 
 
 def _options(request: Any) -> dict[str, Any]:

@@ -2,21 +2,16 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.urls import path
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import generics, mixins, routers, serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from tenants.actions import keys as actions
-from tenants.api.credentials import CredentialSerializer, IssueInput, ReplaceInput, SecretSerializer, issued
-from tenants.api.serializers import LimitFields, RolloutSerializer, WithFleet
+from tenants.api.credentials import CredentialSerializer, SecretSerializer
+from tenants.api.serializers import RolloutSerializer, WithFleet
 from tenants.models import Key
+from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
+from tenants.operations.terms import LimitFields
 from tenants.queries.register import keys_for, tenant_for
-from web.api import UUID_PATTERN, ReasonInput
-
-
-class KeyInput(IssueInput, LimitFields):
-    models = serializers.ListField(child=serializers.CharField(max_length=200), max_length=200, required=False)
+from web.api import UUID_PATTERN
 
 
 class KeySerializer(WithFleet, CredentialSerializer, LimitFields):
@@ -40,10 +35,7 @@ class TenantKeys(generics.ListAPIView):
     def get_queryset(self) -> QuerySet[Key]:
         return keys_for(self.request.user).filter(tenant=tenant_for(self.request.user, self.kwargs["slug"]))
 
-    @extend_schema(request=KeyInput, responses={201: SecretSerializer})
-    def post(self, request: Any, slug: str) -> Response:
-        """Issue a key, as the tenant's owner."""
-        return issued(*actions.issue_key(tenant_for(request.user, slug), actor=request.user, **KeyInput.read(request)))
+    post = IssueKey.as_api_method(SecretSerializer, 201)
 
 
 class Keys(mixins.RetrieveModelMixin, viewsets.GenericViewSet):
@@ -57,18 +49,8 @@ class Keys(mixins.RetrieveModelMixin, viewsets.GenericViewSet):
     def get_queryset(self) -> QuerySet[Key]:
         return keys_for(self.request.user)
 
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def revoke(self, request: Any, pk: str) -> Response:
-        """Stop a key for good."""
-        actions.revoke_key(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
-
-    @extend_schema(request=ReplaceInput, responses={201: SecretSerializer})
-    @action(["post"], detail=True)
-    def replace(self, request: Any, pk: str) -> Response:
-        """Issue a successor. Both work until the grace period ends."""
-        return issued(*actions.replace_key(self.get_object(), actor=request.user, **ReplaceInput.read(request)))
+    revoke = RevokeKey.as_api_action("revoke", KeySerializer)
+    replace = ReplaceKey.as_api_action("replace", SecretSerializer, 201)
 
 
 router = routers.SimpleRouter()

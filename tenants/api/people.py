@@ -1,29 +1,24 @@
-from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
-from django.http import Http404
 from django.urls import path
 from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
 from rest_framework import routers, serializers, views, viewsets
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from audit.actors import require
-from tenants.actions import people as actions
 from tenants.api import tokens
 from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.authentication import SeesAll
 from tenants.filters import PersonFilter
 from tenants.models import DutyKind, Person, Role
-from tenants.models.servers import validate_slug
-from tenants.permissions import can_secure
+from tenants.operations import people
+from tenants.operations.tokens import IssueToken
 from tenants.queries import people as queries
-from tenants.queries.duties import Post, posts
+from tenants.queries.duties import posts
 from tenants.queries.tokens import pauses_at
-from web.api import Input, ReasonInput
 
-MOST_TIES = 1000
+MAX_TIES = 1000
 
 
 def _roles(**options: Any) -> serializers.ListField:
@@ -60,12 +55,12 @@ class PersonSerializer(serializers.Serializer):
 
 
 class PersonDetailSerializer(PersonSerializer):
-    tenants = serializers.SerializerMethodField(help_text=f"At most {MOST_TIES:,} in each capacity.")
+    tenants = serializers.SerializerMethodField(help_text=f"At most {MAX_TIES:,} in each capacity.")
     tokens_pause_at = serializers.SerializerMethodField(help_text="Signing in to the portal moves this on.")
 
     @extend_schema_field(TieSerializer(many=True))
     def get_tenants(self, person: Person) -> Any:
-        return TieSerializer(queries.ties_of(person, MOST_TIES), many=True).data
+        return TieSerializer(queries.ties_of(person, MAX_TIES), many=True).data
 
     @extend_schema_field(serializers.DateTimeField(allow_null=True))
     def get_tokens_pause_at(self, person: Person) -> Any:
@@ -89,21 +84,6 @@ class SecretsSeenSerializer(serializers.Serializer):
     automation_tokens = CredentialSerializer(many=True)
 
 
-class PersonInput(ReasonInput):
-    email = serializers.EmailField(max_length=254)
-    name = serializers.CharField(max_length=200, required=False, allow_blank=True)
-    roles = _roles(required=False, max_length=10)
-
-
-class AutomationInput(ReasonInput):
-    name = serializers.CharField(max_length=50, validators=[validate_slug])
-    roles = _roles(required=False, max_length=10)
-
-
-class RolesInput(ReasonInput):
-    roles = _roles(max_length=10, help_text="Replaces the granted roles.")
-
-
 class People(viewsets.ReadOnlyModelViewSet):
     """People and automation accounts. Only a security owner changes them."""
 
@@ -119,46 +99,14 @@ class People(viewsets.ReadOnlyModelViewSet):
     def get_serializer_class(self) -> type[PersonSerializer]:
         return PersonSerializer if self.action == "list" else PersonDetailSerializer
 
-    @extend_schema(request=PersonInput, responses={201: PersonDetailSerializer})
-    def create(self, request: Any) -> Response:
-        """List someone by address. They are linked to the provider at their first sign-in."""
-        return self.add(actions.add_person, PersonInput)
-
-    @extend_schema(request=AutomationInput, responses={201: PersonDetailSerializer})
-    @action(["post"], detail=False)
-    def automation(self, request: Any) -> Response:
-        """Add an account for a program."""
-        return self.add(actions.add_automation, AutomationInput)
-
-    @extend_schema(request=RolesInput)
-    @action(["post"], detail=True)
-    def roles(self, request: Any, pk: str) -> Response:
-        """Set the granted roles. Those from the provider's groups stay."""
-        return self.run(actions.grant_roles, RolesInput)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def deactivate(self, request: Any, pk: str) -> Response:
-        """End their sessions and revoke their tokens at once."""
-        return self.run(actions.deactivate, ReasonInput)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def reactivate(self, request: Any, pk: str) -> Response:
-        """Let them sign in again. No session or token comes back."""
-        return self.run(actions.reactivate, ReasonInput)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def unlink(self, request: Any, pk: str) -> Response:
-        """Forget their account at the provider, so that another with the same verified address can be linked."""
-        return self.run(actions.unlink, ReasonInput)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True, url_path="release-address")
-    def release_address(self, request: Any, pk: str) -> Response:
-        """Free a deactivated person's address for someone else."""
-        return self.run(actions.release_address, ReasonInput)
+    create = people.AddPerson.as_api_method(PersonDetailSerializer, 201)
+    automation = people.AddAutomation.as_api_action("automation", PersonDetailSerializer, 201, detail=False)
+    roles = people.GrantRoles.as_api_action("roles", PersonDetailSerializer)
+    deactivate = people.Deactivate.as_api_action("deactivate", PersonDetailSerializer)
+    reactivate = people.Reactivate.as_api_action("reactivate", PersonDetailSerializer)
+    unlink = people.Unlink.as_api_action("unlink", PersonDetailSerializer)
+    release_address = people.ReleaseAddress.as_api_action("release_address", PersonDetailSerializer)
+    issue_token = IssueToken.as_api_action("issue_token", SecretSerializer, 201, url_path="tokens")
 
     @extend_schema(responses=SecretsSeenSerializer)
     @action(["get"], detail=True, url_path="secrets-seen")
@@ -167,23 +115,6 @@ class People(viewsets.ReadOnlyModelViewSet):
         person = self.get_object()
         seen = {"keys": queries.keys_seen_by(person), "automation_tokens": queries.automation_tokens_seen_by(person)}
         return Response(SecretsSeenSerializer(seen).data)
-
-    @extend_schema(request=tokens.TokenInput, responses={201: SecretSerializer})
-    @action(["post"], detail=True, url_path="tokens")
-    def issue_token(self, request: Any, pk: str) -> Response:
-        """Issue a token for an automation account. It cannot outlive the token that asks."""
-        return tokens.issue(request, self.get_object())
-
-    def add(self, perform: Callable[..., Person], body: type[Input]) -> Response:
-        require(self.request.user, can_secure)
-        person = perform(actor=self.request.user, **body.read(self.request))
-        return Response(self.get_serializer(person).data, status=201)
-
-    def run(self, perform: Callable[..., None], body: type[Input]) -> Response:
-        require(self.request.user, can_secure)
-        person = self.get_object()
-        perform(person, actor=self.request.user, **body.read(self.request))
-        return Response(self.get_serializer(person).data)
 
 
 class Me(views.APIView):
@@ -201,15 +132,6 @@ class DutySerializer(serializers.Serializer):
     vacant = serializers.BooleanField()
 
 
-class DutyInput(ReasonInput):
-    holder = serializers.EmailField(max_length=254)
-
-    def validate_holder(self, address: str) -> Person:
-        if (holder := Person.objects.filter(email=address.lower()).first()) is None:
-            raise serializers.ValidationError("Nobody has this address. Add the person first.")
-        return holder
-
-
 class Duties(views.APIView):
     """Who is accountable for each recurring duty."""
 
@@ -225,25 +147,12 @@ class Duties(views.APIView):
         return Response({"results": DutySerializer(posts(), many=True).data, "next": None})
 
 
-class AssignDuty(views.APIView):
-    """Name the one person accountable for a duty."""
-
-    @extend_schema(request=DutyInput, responses=DutySerializer)
-    def post(self, request: Any, kind: str) -> Response:
-        require(request.user, can_secure)
-        if kind not in DutyKind.values:
-            raise Http404
-        body = DutyInput.read(request)
-        actions.assign_duty(DutyKind(kind), actor=request.user, **body)
-        return Response(DutySerializer(Post(DutyKind(kind), body["holder"])).data)
-
-
 router = routers.SimpleRouter()
 router.register("people", People)
 router.register("tokens", tokens.Tokens, basename="token")
 urlpatterns = [
     path("me/", Me.as_view(), name="me"),
     path("duties/", Duties.as_view(), name="duties"),
-    path("duties/<slug:kind>/assign/", AssignDuty.as_view(), name="assign-duty"),
+    path("duties/<slug:kind>/assign/", people.AssignDuty.as_api_view(DutySerializer), name="assign-duty"),
     *router.urls,
 ]

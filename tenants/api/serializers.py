@@ -1,78 +1,24 @@
-"""How tenants and their terms are read and written."""
+"""How tenants and their terms are shown."""
 
 from functools import cached_property
 from typing import Any
 
-from drf_spectacular.utils import extend_schema_field
+from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import serializers
 
 from audit.queries import shown_to
-from tenants.models import CacheScope, Isolation, Sensitivity, Status, Tenant
+from tenants.models import Status, Tenant
+from tenants.operations.terms import TermsFields
 from tenants.queries.checklist import checklist
 from tenants.queries.register import sharing_with, terms_of
 from tenants.rollout.queries import Fleet
 from tenants.terms import Terms, public_name
-from web.api import Input, ReasonInput
-from web.forms import REASON_LENGTH
 
 
-def _limit() -> serializers.IntegerField:
-    return serializers.IntegerField(min_value=1, max_value=2_000_000_000, required=False, allow_null=True)
-
-
-def _text(length: int) -> serializers.CharField:
-    return serializers.CharField(max_length=length, required=False, allow_blank=True)
-
-
-def _texts(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(max_length=300), max_length=200, **options)
-
-
-class LimitFields(serializers.Serializer):
-    rpm = _limit()
-    tpm = _limit()
-    concurrency = _limit()
-    budget = serializers.DecimalField(12, 2, min_value=0, required=False, allow_null=True)
-
-
-class TermsFields(LimitFields):
-    name = serializers.CharField(max_length=200)
-    owner = serializers.EmailField(max_length=254)
-    members = _texts(required=False)
-    funder = _text(200)
-    data_classes = _texts(required=False)
-    sensitivity = serializers.ChoiceField(Sensitivity.values)
-    isolation = serializers.ChoiceField(Isolation.values, required=False)
-    isolation_reason = _text(1000)
-    models = _texts(help_text="Public names. Write name@server where several servers offer a name.")
-    latency_objective_ms = _limit()
-    cache_scope = serializers.ChoiceField(CacheScope.values, required=False)
-    group = _text(50)
-    never_share = _texts(required=False, help_text="Hidden from the tenant's own people.")
-
+@extend_schema_serializer(component_name="TermsFields")
+class TermsSerializer(TermsFields):
     def to_representation(self, instance: Terms) -> dict[str, Any]:
         return super().to_representation(shown_to(self.context["request"].user, instance.values()))
-
-
-class TenantInput(Input, TermsFields):
-    slug = serializers.CharField(max_length=50)
-    reason = _text(REASON_LENGTH)
-
-
-class RevisionInput(ReasonInput):
-    revision = serializers.IntegerField(required=False, help_text="Refused with 409 unless it is the latest.")
-
-
-class ChangeInput(RevisionInput, TermsFields):
-    def get_fields(self) -> dict[str, serializers.Field]:
-        fields = super().get_fields()
-        for name, field in fields.items():
-            field.required = name == "reason"
-        return fields
-
-
-class TransferInput(RevisionInput):
-    owner = serializers.EmailField(max_length=254)
 
 
 class WithFleet:
@@ -117,7 +63,7 @@ class TenantSerializer(WithFleet, TermsFields):
             "rollout": self.fleet.rollout(tenant.config_version),
             "tenant": tenant,
         }
-        return serializers.Serializer.to_representation(self, shown_to(self.context["request"].user, values))
+        return super().to_representation(shown_to(self.context["request"].user, values))
 
 
 class TenantDetailSerializer(TenantSerializer):

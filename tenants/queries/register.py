@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404
 
 from tenants.models import Isolation, Key, Membership, Person, ServedModel, Tenant
 from tenants.models.register import APPROVED
-from tenants.terms import Terms
+from tenants.terms import TERMS, Terms
 
 
 def with_terms(tenants: QuerySet[Tenant]) -> QuerySet[Tenant]:
@@ -50,10 +50,9 @@ def terms_of(tenant: Tenant) -> Terms:
         "members": tuple(sorted(membership.person.email for membership in memberships)),
         "models": tuple(sorted(model.reference for model in tenant.allowlist.all())),
         "group": tenant.group.name if tenant.group else "",
-        "data_classes": tuple(tenant.data_classes),
-        "never_share": tuple(tenant.never_share),
     }
-    return Terms(**related, **{name: getattr(tenant, name) for name in Terms.__struct_fields__ if name not in related})
+    columns = {name: getattr(tenant, name) for name in TERMS if name not in related}
+    return Terms(**related, **{name: tuple(v) if isinstance(v, list) else v for name, v in columns.items()})
 
 
 def sharing_with(tenant: Tenant, group: str) -> QuerySet[Tenant]:

@@ -1,16 +1,13 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import mixins, routers, serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from tenants.api.credentials import CredentialSerializer, IssueInput, ReplaceInput, SecretSerializer, issued
+from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.authentication import SeesAll
-from tenants.rollout import actions, gateway_api, queries
+from tenants.rollout import gateway_api, operations, queries
 from tenants.rollout.models import GatewayCredential, Replica
-from web.api import UUID_PATTERN, ReasonInput
+from web.api import UUID_PATTERN
 
 
 class ReplicaSerializer(serializers.ModelSerializer):
@@ -36,12 +33,7 @@ class Replicas(viewsets.ReadOnlyModelViewSet):
     def get_serializer_context(self) -> dict[str, Any]:
         return {**super().get_serializer_context(), "newest": queries.newest_version()}
 
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def retire(self, request: Any, name: str) -> Response:
-        """Stop waiting for a replica that is gone for good."""
-        actions.retire_replica(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
+    retire = operations.RetireReplica.as_api_action("retire", ReplicaSerializer)
 
 
 class GatewayCredentials(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
@@ -52,22 +44,9 @@ class GatewayCredentials(mixins.ListModelMixin, mixins.RetrieveModelMixin, views
     serializer_class = CredentialSerializer
     lookup_value_regex = UUID_PATTERN
 
-    @extend_schema(request=IssueInput, responses={201: SecretSerializer})
-    def create(self, request: Any) -> Response:
-        return issued(*actions.issue_gateway_credential(actor=request.user, **IssueInput.read(request)))
-
-    @extend_schema(request=ReplaceInput, responses={201: SecretSerializer})
-    @action(["post"], detail=True)
-    def replace(self, request: Any, pk: str) -> Response:
-        """Issue a successor. Both work until the grace period ends."""
-        credential = self.get_object()
-        return issued(*actions.replace_gateway_credential(credential, actor=request.user, **ReplaceInput.read(request)))
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def revoke(self, request: Any, pk: str) -> Response:
-        actions.revoke_gateway_credential(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
+    create = operations.IssueGatewayToken.as_api_method(SecretSerializer, 201)
+    replace = operations.ReplaceGatewayToken.as_api_action("replace", SecretSerializer, 201)
+    revoke = operations.RevokeGatewayToken.as_api_action("revoke", CredentialSerializer)
 
 
 router = routers.SimpleRouter()

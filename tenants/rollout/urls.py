@@ -1,12 +1,12 @@
 from django.urls import path
 
-from tenants.rollout import views
+from tenants.rollout import operations, views
 
 app_name = "rollout"
 urlpatterns = [
     path("gateways/", views.gateways, name="gateways"),
-    path("gateways/replicas/<str:name>/retire/", views.retire_replica, name="retire-replica"),
-    path("gateways/tokens/new/", views.issue_credential, name="issue-credential"),
-    path("gateways/tokens/<uuid:pk>/replace/", views.replace_credential, name="replace-credential"),
-    path("gateways/tokens/<uuid:pk>/revoke/", views.revoke_credential, name="revoke-credential"),
+    path("gateways/replicas/<str:name>/retire/", operations.RetireReplica.as_page(), name="retire-replica"),
+    path("gateways/tokens/new/", operations.IssueGatewayToken.as_page(), name="issue-credential"),
+    path("gateways/tokens/<uuid:pk>/replace/", operations.ReplaceGatewayToken.as_page(), name="replace-credential"),
+    path("gateways/tokens/<uuid:pk>/revoke/", operations.RevokeGatewayToken.as_page(), name="revoke-credential"),
 ]

@@ -1,36 +1,35 @@
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any
 
+from django import forms
 from django.core.exceptions import ValidationError
-from django.forms.utils import pretty_name
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_safe
 
-from audit.actors import require
 from audit.queries import Difference, differences
 from tenants import permissions
-from tenants.actions import signing
-from tenants.forms.terms import RevisionForm, TermsForm
 from tenants.models import Person, Signature, TenantRequest
+from tenants.operations.approvals import (
+    AgreeToShare,
+    Answer,
+    Approve,
+    ConfirmIsolation,
+    DeclineToShare,
+    Reject,
+    SharingAnswer,
+    Withdraw,
+)
 from tenants.queries import approvals, register
 from tenants.queries.people import security_owners
 from tenants.queries.policy import clashes
-from tenants.terms import LIMITS, Terms
-from web.forms import action_page, posted
+from tenants.terms import TERMS, Terms
+from web.operations import Operation
 from web.paging import page_of
 from web.templatetags.display import plain
 
 Capacity = Signature.Capacity
-
-ANSWERS: dict[str, Callable[..., None]] = {
-    "approve": signing.approve,
-    "confirm": signing.confirm_isolation,
-    "reject": signing.reject,
-    "withdraw": signing.withdraw,
-}
-SHARING_ANSWERS: dict[str, Callable[..., None]] = {"agree": signing.agree_to_share, "decline": signing.decline_to_share}
 
 
 @require_safe
@@ -46,73 +45,84 @@ def waiting(request: Any) -> HttpResponse:
     return render(request, "tenants/approvals.html", context)
 
 
-def approval(request: Any, slug: str) -> HttpResponse:
-    viewer = request.user
-    tenant = register.tenant_for(viewer, slug)
-    asked = approvals.open_request(tenant)
-    if asked is None:
-        return redirect(tenant)
-    lines, current = approvals.lines(asked), register.terms_of(tenant)
-    return action_page(
-        request,
-        RevisionForm(posted(request), initial={"revision": tenant.revision}),
-        lambda **fields: _chosen(request, ANSWERS)(tenant, actor=viewer, **fields),
-        then=lambda _: tenant.get_absolute_url() if _still_sees(viewer, slug) else reverse("overview"),
-        done="Your answer is recorded.",
-        template="tenants/approval.html",
-        tenant=tenant,
-        asked=asked,
-        lines=lines,
-        rows=_comparison(viewer, current, asked.terms),
-        hides_a_change="never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
-        can_edit=permissions.can_manage(viewer, tenant),
-        clashes=[clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
-        void=asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
-        may=_answers_open_to(viewer, asked, lines),
-        nobody_can_confirm=not any(permissions.can_confirm(person, asked) for person in security_owners()),
-    )
+class Approval(Answer):
+    """One page with a button for each answer."""
+
+    answers = {"approve": Approve, "confirm": ConfirmIsolation, "reject": Reject, "withdraw": Withdraw}
+    done = "Your answer is recorded."
+    template = "tenants/approval.html"
+
+    def page(self) -> HttpResponse:
+        if (asked := approvals.open_request(self.subject)) is None:
+            return redirect(self.subject)
+        self.asked = asked
+        return super().page()
+
+    def perform(self, **values: Any) -> None:
+        _chosen(self.request, self.answers)(self.request, slug=self.subject.slug).perform(**values)
+
+    def next_url(self, result: None) -> str:
+        """Someone who declines to take a tenant over can no longer see it."""
+        visible = register.tenants_for(Person.objects.get(pk=self.user.pk)).filter(pk=self.subject.pk)
+        return self.back_url() if visible.exists() else reverse("overview")
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        viewer, tenant, asked = self.user, self.subject, self.asked
+        lines, current = approvals.lines(asked), register.terms_of(tenant)
+        return {
+            "tenant": tenant,
+            "asked": asked,
+            "lines": lines,
+            "rows": _comparison(viewer, current, asked.terms),
+            "hides_a_change": "never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
+            "can_edit": permissions.can_manage(viewer, tenant),
+            "clashes": [clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
+            "void": asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
+            "may": _answers_open_to(viewer, asked, lines),
+            "nobody_can_confirm": not any(permissions.can_confirm(person, asked) for person in security_owners()),
+        }
 
 
-def sharing_request(request: Any, slug: str, pk: int) -> HttpResponse:
+class SharingRequest(SharingAnswer):
     """A partner's owner sees the name of the tenant that asks, and nothing else of it."""
-    partner = register.tenant_for(request.user, slug)
-    require(request.user, permissions.can_agree_to_share, partner)
-    asked = get_object_or_404(approvals.asking_to_share_with(partner), pk=pk)
-    return action_page(
-        request,
-        RevisionForm(posted(request), initial={"revision": asked.tenant.revision}),
-        lambda **fields: _chosen(request, SHARING_ANSWERS)(asked, partner, actor=request.user, **fields),
-        then=partner.get_absolute_url(),
-        done="Your answer is recorded.",
-        template="tenants/sharing_request.html",
-        title=f"Share a cache with {asked.tenant.name}?",
-        intro=f"{asked.tenant.name} asks to join {partner.name} in the sharing group {partner.group}. Members reuse "
-        "each other's cached prompts, and can therefore find out by timing what the others have sent. When it joins, "
-        "every member gets a new salt and starts with a cold cache.",
-    )
+
+    answers = {"agree": AgreeToShare, "decline": DeclineToShare}
+    title = "Share a cache with {subject.tenant.name}?"
+    done = "Your answer is recorded."
+    template = "tenants/sharing_request.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.initial["revision"] = self.subject.tenant.revision
+
+    def perform(self, **values: Any) -> None:
+        _chosen(self.request, self.answers)(self.request, slug=self.partner.slug, pk=self.subject.pk).perform(**values)
+
+    def back_url(self) -> str:
+        return self.partner.get_absolute_url()
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {
+            "intro": f"{self.subject.tenant.name} asks to join {self.partner.name} in the sharing group "
+            f"{self.partner.group}. Members reuse each other's cached prompts, and can therefore find out by timing "
+            "what the others have sent. When it joins, every member gets a new salt and starts with a cold cache."
+        }
 
 
 def _comparison(viewer: Person, current: Terms, wanted: Terms) -> list[Difference]:
     """Every term in the form's words, those that would change first."""
 
     def shown(name: str, value: Any) -> str:
-        return "No limit" if name in LIMITS and value is None else plain(value)
+        return TERMS[name].empty if value is None else plain(value)
 
     rows = sorted(differences(viewer, current.values(), wanted.values()), key=lambda row: row.before == row.after)
-    labels = {name: field.label or pretty_name(name) for name, field in TermsForm.base_fields.items()}
-    return [Difference(str(labels[r.field]), shown(r.field, r.before), shown(r.field, r.after)) for r in rows]
+    return [Difference(TERMS[r.field].label, shown(r.field, r.before), shown(r.field, r.after)) for r in rows]
 
 
-def _chosen(request: Any, answers: dict[str, Callable[..., None]]) -> Callable[..., None]:
+def _chosen(request: Any, answers: Mapping[str, type[Operation]]) -> type[Operation]:
     try:
         return answers[request.POST["answer"]]
     except KeyError:
         raise ValidationError("Answer with one of the buttons.") from None
-
-
-def _still_sees(viewer: Person, slug: str) -> bool:
-    """Someone who declines to take a tenant over loses sight of it."""
-    return register.tenants_for(Person.objects.get(pk=viewer.pk)).filter(slug=slug).exists()
 
 
 def _answers_open_to(viewer: Person, asked: TenantRequest, lines: list[approvals.Line]) -> set[str]:

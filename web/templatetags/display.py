@@ -1,5 +1,6 @@
 """How times, statuses and values look. These are built in: no template loads them."""
 
+import uuid
 from datetime import datetime
 from decimal import Decimal
 from typing import Any
@@ -10,6 +11,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.text import capfirst
 
+from web import idempotency
 from web.times import stamp
 
 register = template.Library()
@@ -96,6 +98,12 @@ def live(context: Any, moving: object, seconds: int = 1) -> str:
         'id="live" data-live hx-get="{}" hx-trigger="every {}s" hx-select="#live" hx-swap="outerHTML" hx-disinherit="*"'
     )
     return format_html(attributes, context["request"].get_full_path(), seconds)
+
+
+@register.simple_tag
+def idempotency_key() -> str:
+    """Put it in every form that posts to an operation, so that sending the form twice acts once."""
+    return format_html('<input type="hidden" name="{}" value="{}">', idempotency.FIELD, uuid.uuid4().hex)
 
 
 def _time(moment: datetime, text: str) -> str:

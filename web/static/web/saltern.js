@@ -1,4 +1,4 @@
-// Pages work without this file. It adds copy buttons, and folds the navigation on a phone.
+// Pages work without this file. It adds copy buttons, ignores a double click, and folds the navigation on a phone.
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
@@ -6,6 +6,18 @@ document.addEventListener("click", async (event) => {
   getSelection().selectAllChildren(source);
   await navigator.clipboard?.writeText(source.textContent);
   button.textContent = navigator.clipboard ? "Copied" : "Selected";
+});
+
+// A second submit would make the browser drop the first reply, which may hold a secret that is shown only once.
+// The form works again after a while, in case the person stopped the first.
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (!form.elements.idempotency_key) return;
+  if (form.ariaBusy) return event.preventDefault();
+  form.ariaBusy = "true";
+  const release = () => (form.ariaBusy = null);
+  setTimeout(release, 10_000);
+  addEventListener("pageshow", release, { once: true });
 });
 
 const narrow = matchMedia("(max-width: 52rem)");

@@ -1,0 +1,1 @@
+"""What people and programs can do in the register. Inputs have types and words here; the rules are in the actions."""

@@ -1,0 +1,86 @@
+import json
+import shlex
+from typing import Any
+
+from django import forms
+from django.urls import reverse
+from rest_framework import serializers
+
+from gateway.contract import ROUTES
+from tenants import permissions
+from tenants.actions import keys
+from tenants.models import Key
+from tenants.operations.credentials import IssueInput, Replacement, expiry_field
+from tenants.operations.terms import LimitFields
+from tenants.queries.register import keys_for, tenants_for
+from tenants.rollout.queries import gateway_url
+from web.forms import checkboxes
+from web.operations import Operation, SecretOperation
+
+
+class KeyInput(IssueInput, LimitFields):
+    models = serializers.ListField(
+        child=serializers.CharField(max_length=200),
+        max_length=200,
+        required=False,
+        help_text="With none, the key follows the tenant's allowlist.",
+    )
+
+
+class ShowsKey(SecretOperation):
+    def secret_context(self, made: Key, secret: str) -> dict[str, Any]:
+        allowed = [m for m in made.tenant.allowlist.all() if not made.only_models or m.name in made.only_models]
+        command = f"curl {gateway_url()}/v1/models \\\n  -H 'Authorization: Bearer {secret}'"
+        if chat := next((model for model in allowed if "chat" in model.open_routes), None):
+            body = json.dumps({"model": chat.name, "messages": [{"role": "user", "content": "Hello"}]})
+            command = command.replace("/v1/models", ROUTES["chat"])
+            command += f" \\\n  -H 'Content-Type: application/json' -d {shlex.quote(body)}"
+        return {
+            "title": f"Key {made}",
+            "example": command,
+            "note": "" if made.tenant.status == "live" else f"It will work once {made.tenant.name} is live.",
+            "if_lost": {"label": "Replace the new key", "url": reverse("tenants:replace-key", args=[made.pk])},
+        }
+
+
+class IssueKey(ShowsKey):
+    """Issue a key, as the tenant's owner. You will see it once: Saltern keeps only its digest."""
+
+    action = keys.issue_key
+    input = KeyInput
+    queryset = tenants_for
+    subject_permission = permissions.can_issue_keys
+    title, submit = "Issue a key for {subject.name}", "Issue key"
+    template = "tenants/key_form.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.fields["expires_at"] = expiry_field()
+        names = {model.name: model.name for model in self.subject.allowlist.all()}
+        form.fields["models"] = checkboxes(form.fields["models"], names)
+
+    def back_url(self) -> str:
+        return reverse("tenants:keys", args=[self.subject.slug])
+
+
+class KeyOperation(Operation):
+    queryset = keys_for
+
+    def back_url(self) -> str:
+        return reverse("tenants:keys", args=[self.subject.tenant.slug])
+
+
+class ReplaceKey(ShowsKey, Replacement, KeyOperation):
+    """Issue a new key that takes over this one's models, limits and spend. Both work until the grace period ends."""
+
+    action = keys.replace_key
+    subject_permission = permissions.can_replace_key
+    title, submit = "Replace the key “{subject}”", "Replace key"
+
+
+class RevokeKey(KeyOperation):
+    """Whatever uses this key stops working. This cannot be undone."""
+
+    action = keys.revoke_key
+    subject_permission = permissions.can_revoke_key
+    title, submit, danger = "Revoke the key “{subject}” of {subject.tenant.name}", "Revoke key", True
+    done = "The key {subject} is revoked."

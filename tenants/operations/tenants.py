@@ -1,0 +1,154 @@
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+from rest_framework import serializers
+
+from tenants import permissions
+from tenants.actions import lifecycle, requests
+from tenants.models import Tenant
+from tenants.operations.terms import TermsFields, offer_choices, sections
+from tenants.queries.approvals import open_request
+from tenants.queries.register import tenants_for, terms_of, with_terms
+from web.api import Input, ReasonInput, reason_field
+from web.operations import Operation
+
+
+class TenantInput(Input, TermsFields):
+    slug = serializers.CharField(max_length=50, help_text="For URLs, logs and metrics. It is never changed or reused.")
+    reason = reason_field("The owner and a security owner read this.", optional=True, label="Why it is needed")
+
+
+class RevisionInput(ReasonInput):
+    """Carries the revision that was shown, so that nobody signs or overwrites what they have not seen."""
+
+    revision = serializers.IntegerField(
+        required=False, help_text="Refused with 409 unless it is the latest.", style={"widget": forms.HiddenInput}
+    )
+
+
+class ChangeInput(RevisionInput, TermsFields):
+    reason = reason_field("Kept in the change record, which the tenant's own people can read.")
+
+    def get_fields(self) -> dict[str, serializers.Field]:
+        fields = super().get_fields()
+        for name, field in fields.items():
+            field.required = name == "reason"
+        return fields
+
+
+class TransferInput(RevisionInput):
+    owner = serializers.EmailField(label="New owner", max_length=254)
+
+
+class TenantOperation(Operation):
+    queryset = tenants_for
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.initial["revision"] = self.subject.revision
+
+    def shown(self, result: Any) -> Tenant:
+        return with_terms(Tenant.objects.all()).get(pk=self.subject.pk)
+
+
+class RequestTenant(Operation):
+    """Request a tenant. Nothing reaches a gateway until its owner has approved and a security owner has confirmed."""
+
+    action = requests.request_tenant
+    input = TenantInput
+    permission = permissions.can_operate
+    title, submit = "Request a tenant", "Request tenant"
+    done = "The tenant is requested. It now waits for its owner and a security owner."
+    template = "tenants/terms_form.html"
+    back = "tenants:tenants"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        offer_choices(form, self.user)
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {"sections": sections(form)}
+
+
+class TermsChange(TenantOperation):
+    action = requests.change_tenant
+    subject_permission = permissions.can_manage
+
+    def succeeded(self, result: Any) -> HttpResponse:
+        in_part = "Saved. The marked terms wait for signatures, and any other change is in force."
+        waits = in_part if self.subject.is_approved else "Saved. The request waits for signatures."
+        messages.success(self.request, waits if result else "Saved and applied.")
+        return super().succeeded(result)
+
+
+class ChangeTenant(TermsChange):
+    """What narrows access applies at once. What widens it, or weakens isolation, waits for two signatures."""
+
+    input = ChangeInput
+    title, submit = "Change {subject.name}", "Save changes"
+    template = "tenants/terms_form.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        super().prepare_form(form)
+        self.waiting = open_request(self.subject)
+        offer_choices(form, self.user, self.waiting.terms if self.waiting else terms_of(self.subject))
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        """One line cannot show an item with a comma in it, or a line break. Left alone, neither asks for a change."""
+        for name in ("data_classes", "isolation_reason"):
+            shown = form.fields[name].prepare_value(form.initial[name])
+            if form.data.get(name) == shown.replace("\r", "").replace("\n", ""):
+                form.cleaned_data[name] = form.initial[name]
+        return form.cleaned_data
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        intro = str(self.__doc__)
+        if self.waiting:
+            intro = "This form includes the changes that are waiting. Saving it voids the signatures on them."
+        if self.user.is_security:
+            intro += " If you do more than narrow, another security owner must confirm it."
+        return {"intro": intro, "sections": sections(form)}
+
+
+class TransferTenant(TermsChange):
+    """Ask for a new owner, who must accept. A security owner must confirm. The present owner stays until both have
+    signed, and their keys are then flagged for replacement."""
+
+    input = TransferInput
+    title, submit = "Transfer {subject.name}", "Ask for the transfer"
+
+
+class SuspendTenant(TenantOperation):
+    """Gateways will refuse all its keys. The keys and the salt are kept, so it can be resumed."""
+
+    action = lifecycle.suspend_tenant
+    subject_permission = permissions.can_manage
+    title, submit, danger = "Suspend {subject.name}", "Suspend tenant", True
+    done = "{subject.name} is suspended."
+
+
+class ResumeTenant(TenantOperation):
+    """Its keys will work again, except those that were revoked or have expired."""
+
+    action = lifecycle.resume_tenant
+    subject_permission = permissions.can_resume
+    title, submit = "Resume {subject.name}", "Resume tenant"
+    done = "{subject.name} is resumed."
+
+
+class OffboardTenant(TenantOperation):
+    """This cannot be undone. Its keys are revoked and its salt is destroyed, and its checklist shows when gateways
+    and Vault have confirmed that. Its history stays, and its slug is never used again."""
+
+    action = lifecycle.offboard_tenant
+    subject_permission = permissions.can_manage
+    title, submit, danger = "Offboard {subject.name}", "Offboard tenant", True
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.fields["confirmation"] = forms.CharField(label="Type the tenant's slug to confirm")
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        if form.cleaned_data.pop("confirmation") != self.subject.slug:
+            raise ValidationError({"confirmation": f"Type {self.subject.slug} exactly."})
+        return form.cleaned_data
