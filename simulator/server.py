@@ -200,12 +200,11 @@ class Simulator:
             reuses.append(reuse)
 
         # vLLM does not add the sequences up. A stream reports the first to answer, and a whole reply the last.
-        shown = reuses[0 if "streamed" in request.shapes else -1]
+        # Embeddings and rerank report none, and `usage` takes their first, which cannot have hit a sibling.
+        shown = reuses[0 if "streamed" in request.shapes or request.is_pooling else -1]
         model.usage.requests += 1
         model.usage.prompt_tokens += sum(map(len, request.prompts))
-        if model.task == "embed":
-            model.usage.cached_tokens += sum(reuse.cached_tokens for reuse in reuses)
-        elif "beam-search" not in request.shapes:
+        if "beam-search" not in request.shapes:
             model.usage.cached_tokens += shown.cached_tokens
         cross_salt = any(reuse.cross_salt for reuse in reuses)
         if cross_salt and self.record:
