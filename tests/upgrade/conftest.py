@@ -1,3 +1,4 @@
+import hashlib
 import json
 import os
 import subprocess
@@ -56,7 +57,14 @@ def names(release):
 
 @pytest.fixture(scope="session")
 def released(release, names):
-    surface = surface_of(release, names)
+    """Kept beside the release's files, until this script, the names or the libraries change."""
+    inputs = SCRIPT.read_bytes() + (ROOT / "constraints.txt").read_bytes() + " ".join(names).encode()
+    kept = release / f"surface-{hashlib.sha256(inputs).hexdigest()[:12]}.json"
+    if not kept.exists():
+        draft = kept.with_suffix(f".{os.getpid()}")
+        draft.write_text(json.dumps(surface_of(release, names)))
+        draft.replace(kept)
+    surface = json.loads(kept.read_text())
     assert [name for name in names if name not in surface["python"]] == [], "The release's names must all import."
     return surface
 
