@@ -19,6 +19,15 @@ class Backoff:
         steps = min(max(failures - 1, 0), 64)  # A counter can grow for years, and a float cannot.
         return timedelta(seconds=min(self.first * self.factor**steps, self.longest))
 
+    @property
+    def first_pause(self) -> timedelta:
+        return self.pause(1)
+
+    @property
+    def pauses(self) -> list[timedelta]:
+        """All of them, for a policy that gives up."""
+        return [self.pause(failures) for failures in range(1, self.max_attempts or 1)]
+
     def retry_at(self, failures: int) -> datetime:
         return timezone.now() + self.pause(failures)
 

@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from django.db import connection, transaction
 from django.db.models import F
@@ -17,6 +17,7 @@ from audit import signing, verification
 from audit.actors import System
 from audit.chain import verify_chain
 from audit.errors import Conflict
+from audit.retries import Backoff
 from evidence import manifest, storage
 from evidence.actions.packs import finish_pack, give_up_pack, remove_pack
 from evidence.models import Pack
@@ -27,8 +28,7 @@ from gateway.vault import VaultError
 logger = logging.getLogger(__name__)
 
 ACTOR = System("evidence")
-MOST_ATTEMPTS = 3
-PAUSE = timedelta(seconds=10)
+BACKOFF = Backoff(first=10, longest=60, max_attempts=3)
 BROKE_OFF = "Building it broke off. The slow worker's log has the cause."
 
 
@@ -36,8 +36,8 @@ def build_due() -> None:
     """The caller is the only builder, so a pack that is found `building` was left by a worker that died."""
     for pack in Pack.objects.filter(status__in=Pack.UNFINISHED, due_at__lte=timezone.now()).order_by("requested_at"):
         unfinished = Pack.objects.filter(pk=pack.pk, status__in=Pack.UNFINISHED)
-        if pack.attempts >= MOST_ATTEMPTS:
-            give_up_pack(pack, actor=ACTOR, reason=f"{BROKE_OFF} It was tried {MOST_ATTEMPTS} times.")
+        if BACKOFF.gives_up(pack.attempts):
+            give_up_pack(pack, actor=ACTOR, reason=f"{BROKE_OFF} It was tried {BACKOFF.max_attempts} times.")
         elif unfinished.update(status=Pack.Status.BUILDING, attempts=F("attempts") + 1):
             try:
                 _build(pack)
@@ -49,7 +49,7 @@ def build_due() -> None:
             else:
                 continue
             unfinished.update(
-                status=Pack.Status.QUEUED, error=problem, attempts=attempts, due_at=timezone.now() + PAUSE
+                status=Pack.Status.QUEUED, error=problem, attempts=attempts, due_at=BACKOFF.retry_at(attempts)
             )
 
 

@@ -6,15 +6,21 @@ MOVED = {
     "audit.reconcilers.one_waking": "audit.reconcilers.batched_wakeups",
     # evidence
     "isolation.evidence": "evidence",
+    "isolation.evidence.builder.MOST_ATTEMPTS": "evidence.builder.BACKOFF.max_attempts",
+    "isolation.evidence.builder.PAUSE": "evidence.builder.BACKOFF.first_pause",
     # gateway
     # isolation
     # notices
     "rotation.notices": "notices",
+    "rotation.notices.outbox.PAUSES": "notices.outbox.BACKOFF.pauses",
     # portal
     "rotation.recovery.actions.close_doors": "portal.recovery.actions.reapply_revocations",
     "rotation.recovery.queries.closed_by_restore": "tenants.rollout.history.closed_by_restore",
+    "portal.stack.supervisor.LONGEST_PAUSE": "portal.stack.supervisor.BACKOFF.longest",
     "rotation.recovery": "portal.recovery",
     # rotation
+    "rotation.comparison.RETRY": "rotation.comparison.BACKOFF.first_pause",
+    "rotation.reconciler.LONGEST_BACKOFF_SECONDS": "rotation.reconciler.BACKOFF.longest",
     # simulator
     "simulator.engine.Received": "simulator.server.Received",
     "simulator.engine.Simulator": "simulator.server.Simulator",

@@ -2,10 +2,10 @@
 
 import time
 from contextlib import suppress
-from datetime import timedelta
 
 from django.utils import timezone
 
+from audit.retries import Backoff
 from audit.vault import vault
 from gateway.vault import VaultError, VaultMissingError
 from notices import webhooks
@@ -13,8 +13,8 @@ from notices.errors import DeliveryError
 from notices.mail import MailServer
 from notices.models import Delivery, Webhook
 
-#: The pause after each failed attempt. When they run out, after about a day, the delivery is given up.
-PAUSES = [timedelta(minutes=minutes) for minutes in (0.25, 1, 5, 15, 60, 180, 360, 720)]
+#: A delivery is given up after about a day.
+BACKOFF = Backoff(first=15, factor=4, longest=8 * 3600, max_attempts=9)
 #: A run ends after this many seconds, so that it never keeps a thread of the slow worker for long.
 RUN_SECONDS = 30
 BATCH = 500
@@ -31,7 +31,7 @@ def deliver_due() -> None:
             if time.monotonic() > deadline:
                 break
             # Claimed by moving it into the future, so a delivery that crashes the worker does not block the others.
-            if due.filter(pk=delivery.pk).update(due_at=timezone.now() + PAUSES[1]):
+            if due.filter(pk=delivery.pk).update(due_at=BACKOFF.retry_at(2)):
                 _attempt(delivery, server)
     finally:
         server.hang_up()
@@ -65,13 +65,13 @@ def _attempt(delivery: Delivery, server: MailServer) -> None:
             server.deliver(delivery)
     except DeliveryError as error:
         now = timezone.now()
-        if error.final or delivery.attempts >= len(PAUSES):
+        if error.final or BACKOFF.gives_up(delivery.attempts + 1):
             row.update(status=Status.FAILED, closed_at=now, error=str(error), **tried)
         else:
-            row.update(due_at=now + PAUSES[delivery.attempts], error=str(error), **tried)
+            row.update(due_at=BACKOFF.retry_at(delivery.attempts + 1), error=str(error), **tried)
         if not (error.final or error.personal):
             # The rest for the same receiver wait too, or one that hangs would hold up every other for its timeouts.
-            later = now + PAUSES[0]
+            later = now + BACKOFF.first_pause
             Delivery.objects.filter(status=Status.QUEUED, webhook=delivery.webhook, due_at__lte=now).update(
                 due_at=later
             )

@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,11 +10,10 @@ from typing import Any, TypeVar
 
 import msgspec
 import requests
-import urllib3
 from django.conf import settings
 
 from audit.errors import Unavailable
-from gateway.direct import direct_session
+from gateway.direct import FetchError, TimedOut, TooLarge, Untrusted, direct_session, fetch
 
 T = TypeVar("T")
 
@@ -102,11 +100,13 @@ def _read(shape: type[T], method: str, route: str, **fields: Any) -> T:
             body = _send(method, route, **fields)
         # Not strict, because Prometheus sends values as strings.
         return msgspec.json.decode(body, type=shape, strict=False)
-    except requests.exceptions.SSLError:
+    except Untrusted:
         raise PrometheusUnavailable("Prometheus's certificate is not trusted. Check SALTERN_PROMETHEUS_CA.") from None
-    except (requests.Timeout, urllib3.exceptions.ReadTimeoutError):
+    except TimedOut:
         raise PrometheusUnavailable(f"Prometheus did not answer in {settings.PROMETHEUS_TIMEOUT:g} s.") from None
-    except (OSError, urllib3.exceptions.HTTPError):
+    except TooLarge:
+        raise PrometheusUnavailable(f"Prometheus's reply is over the limit of {MOST_BYTES:,} bytes.") from None
+    except FetchError:
         raise PrometheusUnavailable("Prometheus cannot be reached at SALTERN_PROMETHEUS_URL.") from None
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
         raise PrometheusUnavailable("What answers at SALTERN_PROMETHEUS_URL is not Prometheus.") from None
@@ -132,31 +132,13 @@ def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
 
 
 def _send(method: str, route: str, **fields: Any) -> bytes:
-    deadline = time.monotonic() + settings.PROMETHEUS_TIMEOUT
-    with (
-        direct_session(settings.PROMETHEUS_CA) as session,
-        session.request(
-            method,
-            f"{settings.PROMETHEUS_URL}/api/v1/{route}",
-            **fields,
-            auth=_sign,
-            timeout=settings.PROMETHEUS_TIMEOUT,
-            allow_redirects=False,
-            stream=True,
-        ) as reply,
-    ):
-        if reply.status_code in (401, 403):
-            raise PrometheusUnavailable(
-                "Prometheus refuses the portal. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
-            )
-        if reply.status_code != 200:
-            raise PrometheusUnavailable(f"Prometheus answered with status {reply.status_code}.")
-        body = bytearray()
-        # The timeout above is for each read, so a reply that trickles in would never reach it.
-        while chunk := reply.raw.read1(65_536, decode_content=True):
-            body += chunk
-            if time.monotonic() > deadline:
-                raise requests.Timeout
-            if len(body) > MOST_BYTES:
-                raise PrometheusUnavailable(f"Prometheus's reply is over the limit of {MOST_BYTES:,} bytes.")
-        return bytes(body)
+    url, timeout = f"{settings.PROMETHEUS_URL}/api/v1/{route}", settings.PROMETHEUS_TIMEOUT
+    with direct_session(settings.PROMETHEUS_CA) as session:
+        reply = fetch(session, method, url, timeout=timeout, max_bytes=MOST_BYTES, auth=_sign, **fields)
+    if reply.status in (401, 403):
+        raise PrometheusUnavailable(
+            "Prometheus refuses the portal. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
+        )
+    if reply.status != 200:
+        raise PrometheusUnavailable(f"Prometheus answered with status {reply.status}.")
+    return reply.body

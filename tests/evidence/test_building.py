@@ -118,7 +118,7 @@ def test_a_change_committed_during_the_build_is_in_no_file(cast, monkeypatch):
 def test_a_sealed_vault_is_shown_as_the_cause_and_never_makes_a_pack_fail(cast, sealable_vault):
     pack = ask(cast.auditor)
     sealable_vault.seal()
-    assert {attempt(pack) for _ in range(builder.MOST_ATTEMPTS + 1)} == {"queued"}
+    assert {attempt(pack) for _ in range(builder.BACKOFF.max_attempts + 1)} == {"queued"}
     assert "Vault is sealed" in cast.browser(cast.auditor).get(pack.get_absolute_url()).text
     sealable_vault.unseal()
     assert (attempt(pack), pack.error) == ("ready", "")
@@ -130,7 +130,7 @@ def test_a_pack_left_by_a_dead_worker_is_built_again_but_not_for_ever(cast):
     Part.objects.create(pack=pack, number=0, content=b"half")
     assert attempt(pack) == "ready"
     assert Opened(b"".join(storage.download(pack))).manifest["id"] == str(pack.pk)
-    Pack.objects.update(status="building", attempts=builder.MOST_ATTEMPTS)
+    Pack.objects.update(status="building", attempts=builder.BACKOFF.max_attempts)
     assert attempt(pack) == "failed"
 
 

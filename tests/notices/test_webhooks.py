@@ -60,7 +60,7 @@ def test_pauses_grow_until_it_is_given_up_and_an_operator_can_then_retry(cast, h
     tell()
     deliver_notices()
     assert len(receiver.calls) == 1
-    for pause in outbox.PAUSES:
+    for pause in outbox.BACKOFF.pauses:
         waiting = Delivery.objects.get(status="queued")
         assert waiting.due_at - waiting.tried_at >= pause
         try_again()
