@@ -15,11 +15,14 @@ BATCH = 5_000
 class Rows:
     """Instances of one model, encoded beforehand so that saving them is one statement and no work in Python.
 
-    With `updating`, an instance whose primary key exists has just those fields overwritten.
+    With `updating`, an instance whose primary key exists has just those fields overwritten. With `ignore_conflicts`,
+    one that would repeat a unique value is skipped.
     """
 
-    def __init__(self, instances: Sequence[models.Model], *, updating: Sequence[str] = ()) -> None:
-        self.sql, self.json = "", ""
+    def __init__(
+        self, instances: Sequence[models.Model], *, updating: Sequence[str] = (), ignore_conflicts: bool = False
+    ) -> None:
+        self.sql, self.json, self._instances = "", "", instances
         if not instances:
             return
         meta, quote = instances[0]._meta, connection.ops.quote_name
@@ -32,11 +35,15 @@ class Rows:
         if updated := [quote(str(field.column)) for field in fields if field.name in updating]:
             settings = ", ".join(f"{column} = EXCLUDED.{column}" for column in updated)
             self.sql += f" ON CONFLICT ({quote(str(meta.pk.column))}) DO UPDATE SET {settings}"
+        elif ignore_conflicts:
+            self.sql += " ON CONFLICT DO NOTHING"
 
     def save(self) -> None:
         if self.sql:
             with connection.cursor() as cursor:
                 cursor.execute(self.sql, [self.json])
+        for instance in self._instances:
+            instance._state.adding, instance._state.db = False, connection.alias
 
 
 def reserve_ids(instances: Sequence[models.Model]) -> None:

@@ -7,11 +7,9 @@ from django.utils import timezone
 
 from audit.actions import record
 from audit.actors import Actor, System
-from tenants.actions.drafting import COLUMNS, column
-from tenants.actions.people import person_named
-from tenants.models import Isolation, Membership, Salt, Server, SharingGroup, Tenant
+from tenants.actions.batches import Batch
+from tenants.models import Isolation, Salt, Server, Tenant
 from tenants.queries.approvals import open_requests
-from tenants.queries.policy import models_named
 from tenants.queries.register import sharing_with
 from tenants.rollout.publishing import publish
 from tenants.terms import Terms
@@ -21,15 +19,9 @@ SHARING = System("sharing rules")
 
 
 def write_terms(tenant: Tenant, terms: Terms, *, actor: Actor) -> None:
-    for name in COLUMNS:
-        setattr(tenant, name, column(terms, name))
-    tenant.owner = person_named(terms.owner, actor=actor)
-    tenant.group = SharingGroup.objects.get(name=terms.group) if terms.group else None
-    tenant.save()
-    tenant.allowlist.set(models_named(terms.models))
-    tenant.memberships.filter(from_provider=False).exclude(person__email__in=terms.members).delete()
-    members = [Membership(tenant=tenant, person=person_named(email, actor=actor)) for email in terms.members]
-    Membership.objects.bulk_create(members, ignore_conflicts=True)
+    batch = Batch([terms], actor=actor)
+    batch.write_terms(tenant, terms)
+    batch.save()
 
 
 def claim_servers(tenant: Tenant) -> None:

@@ -4,14 +4,14 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 
-from audit.actions import audited_transaction, record
+from audit.actions import Entry, audited_transaction, record
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
+from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
-from tenants.actions.people import person_named
-from tenants.models import Person, Salt, SharingGroup, Status, Tenant, TenantRequest
+from tenants.models import Salt, Status, Tenant, TenantRequest
 from tenants.queries.approvals import open_request
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
@@ -29,9 +29,9 @@ def request_tenant(*, actor: Actor, slug: str, reason: str = "", **values: Any) 
         raise ValidationError({"slug": f"“{slug}” is taken. A slug is never used twice, even after offboarding."})
     tenant = Tenant(slug=slug)
     terms = draft(tenant, values, actor=actor)
-    placing.write_terms(tenant, terms, actor=actor)
-    _ask(TenantRequest(tenant=tenant), terms, actor=actor, reason=reason)
-    record(actor, "tenant.requested", tenant, after=terms.values(), reason=reason)
+    batch = Batch([terms], actor=actor)
+    add_pending(batch, tenant, terms, reason=reason)
+    batch.save()
     return tenant
 
 
@@ -52,15 +52,14 @@ def change_tenant(
     wanted = draft(tenant, values, actor=actor, base=base)
     if wanted == base:
         return request
-    tenant.revision += 1
-    tenant.save(update_fields=["revision"])
-
     if request and tenant.status == Status.PENDING:
-        placing.write_terms(tenant, wanted, actor=actor)
-        _ask(request, wanted, actor=actor, reason=reason, as_author=actor != placing.SHARING and _widens(base, wanted))
-        record(actor, "request.edited", request, reason=reason, **base.changes_to(wanted))
+        batch = Batch([wanted], actor=actor)
+        edit_pending(batch, tenant, request, base, wanted, reason=reason)
+        batch.save()
         return request
 
+    tenant.revision += 1
+    tenant.save(update_fields=["revision"])
     in_force = narrowed(current, wanted, base)
     if in_force != current:
         enact(tenant, current, in_force, "tenant.changed", actor=actor, reason=reason)
@@ -69,6 +68,22 @@ def change_tenant(
         request.review = f"The sensitivity rose from {current.sensitivity} to {in_force.sensitivity}."
         Salt.objects.filter(pk=tenant.salt_id or 0).update(renewal_reason=request.review)
     return _leave_waiting(request, in_force, wanted, base, actor=actor, reason=reason)
+
+
+def add_pending(batch: Batch, tenant: Tenant, terms: Terms, *, reason: str) -> None:
+    """What `request_tenant` writes, and an import for each new row. The caller has checked permission and terms."""
+    batch.write_terms(tenant, terms)
+    batch.write_request(TenantRequest(tenant=tenant), terms, reason=reason, as_author=True)
+    batch.records.append(Entry("tenant.requested", tenant, after=terms.values(), reason=reason))
+
+
+def edit_pending(batch: Batch, tenant: Tenant, request: TenantRequest, old: Terms, new: Terms, *, reason: str) -> None:
+    """Likewise for `change_tenant` on a pending tenant. The new revision voids the signatures."""
+    tenant.revision += 1
+    request.tenant = tenant
+    batch.write_terms(tenant, new)
+    batch.write_request(request, new, reason=reason, as_author=batch.actor != placing.SHARING and _widens(old, new))
+    batch.records.append(Entry("request.edited", request, reason=reason, **old.changes_to(new)))
 
 
 def reload(tenant: Tenant, revision: int | None) -> None:
@@ -102,7 +117,9 @@ def _leave_waiting(
             record(actor, "request.withdrawn", request, reason=reason)
         return None
     action = "request.edited" if request.pk else "request.opened"
-    _ask(request, wanted, actor=actor, reason=reason, as_author=bool(waiting) and _widens(waited, wanted))
+    batch = Batch([wanted], actor=actor)
+    batch.write_request(request, wanted, reason=reason, as_author=bool(waiting) and _widens(waited, wanted))
+    batch.save()
     record(actor, action, request, reason=f"{request.review} {reason}".strip(), **waiting)
     return request
 
@@ -110,16 +127,3 @@ def _leave_waiting(
 def _widens(old: Terms, new: Terms) -> bool:
     """Someone who only narrows has asked for nothing, and may still confirm what others asked for."""
     return narrowed(old, new) != new
-
-
-def _ask(request: TenantRequest, terms: Terms, *, actor: Actor, reason: str, as_author: bool = True) -> None:
-    tenant = request.tenant
-    already_in = tenant.is_approved and tenant.group is not None and tenant.group.name == terms.group
-    request.content = terms.as_json()
-    request.approver = person_named(terms.owner, actor=actor)
-    request.joining = SharingGroup.objects.get(name=terms.group) if terms.group and not already_in else None
-    if as_author or not request.pk:
-        request.requested_by, request.reason = actor.actor_name, reason
-    request.save()
-    if as_author and isinstance(actor, Person):
-        request.authors.add(actor)

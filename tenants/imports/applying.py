@@ -6,11 +6,11 @@ from audit.actions import audited_transaction
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
-from tenants.actions.requests import change_tenant
-from tenants.imports.pending import PendingTenants
+from tenants.actions.batches import Batch
+from tenants.actions.requests import add_pending, change_tenant, edit_pending
 from tenants.imports.planning import Plan, Step, plan_import
 from tenants.imports.table import Table
-from tenants.models import Person, Tenant
+from tenants.models import Person, Tenant, TenantRequest
 from tenants.models.register import APPROVED
 from tenants.queries.policy import Facts
 
@@ -28,7 +28,7 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
     """Give the plan, which has been carried out unless it has problems. `previewed` is the digest it must have."""
     reason = reason or DEFAULT_REASON
     for _ in range(ATTEMPTS):
-        grounds = _grounds(table)
+        state = _state_fingerprint(table)
         plan = plan_import(table, actor=actor)
         if plan.problems:
             return plan
@@ -37,30 +37,40 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
             return plan
         if previewed and previewed != plan.digest:
             raise NotAsPreviewed(plan)
-        pending = PendingTenants(
-            [step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason
-        )
-        if _write(table, grounds, [step for step in steps if step.is_approved], pending, actor=actor, reason=reason):
+        batch = _batch([step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason)
+        if _write(table, state, [step for step in steps if step.is_approved], batch, actor=actor, reason=reason):
             return plan
     raise Conflict("Others kept changing these tenants while the file was checked. Nothing was imported. Try again.")
 
 
+def _batch(steps: list[Step], facts: Facts, *, actor: Actor, reason: str) -> Batch:
+    """Nothing of a pending tenant reaches a gateway or another tenant, so all can be prepared without the lock."""
+    batch = Batch([step.wanted for step in steps], actor=actor, facts=facts)
+    for step in steps:
+        if old := step.tenant:
+            tenant, request = Tenant(pk=old.pk, slug=old.slug, revision=old.revision), TenantRequest(pk=old.request_pk)
+            edit_pending(batch, tenant, request, old.waiting or old.terms, step.wanted, reason=reason)
+        else:
+            add_pending(batch, Tenant(slug=step.slug), step.wanted, reason=reason)
+    batch.prepare()
+    return batch
+
+
 @audited_transaction
-def _write(
-    table: Table, grounds: list[Any], approved: list[Step], pending: PendingTenants, *, actor: Actor, reason: str
-) -> bool:
-    """False, with nothing written, if what the plan rests on has changed."""
+def _write(table: Table, state: list[Any], approved: list[Step], batch: Batch, *, actor: Actor, reason: str) -> bool:
+    """False, with nothing written, if the register has changed since the plan was made."""
     require(actor, permissions.can_operate)
-    if _grounds(table) != grounds or Person.objects.filter(email__in=pending.new_emails).exists():
+    new_emails = [person.email for person in batch.new_people]
+    if _state_fingerprint(table) != state or Person.objects.filter(email__in=new_emails).exists():
         return False
+    batch.save()  # First, because changing an approved tenant can enter people and raise pending tenants' revisions.
     tenants = Tenant.objects.in_bulk([step.slug for step in approved], field_name="slug")
     for step in approved:
         change_tenant(tenants[step.slug], actor=actor, reason=reason, **step.wanted.values())
-    pending.save()
     return True
 
 
-def _grounds(table: Table) -> list[Any]:
+def _state_fingerprint(table: Table) -> list[Any]:
     """All that planning reads, in a form that is quick to fetch and compare. An edit raises the revision."""
     facts = Facts()
     listed = Tenant.objects.filter(slug__in=[row.slug for row in table.rows])

@@ -58,6 +58,38 @@ def test_an_import_leaves_exactly_what_requesting_and_editing_by_hand_leave(cast
     assert verify_chain().ok
 
 
+def test_import_that_only_narrows_a_pending_tenant_keeps_its_requester_and_reason(cast, importer):
+    tenant = cast.request(rpm=10)
+    TenantRequest.objects.update(requested_by="first@saltern.test", reason="The first reason")
+    assert importer.run(lines("slug,rpm", "alpha,5"))["changed"] == 1
+    request = open_request(tenant)
+    assert (request.terms.rpm, request.requested_by, request.reason) == (5, "first@saltern.test", "The first reason")
+
+
+@pytest.mark.parametrize(("rpm", "is_author"), [(5, False), (50, True)])
+def test_importer_becomes_an_author_only_by_widening(cast, rpm, is_author):
+    tenant = cast.request(rpm=10)
+    other = Person.objects.create(email="second@saltern.test", granted_roles=["operator", "security"])
+    applying.import_table(table_of(lines("slug,rpm", f"alpha,{rpm}")), actor=other)
+    assert set(open_request(tenant).authors.all()) == ({cast.operator, other} if is_author else {cast.operator})
+
+
+def test_new_person_named_by_an_approved_and_a_new_tenant_is_entered_once(cast, importer):
+    cast.tenant()
+    report = importer.run(lines(f"{HEADINGS},members", *(new(slug, "new@saltern.test") for slug in ("alpha", "lab"))))
+    assert (report["changed"], report["created"]) == (1, 1)
+    assert Membership.objects.filter(person__email="new@saltern.test").count() == 2
+    assert ChangeRecord.objects.filter(action="person.added", subject="new@saltern.test").count() == 1
+
+
+def test_edit_and_a_change_to_the_group_being_joined_each_raise_the_revision(cast, importer):
+    SharingGroup.objects.create(name="labs")
+    cast.tenant("alpha", group="labs")
+    joiner = cast.request("bravo", group="labs")
+    importer.run(lines("slug,cache scope,rpm", "alpha,tenant,", "bravo,group,5"))
+    assert Tenant.objects.get(slug="bravo").revision == joiner.revision + 2
+
+
 def test_imported_tenants_are_pending_until_they_are_signed(cast, importer):
     assert importer.run(TWO)["created"] == 2
     assert list(Tenant.objects.values_list("slug", "status")) == [("lab", "pending"), ("ops", "pending")]
@@ -199,10 +231,12 @@ def test_a_tenant_that_is_approved_while_the_file_is_checked_is_not_edited_as_a_
 def test_a_failure_while_writing_undoes_the_rows_before_it(cast, monkeypatch):
     tenant = cast.tenant(rpm=10)
 
-    def fail(*arguments):
+    def fail(*arguments, **options):
+        change_tenant(*arguments, **options)
+        assert list(Tenant.objects.values_list("rpm", flat=True)) == [5, 5]
         raise Conflict("Failed")
 
-    monkeypatch.setattr("tenants.imports.pending.record_many", fail)
+    monkeypatch.setattr(applying, "change_tenant", fail)
     with pytest.raises(Conflict):
         applying.import_table(
             table_of(lines(f"{HEADINGS},rpm", new("alpha", "5"), new("lab", "5"))), actor=cast.operator
