@@ -1,7 +1,7 @@
-"""Excel workbooks (.xlsx), read as a stream of XML under fixed limits.
+"""Excel workbooks (.xlsx): openpyxl reads the cells and strings, from a stream of XML that is held to fixed limits.
 
-openpyxl's streaming reader is not used: it shows a formula that was never calculated as an empty cell, which here
-would mean "no limit", it drops merged and hidden ranges, and it loads styles and strings without any bound.
+`load_workbook` is not used. It refuses a whole file for a filter, a font or a namespace that it does not know, and it
+shows a formula that was never calculated as an empty cell, which here would mean "no limit".
 """
 
 import io
@@ -9,14 +9,18 @@ import posixpath
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from decimal import Context
 from typing import Any
-from xml.parsers import expat
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
+from defusedxml import ElementTree as defused
+from openpyxl.cell.text import Text
 from openpyxl.styles.numbers import BUILTIN_FORMATS, is_date_format
-from openpyxl.utils import column_index_from_string, range_boundaries
+from openpyxl.utils import range_boundaries
+from openpyxl.worksheet._reader import FORMULA_TAG, VALUE_TAG, WorkSheetParser
+from openpyxl.xml.constants import SHEET_MAIN_NS
 
 from tenants.imports import sheets
 from tenants.imports.sheets import BadFile, Cell, Number, Sheet, TooLarge, Unreadable, quoted
@@ -29,8 +33,10 @@ MOST_ELEMENTS = 3_000_000
 MOST_DEPTH = 40
 
 _DAMAGED = f"The workbook is damaged or incomplete. Open it in a spreadsheet. {SAVE_AS}"
-_FAULTS = (zipfile.BadZipFile, zlib.error, expat.ExpatError, LookupError, ValueError, ArithmeticError, TypeError)
-_ZIP_FAULTS = (*_FAULTS, EOFError, OSError, RuntimeError)
+_FAULTS = (
+    *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
+    *(ParseError, LookupError, ValueError, ArithmeticError, TypeError),
+)
 #: Excel keeps 15 digits, and writes 0.1 + 0.2 with the noise of binary fractions beyond them.
 _AS_EXCEL = Context(prec=15, Emax=400, Emin=-400)
 _FILLED = re.compile(rb"<[vt]>[^<\s]")
@@ -43,33 +49,50 @@ _UNCALCULATED = Unreadable(
     "This formula has no stored result. Open the workbook in a spreadsheet and save it, or type the value."
 )
 
-Attributes = dict[str, str]
-
-
-class _Enough(Exception):
-    """Stops the parser."""
-
 
 class Workbook:
     def __init__(self, data: bytes) -> None:
-        try:
-            self._zip = zipfile.ZipFile(io.BytesIO(data))
-            self._elements = 0
+        with _refusing_damage():
+            self._zip, self._count = zipfile.ZipFile(io.BytesIO(data)), 0
             self._check_contents()
-            self._read_index()
-        except _ZIP_FAULTS:
-            raise BadFile(_DAMAGED) from None
+            links = [link.attrib for _, link in self._elements("xl/_rels/workbook.xml.rels", "Relationship")]
+            paths = {link["Id"]: posixpath.normpath(posixpath.join("/xl", link["Target"]))[1:] for link in links}
+            parts = {link["Type"].rpartition("/")[2]: paths[link["Id"]] for link in links}
+            listed = [
+                {name.rpartition("}")[2]: value for name, value in element.items()}
+                for _, element in self._elements("xl/workbook.xml", "sheet")
+            ]
+            if len(listed) > MOST_SHEETS:
+                raise TooLarge(f"The workbook has more than {MOST_SHEETS} sheets. Copy the list into a new workbook.")
+            self._paths = {sheet["name"]: paths[sheet["id"]] for sheet in listed}
+            self.names = list(self._paths)
+            self.visible = [sheet["name"] for sheet in listed if sheet.get("state", "visible") == "visible"]
+            strings = self._elements(parts["sharedStrings"], "si") if "sharedStrings" in parts else ()
+            self._strings = [Text.from_tree(element).content for _, element in strings]  # type: ignore[union-attr]
+            self._formats = self._read_formats(parts["styles"]) if "styles" in parts else []
 
     def sheet(self, name: str, *, top_only: bool = False) -> Sheet:
-        reader = _SheetReader(Sheet(name), self._strings, self._formats, top_only)
-        try:
+        sheet, merged = Sheet(name), 0
+        parser = WorkSheetParser(io.BytesIO(), self._strings, data_only=True)
+        with _refusing_damage():
             if not top_only:
                 self._check_length(self._paths[name])
-            with suppress(_Enough):
-                self._parse(self._paths[name], reader.start, reader.end)
-        except _ZIP_FAULTS:
-            raise BadFile(_DAMAGED) from None
-        return reader.sheet
+            for tag, element in self._elements(self._paths[name], "row", "col", "mergeCell"):
+                hidden = element.get("hidden") in {"1", "true"}
+                if tag == "row":
+                    number, cells = self._read_row(parser, element)
+                    if not 0 < number <= sheets.LAST_ROW or number in sheet.rows:
+                        raise BadFile(_DAMAGED)
+                    sheet.add(number, cells[: sheets.MOST_COLUMNS] if top_only else cells)
+                    sheet.hidden_rows.update([number] if hidden else [])
+                elif tag == "mergeCell":
+                    merged += _spread(sheet, MOST_ELEMENTS - merged, *range_boundaries(element.attrib["ref"]))
+                elif hidden:
+                    first, last = int(element.attrib["min"]), int(element.attrib["max"])
+                    sheet.hidden_columns.update(range(max(first - 1, 0), min(last, sheets.MOST_COLUMNS)))
+                if top_only and len(sheet.rows) >= sheets.HEADING_ROWS:
+                    break
+        return sheet
 
     def _check_contents(self) -> None:
         # zipfile stops at the size that a part declares, so a false one cannot get more through.
@@ -91,85 +114,72 @@ class Workbook:
         rows = self._zip.read(path).split(b"</row>", 2 * sheets.MOST_ROWS)
         sheets.check_rows(sum(1 for row in rows if _FILLED.search(row)) - sheets.HEADING_ROWS)
 
-    def _read_index(self) -> None:
-        links = [link for _, link in self._listed("xl/_rels/workbook.xml.rels", "Relationship")]
-        paths = {link["Id"]: posixpath.normpath(posixpath.join("/xl", link["Target"]))[1:] for link in links}
-        by_kind = {link["Type"].rpartition("/")[2]: paths[link["Id"]] for link in links}
-        listed = [sheet for _, sheet in self._listed("xl/workbook.xml", "sheet")]
-        if len(listed) > MOST_SHEETS:
-            raise TooLarge(f"The workbook has more than {MOST_SHEETS} sheets. Copy the list into a new workbook.")
-        self._paths = {sheet["name"]: paths[sheet["id"]] for sheet in listed}
-        self.names = list(self._paths)
-        self.visible = [sheet["name"] for sheet in listed if sheet.get("state", "visible") == "visible"]
-        self._strings = self._read_strings(by_kind["sharedStrings"]) if "sharedStrings" in by_kind else []
-        self._formats = self._read_formats(by_kind["styles"]) if "styles" in by_kind else []
-
-    def _read_strings(self, path: str) -> list[str]:
-        strings: list[str] = []
-        runs: list[str] = []
-
-        def end(tag: str, parent: str, text: str) -> None:
-            if tag == "t" and parent != "rPh":  # rPh holds a guide to pronunciation.
-                runs.append(text)
-            elif tag == "si":
-                strings.append(from_xml("".join(runs)))
-                runs.clear()
-
-        self._parse(path, end=end)
-        return strings
+    def _elements(self, path: str, *tags: str) -> Iterator[tuple[str, Element]]:
+        """Each complete element with one of these tags, in the namespace that openpyxl expects and without fonts."""
+        parents: list[Element] = []
+        with self._zip.open(path) as part:
+            # Entities can be declared only before the root element, so the faster parser is safe from there on.
+            next(defused.iterparse(part, ("start",), forbid_dtd=True))
+            part.seek(0)
+            for event, element in iterparse(part, ("start", "end")):  # noqa: S314
+                if event == "start":
+                    parents.append(element)
+                    self._count += 1
+                    if self._count > MOST_ELEMENTS or len(parents) > MOST_DEPTH:
+                        raise TooLarge("The workbook has too many cells or styles. Copy the list into a new workbook.")
+                    continue
+                parents.pop()
+                tag = element.tag.rpartition("}")[2]
+                element.tag = f"{{{SHEET_MAIN_NS}}}{tag}"
+                if tag in tags:
+                    yield tag, element
+                if parents and (tag in tags or tag in {"rPr", "rPh", "phoneticPr", "extLst"}):
+                    parents[-1].remove(element)
 
     def _read_formats(self, path: str) -> list[int | Unreadable]:
         """For each style, the digits that it pads a number to, or why a number in it cannot be trusted."""
-        listed = self._listed(path, "numFmt", "xf")
+        found = dict(self._elements(path, "numFmts", "cellXfs"))
         codes = {**BUILTIN_FORMATS, **dict.fromkeys(_EAST_ASIAN_DATES, "yyyy")}
-        codes |= {int(own["numFmtId"]): own["formatCode"][:255] for parent, own in listed if parent == "numFmts"}
-        used = [int(style.get("numFmtId", 0)) for parent, style in listed if parent == "cellXfs"]
+        codes |= {int(own.attrib["numFmtId"]): own.attrib["formatCode"][:255] for own in found.get("numFmts", ())}
+        used = [int(style.get("numFmtId", 0)) for style in found.get("cellXfs", ())]
         meanings = {number: _meaning(codes.get(number, "")) for number in set(used)}
         return [meanings[number] for number in used]
 
-    def _listed(self, path: str, *tags: str) -> list[tuple[str, Attributes]]:
-        """The parent and the attributes of each such element."""
-        found = []
+    def _read_row(self, parser: WorkSheetParser, row: Element) -> tuple[int, list[Cell]]:
+        number, parsed = parser.parse_row(row)
+        cells: list[Cell] = []
+        for element, found in zip(row, parsed, strict=True):
+            if cell := self._cell(element, found["data_type"], found["value"], found["style_id"]):
+                _put(cells, min(found["column"] - 1, sheets.MOST_COLUMNS), cell)
+        return number, cells
 
-        def start(tag: str, parent: str, attributes: Attributes) -> None:
-            if tag in tags:
-                found.append((parent, {name.rpartition(":")[2]: value for name, value in attributes.items()}))
+    def _cell(self, element: Element, kind: str, value: Any, style: int) -> Cell:
+        if value is None:
+            gave_empty_text = kind == "str" and element.find(VALUE_TAG) is not None
+            if element.find(FORMULA_TAG) is not None and not gave_empty_text:
+                return _UNCALCULATED
+            return from_xml(element.findtext(VALUE_TAG, ""))
+        match kind:
+            case "b":
+                return str(value).upper()
+            case "e":
+                return Unreadable(f"This cell shows the error {quoted(value)}. Fix it, or type the value.")
+            case "d":
+                return _DATE
+            case "n":
+                meaning = self._formats[style or 0] if self._formats else 0
+                if not (number := _AS_EXCEL.create_decimal(str(value))).is_finite():
+                    raise BadFile(_DAMAGED)
+                return meaning if isinstance(meaning, Unreadable) else Number(number, meaning)
+        return from_xml(value)
 
-        self._parse(path, start)
-        return found
 
-    def _parse(
-        self,
-        path: str,
-        start: Callable[[str, str, Attributes], None] = lambda *_: None,
-        end: Callable[[str, str, str], None] = lambda *_: None,
-    ) -> None:
-        """Call back with each tag and its parent, and with its attributes at its start or its text at its end."""
-        open_tags = [""]
-        text: list[str] = []
-
-        def opened(name: str, attributes: Attributes) -> None:
-            self._elements += 1
-            if self._elements > MOST_ELEMENTS or len(open_tags) > MOST_DEPTH:
-                raise TooLarge("The workbook holds too many cells or styles. Copy the list into a new workbook.")
-            tag = name.rpartition(":")[2]
-            start(tag, open_tags[-1], attributes)
-            open_tags.append(tag)
-            text.clear()
-
-        def refuse_entities(*_: Any) -> None:
-            raise BadFile(_DAMAGED)
-
-        parser = expat.ParserCreate()
-        parser.buffer_text = True
-        parser.StartDoctypeDeclHandler = refuse_entities
-        parser.StartElementHandler = opened
-        parser.CharacterDataHandler = text.append
-        parser.EndElementHandler = lambda _: end(open_tags.pop(), open_tags[-1], "".join(text))
-        with self._zip.open(path) as part:
-            while chunk := part.read(2**20):
-                parser.Parse(chunk)
-        parser.Parse(b"", True)
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except _FAULTS:
+        raise BadFile(_DAMAGED) from None
 
 
 def _meaning(code: str) -> int | Unreadable:
@@ -180,82 +190,18 @@ def _meaning(code: str) -> int | Unreadable:
     return len(code) if set(code) == {"0"} else 0
 
 
-class _SheetReader:
-    def __init__(self, sheet: Sheet, strings: list[str], formats: list[int | Unreadable], top_only: bool) -> None:
-        self.sheet, self.strings, self.formats, self.top_only = sheet, strings, formats, top_only
-        self.row = self.column = self.merged = 0
-        self.cells: list[Cell] = []
-        self.attributes: Attributes = {}
-        self.value: str | None = None
-        self.is_formula = False
-
-    def start(self, tag: str, parent: str, attributes: Attributes) -> None:
-        if tag == "c":
-            letters = attributes.get("r", "").rstrip("0123456789")
-            self.column = column_index_from_string(letters) if letters else self.column + 1
-            self.attributes, self.value, self.is_formula = attributes, None, False
-        elif tag == "row" and parent == "sheetData":
-            self.row, self.column, self.cells = int(attributes.get("r", self.row + 1)), 0, []
-            if not 0 < self.row <= sheets.LAST_ROW or self.row in self.sheet.rows:
-                raise BadFile(_DAMAGED)
-            if attributes.get("hidden") in {"1", "true"}:
-                self.sheet.hidden_rows.add(self.row)
-        elif tag == "col" and attributes.get("hidden") in {"1", "true"}:
-            first, last = int(attributes["min"]), int(attributes["max"])
-            self.sheet.hidden_columns.update(range(max(first - 1, 0), min(last, sheets.MOST_COLUMNS)))
-        elif tag == "mergeCell":
-            self._spread(*range_boundaries(attributes["ref"]))
-
-    def end(self, tag: str, parent: str, text: str) -> None:
-        if tag == "v":
-            self.value = text
-        elif tag == "t" and parent != "rPh":
-            self.value = (self.value or "") + text
-        elif tag == "f":
-            self.is_formula = True
-        elif tag == "c" and (cell := self._cell()):
-            _put(self.cells, min(self.column - 1, sheets.MOST_COLUMNS), cell)
-        elif tag == "row" and parent == "sheetData":
-            if self.top_only:
-                del self.cells[sheets.MOST_COLUMNS :]
-            self.sheet.add(self.row, self.cells)
-            if self.top_only and len(self.sheet.rows) >= sheets.HEADING_ROWS:
-                raise _Enough
-
-    def _cell(self) -> Cell:
-        kind = self.attributes.get("t", "n")
-        if not self.value:
-            gave_empty_text = kind == "str" and self.value is not None
-            return _UNCALCULATED if self.is_formula and not gave_empty_text else ""
-        match kind:
-            case "s":
-                return self.strings[int(self.value)]
-            case "b":
-                return "TRUE" if self.value == "1" else "FALSE"
-            case "e":
-                return Unreadable(f"This cell shows the error {quoted(self.value)}. Mend it, or type the value.")
-            case "d":
-                return _DATE
-            case "n":
-                meaning = self.formats[int(self.attributes.get("s", 0))] if self.formats else 0
-                value = _AS_EXCEL.create_decimal(self.value.strip())
-                if not value.is_finite():
-                    raise BadFile(_DAMAGED)
-                return meaning if isinstance(meaning, Unreadable) else Number(value, meaning)
-        return from_xml(self.value)
-
-    def _spread(self, left: Any, top: Any, right: Any, bottom: Any) -> None:
-        """A value merged down a column holds for each of its rows. One merged across columns fits only the first."""
-        value = (self.sheet.rows.get(top, [])[left - 1 : left] or [""])[0]
-        if not value:
-            return
-        columns = range(left - 1, min(right, sheets.MOST_COLUMNS))
-        self.merged += max(bottom - top + 1, 0) * len(columns)
-        if self.merged > MOST_ELEMENTS:
-            raise TooLarge("The sheet has too many merged cells. Unmerge them.")
-        for number in range(top, bottom + 1):
-            for index in columns if number in self.sheet.rows else ():
-                _put(self.sheet.rows[number], index, value if index == left - 1 else _MERGED)
+def _spread(sheet: Sheet, max_cells: int, left: Any, top: Any, right: Any, bottom: Any) -> int:
+    """A value merged down a column holds for each of its rows. One merged across columns fits only the first."""
+    value = (sheet.rows.get(top, [])[left - 1 : left] or [""])[0]
+    if not value:
+        return 0
+    columns = range(left - 1, min(right, sheets.MOST_COLUMNS))
+    if (count := max(bottom - top + 1, 0) * len(columns)) > max_cells:
+        raise TooLarge("The sheet has too many merged cells. Unmerge them.")
+    for number in range(top, bottom + 1):
+        for index in columns if number in sheet.rows else ():
+            _put(sheet.rows[number], index, value if index == left - 1 else _MERGED)
+    return count
 
 
 def _put(cells: list[Cell], index: int, cell: Cell) -> None:

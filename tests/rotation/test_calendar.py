@@ -4,6 +4,7 @@ import pytest
 from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
+from icalendar import Calendar
 
 from rotation.icalendar import escaped, folded
 from rotation.queries.calendar import month_for
@@ -30,6 +31,10 @@ def test_the_export_and_the_month_hold_the_viewers_own_runs_and_freezes(rig):
     assert re.findall(r"SUMMARY:(.*)\r", text) == titles
     assert f"DTSTART:{run_at:%Y%m%dT%H%M%SZ}" in text
     assert len(set(re.findall(r"UID:.*", text))) == 6
+
+    events = Calendar.from_ical(text).events
+    assert events[0].summary == "Salt rotation: Research, and; more"
+    assert (events[-1].start, bool(events[-1].stamp)) == (freeze.starts_at.replace(microsecond=0), True)
 
     def day(viewer, moment):
         weeks = month_for(viewer, f"{moment:%Y-%m}").weeks

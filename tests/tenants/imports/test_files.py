@@ -1,4 +1,6 @@
 import datetime
+import io
+import zipfile
 from contextlib import suppress
 
 import pytest
@@ -35,6 +37,40 @@ def test_an_inferred_encoding_is_named_in_the_notes(name, encoding):
     table = table_of(f"slug,name\nlab,{name}\n".encode(encoding))
     assert table.rows[0].values == {"name": name}
     assert "not Unicode" in table.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Équipe génomique", "mac_roman"),
+        ("Investigación clínica", "cp850"),
+        ("R&D \u2013 Europe", "cp1252"),
+        ("Zespół badań językowych", "cp1250"),
+        ("Doğan Araşt\u0131rma", "cp1254"),
+        ("Отдел исследований", "cp1251"),
+        ("Ομάδα έρευνας", "cp1253"),
+        ("ゲノム研究チーム", "cp932"),
+        ("基因组研究团队", "gb18030"),
+        ("基因組研究團隊", "cp950"),
+        ("유전체 연구팀", "cp949"),
+    ],
+)
+def test_one_accented_name_after_many_plain_rows_is_read(name, encoding):
+    plain = "".join(f"t{number},Team {number},{'x' * 1000}\n" for number in range(250))
+    assert values(f"slug,name,notes\n{plain}lab,{name},\n".encode(encoding))[-1] == ("lab", {"name": name})
+
+
+def test_a_file_that_mixes_encodings_shows_the_garbled_text_in_its_note():
+    mixed = PLAIN.encode() + b"x,\xe9quipe,1\n"
+    table = table_of(mixed)
+    assert f"which gives “{table.rows[0].values['name'].partition(',')[0]}”" in table.notes[0]
+    with pytest.raises(BadFile, match=r"Line 4 .* mixes encodings"):
+        table_of(mixed, encoding="utf-8")
+
+
+@pytest.mark.parametrize("form", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_named_encoding_gives_way_to_unmistakable_unicode(form):
+    assert values(PLAIN.encode(form), encoding="cp1251") == VALUES
 
 
 def test_a_named_encoding_settles_the_doubt():
@@ -103,6 +139,7 @@ def test_budgets_in_two_currencies_are_refused():
         (lines("slug,name", 'lab,"Lab', "ops,Ops"), "not closed"),
         (lines("slug,name,rpm,tpm", 'lab,"Lab,1,2', 'ops,"Ops,1,2'), "not closed"),
         (PLAIN.encode() + b"x,\xe9,1\n", "Line 4 .* mixes encodings"),
+        (PLAIN.encode("utf-8-sig") + b"x,\xe9,1\n", "Line 4 .* mixes encodings"),
         (BOOK[:-100], "damaged"),
         (rewritten(BOOK, "<worksheet", '<!DOCTYPE x [<!ENTITY a "b">]><worksheet'), "damaged"),
         (rewritten(BOOK, '<row r="3"', '<row r="999999999"'), "damaged"),
@@ -142,6 +179,31 @@ def test_the_row_limit_counts_tenants_and_not_titles_or_empty_rows():
 
 def test_a_workbook_is_read_whatever_size_it_claims():
     assert values(rewritten(BOOK, 'ref="A1:C3"', 'ref="A1:XFD1048576"')) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("part", "old", "new"),
+    [
+        ("worksheets/sheet1", "schemas.openxmlformats.org/spreadsheetml/2006", "purl.oclc.org/ooxml/spreadsheetml"),
+        ("worksheets/sheet1", "<t>Ops</t>", '<r><rPr><family val="34"/></rPr><t>O</t></r><r><t>ps</t></r>'),
+        ("worksheets/sheet1", "<t>Ops</t>", '<t>Ops</t><rPh sb="0" eb="1"><t>o</t></rPh><phoneticPr fontId="1"/>'),
+        ("worksheets/sheet1", "<sheetPr>", '<sheetPr synchVertical="1">'),
+        ("styles", "</fills>", "<fill/></fills>"),
+        ("workbook", "<workbookView ", '<workbookView WindowWidth="1" '),
+    ],
+    ids=["strict", "rich text", "pronunciation", "sheet option", "empty fill", "window option"],
+)
+def test_workbooks_as_other_programs_save_them_give_the_same_rows(part, old, new):
+    assert values(rewritten(BOOK, old, new, f"xl/{part}.xml")) == VALUES
+
+
+def test_shared_strings_are_read_as_excel_writes_them():
+    link = '<Relationship Id="s" Type="http://purl.oclc.org/ooxml/sharedStrings" Target="strings.xml"/>'
+    data = rewritten(BOOK, "</Relationships>", f"{link}</Relationships>", "xl/_rels/workbook.xml.rels")
+    data = io.BytesIO(rewritten(data, 't="inlineStr"><is><t>Ops</t></is>', 't="s"><v>1</v>'))
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr("xl/strings.xml", "<sst><si><t/></si><si><t>_x004F_ps_x005F_x0041_</t></si></sst>")
+    assert values(data.getvalue())[1][1]["name"] == "Ops_x0041_"
 
 
 def test_a_formula_gives_its_stored_result_and_without_one_is_no_empty_cell():
