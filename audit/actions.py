@@ -10,6 +10,7 @@ import msgspec
 from django.conf import settings
 from django.db import connection, models, transaction
 from django.utils import timezone
+from django.utils.module_loading import import_string
 
 from audit import chain, reconcilers
 from audit.actors import Actor
@@ -25,6 +26,7 @@ WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
 
 _FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
 _holds_lock: ContextVar[bool] = ContextVar("holds_writers_lock", default=False)
+_subjects: ContextVar[list[models.Model]] = ContextVar("recorded_subjects")
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,24 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
                 )
             claim_key()
             token = _holds_lock.set(True)
+            _subjects.set([])
             try:
-                return action(*args, **kwargs)
+                result = action(*args, **kwargs)
+                announce(*_subjects.get())
+                return result
             finally:
                 _holds_lock.reset(token)
 
     return run
+
+
+def announce(*subjects: models.Model) -> None:
+    """Let `settings.ANNOUNCERS` write notices about these rows, in the caller's transaction.
+
+    This is how the apps below `notices` reach it. An action's recorded subjects are announced just before it commits.
+    """
+    for name in settings.ANNOUNCERS:
+        import_string(name)(subjects)
 
 
 def record(
@@ -109,6 +123,7 @@ def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
         change.digest = digest = chain.link(digest, change.text)
         changes.append(change)
     if entries:
+        _subjects.get().extend(entry.subject for entry in entries)
         reconcilers.wake_on_commit(ChangeRecord, *{entry.subject._meta.model for entry in entries})
     return changes
 

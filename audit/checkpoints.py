@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.utils import timezone
 
 from audit import marks, signing
+from audit.actions import announce
 from audit.chain import Anchor
 from audit.models import ChangeRecord, Checkpoint
 
@@ -56,7 +58,8 @@ def sign_if_due() -> None:
     if mark is None or mark.is_in_chain():
         signed_part = _signed_part(str(head.number), head.digest, _stamp(now))
         line = f"{signed_part} {signing.sign(signed_part.encode()).value}"
-        Checkpoint.objects.create(number=head.number, digest=head.digest, at=now, line=line)
+        with transaction.atomic():
+            announce(Checkpoint.objects.create(number=head.number, digest=head.digest, at=now, line=line))
 
 
 def _signed_part(number: str, digest: str, at: str) -> str:

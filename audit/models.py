@@ -8,6 +8,8 @@ from django.urls import reverse
 
 #: Jobs and gateways go by names such as `system: rotation`. Everyone else goes by an address.
 BY_PEOPLE = ~models.Q(actor__contains=": ")
+#: The action after which checkpoints of the records that a restore lost no longer match.
+RECONCILED = "restore.reconciled"
 
 
 class ChangeRecord(models.Model):

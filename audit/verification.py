@@ -4,9 +4,11 @@ from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db import transaction
 from django.utils import timezone
 
 from audit import checkpoints, marks, signing
+from audit.actions import announce
 from audit.chain import NO_RECORDS, Anchor, Verdict, verify_chain
 from audit.errors import Unavailable
 from audit.models import ChainCheck, ChangeRecord, Checkpoint
@@ -27,7 +29,8 @@ def verify() -> Verdict:
     # Anchors are read first: one made during the walk would name a record that the walk does not see.
     anchors, warning = _anchors(with_checkpoints=True)
     verdict = replace(verify_chain(anchors), warning=warning)
-    ChainCheck.objects.update_or_create(pk=1, defaults={**asdict(verdict), "at": timezone.now()})
+    with transaction.atomic():
+        announce(ChainCheck.objects.update_or_create(pk=1, defaults={**asdict(verdict), "at": timezone.now()})[0])
     return verdict
 
 

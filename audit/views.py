@@ -10,7 +10,7 @@ from audit import queries, signing, verification
 from audit.actors import can_see_all, require
 from audit.filters import ChangeFilter
 from audit.forms import CheckpointForm
-from audit.models import ChangeRecord, Checkpoint
+from audit.models import RECONCILED, ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 from web.forms import posted
 from web.paging import page_of
@@ -60,7 +60,7 @@ def chain(request: Any) -> HttpResponse:
         **vars(verification.State(verdict, timezone.now()) if verdict else verification.state()),
         "form": form,
         "page": page_of(Checkpoint.objects.all(), request, size=20),
-        "restores": ChangeRecord.objects.filter(action="restore.reconciled")[:3],
+        "restores": ChangeRecord.objects.filter(action=RECONCILED)[:3],
     }
     try:
         context["keys"] = signing.public_keys()

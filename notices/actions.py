@@ -19,6 +19,7 @@ from notices.models import TOPICS, Delivery, Notice, Webhook
 from tenants.models import Person, Tenant
 from tenants.permissions import can_administer
 
+BATCH = 1000
 SUBJECT_LENGTH = 200
 MOST_WEBHOOKS = 20
 
@@ -50,7 +51,7 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
     for notice in notices:
         # A line break in a subject would start another mail header.
         notice.subject = " ".join(notice.subject.split())[:SUBJECT_LENGTH]
-    Notice.objects.bulk_create(notices, ignore_conflicts=True)
+    Notice.objects.bulk_create(notices, batch_size=BATCH, ignore_conflicts=True)
     if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
         concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
         listening = list(Webhook.objects.filter(concerned, removed_at=None))
@@ -59,7 +60,7 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
             if notice.pk in news:
                 hooks = [hook for hook in listening if hook.tenant_id in (None, notice.tenant_id)]
                 deliveries += _deliveries(notice, people, [hook for hook in hooks if hook.takes(notice.topic)])
-        Delivery.objects.bulk_create(deliveries)
+        Delivery.objects.bulk_create(deliveries, batch_size=BATCH)
         wake_on_commit(Notice)
 
 

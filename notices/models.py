@@ -9,16 +9,7 @@ from django.utils import timezone
 
 from tenants.models import Person, Tenant
 
-#: What a webhook can subscribe to. A notice's topic is one of these, alone or followed by a dot and a detail.
-TOPICS = {
-    "approval": "Approvals waiting",
-    "rotation": "Rotations",
-    "credential": "Expiring keys and tokens",
-    "alert": "Alerts",
-    "isolation": "Isolation checks",
-    "checkpoint": "Checkpoints and chain faults",
-    "restore": "Restored database",
-}
+TOPICS = settings.NOTICE_TOPICS
 
 
 class Notice(models.Model):

@@ -8,8 +8,6 @@ from tenants.models import Person, Role
 
 M = TypeVar("M", bound=Model)
 
-BATCH = 1000
-
 
 def people_with(*roles: Role) -> list[Person]:
     held = Q(granted_roles__overlap=list(roles)) | Q(provider_roles__overlap=list(roles))
@@ -43,9 +41,9 @@ def given_up() -> QuerySet[Delivery]:
     return Delivery.objects.filter(status=Delivery.Status.FAILED)
 
 
-def untold(rows: QuerySet[M], prefix: str, *fields: str) -> list[tuple[M, str]]:
-    """The rows that have no notice yet, each with its key. The database picks them, so an idle run reads nothing."""
+def unannounced(rows: QuerySet[M], prefix: str, *fields: str) -> list[tuple[M, str]]:
+    """The rows that have no notice yet, each with its key."""
     parts = [part for field in fields for part in (Value(":"), Cast(field, TextField()))]
     keyed: Any = rows.annotate(notice_key=Concat(Value(prefix), *parts, output_field=TextField()))
-    told = Notice.objects.filter(key=OuterRef("notice_key"))
-    return [(row, row.notice_key) for row in keyed.filter(~Exists(told))[:BATCH]]
+    announced = Notice.objects.filter(key=OuterRef("notice_key"))
+    return [(row, row.notice_key) for row in keyed.filter(~Exists(announced))]

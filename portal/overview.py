@@ -7,6 +7,7 @@ from django.db.models import Count
 from evidence import attention as evidence
 from isolation import attention as isolation
 from notices import attention as notices
+from portal.recovery import attention as recovery
 from rotation import attention as rotation
 from tenants import attention as tenants
 from tenants.models import Person, Status
@@ -15,7 +16,7 @@ from tenants.rollout import attention as rollout
 from usage import attention as usage
 from web.attention import Item
 
-SOURCES = (tenants, rollout, usage, rotation, notices, isolation, evidence)
+SOURCES = (recovery, tenants, rollout, usage, rotation, notices, isolation, evidence)
 
 
 def waiting_for(viewer: Person) -> list[Item]:

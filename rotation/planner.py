@@ -29,7 +29,6 @@ def follow_schedules() -> None:
     # After a restore the plans are yesterday's, and no gateway would get the new salts.
     if not open_divergences().exists() and (due := _batch(plans.startable())):
         planning.start_due(due, actor=ACTOR)
-    announcements.rotations_live()
     announcements.stalled_and_overdue()
 
 

@@ -1,4 +1,4 @@
-"""The life of an alert. Sending it is the outbox's work, which finds these rows."""
+"""Raising, acknowledging and clearing alerts."""
 
 from dataclasses import dataclass
 
@@ -9,6 +9,7 @@ from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants.models import Person, Tenant
 from tenants.permissions import can_administer, can_manage
+from usage.announcements import announce_alerts
 from usage.models import Alert
 
 
@@ -33,6 +34,7 @@ def raise_alert(tenant: Tenant, finding: Finding, *, actor: Actor) -> Alert:
     alert, is_new = Alert.objects.get_or_create(tenant=tenant, kind=finding.kind, cleared_at=None, defaults=found)
     if is_new:
         record(actor, "alert.raised", alert, after=finding.evidence, reason=finding.summary)
+        announce_alerts(pk=alert.pk)
     return alert
 
 
@@ -53,3 +55,4 @@ def clear_alert(alert: Alert, *, actor: Actor) -> None:
     require(actor, only_saltern)
     if Alert.objects.filter(pk=alert.pk, cleared_at=None).update(cleared_at=timezone.now()):
         record(actor, "alert.cleared", alert)
+        announce_alerts(pk=alert.pk)

@@ -9,12 +9,13 @@ from django.utils import timezone
 
 from audit.models import ChangeRecord
 from tenants.models import Tenant
+from tenants.rollout.history import SALT_PUBLISHED
 from usage import figures
 from usage.figures import Reading
 from usage.spans import Span
 
 #: A cache turns cold when gateways are told, not when the last of them has confirmed.
-SALT_SWITCHES = ("rotation.published", "rotation.old_salt_withdrawn")
+SALT_SWITCHES = (SALT_PUBLISHED,)
 MOST_EVENTS = 40
 
 

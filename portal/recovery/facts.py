@@ -8,11 +8,9 @@ from typing import Any
 
 import msgspec
 
-from audit.models import ChangeRecord
+from audit.models import RECONCILED, ChangeRecord
 from gateway import contract
 from tenants.terms import LIMITS, Terms
-
-RECONCILED = "restore.reconciled"
 
 _CREDENTIAL = ("revoked_at", "expires_at")
 CONNECTION = ("urls", "api_key_path", "previous_api_key_path")
@@ -35,7 +33,6 @@ _NAMED = ("tenant", "server", "servedmodel")
 _SALT_CHANGES = (
     "rotation.requested",
     "rotation.published",
-    "rotation.old_salt_withdrawn",
     "tenant.partners_changed",
     "tenant.salt_withdrawn",
 )

@@ -132,6 +132,15 @@ TEMPLATES = [
         },
     }
 ]
+#: What higher apps add to lower apps' pages, by the name of the `{% slot %}`.
+PAGE_SLOTS = {
+    "sidebar": ["portal/_sidebar.html"],
+    "tenant_tabs": ["portal/_tenant_tabs.html"],
+    "tenant_cards": ["rotation/_tenant_card.html", "usage/_tenant_card.html"],
+    "change_tenant": ["tenants/_change_tenant.html"],
+    "change_results": ["isolation/_change_checks.html"],
+    "gateways_recovery": ["recovery/_gateways_notice.html"],
+}
 FORM_RENDERER = "web.forms.Renderer"
 
 # Static files are served straight from the packages, so there is no collecting step to forget.

@@ -31,3 +31,16 @@ CHECKPOINT_SECONDS = number("CHECKPOINT_SECONDS", 300 if LOCAL_MODE else 3600)
 #: PostgreSQL ends a change that holds the writers' lock and is silent for this long.
 WRITER_IDLE_SECONDS = number("WRITER_IDLE_SECONDS", 30)
 CHAIN_CHECK_SECONDS = number("CHAIN_CHECK_SECONDS", 3600)
+
+#: What a webhook can subscribe to. A notice's topic is one of these, alone or followed by a dot and a detail.
+NOTICE_TOPICS = {
+    "approval": "Approvals waiting",
+    "rotation": "Rotations",
+    "credential": "Expiring keys and tokens",
+    "alert": "Alerts",
+    "isolation": "Isolation checks",
+    "checkpoint": "Checkpoints and chain faults",
+    "restore": "Restored database",
+}
+#: See `audit.actions.announce`.
+ANNOUNCERS = ["notices.announcements.announce", "portal.recovery.announcements.announce"]

@@ -21,13 +21,13 @@ from gateway.contract import digest_of
 from portal.signin.refusals import Refused
 from tenants.actions.people import grant_roles, person_named
 from tenants.models import Person, Role
-from tenants.queries.people import security_owners
+from tenants.queries.people import RECOVERY_ISSUED, RECOVERY_USED, security_owners
 
 LINK_LIFE = timedelta(minutes=10)
 SESSION_LIFE = timedelta(hours=1)
 
 #: Any later record of these, about the same person, ends a link.
-_ENDS_A_LINK = ("recovery.issued", "recovery.used", "person.deactivated", "person.unlinked")
+_ENDS_A_LINK = (RECOVERY_ISSUED, RECOVERY_USED, "person.deactivated", "person.unlinked")
 
 
 @audited_transaction
@@ -53,12 +53,12 @@ def issue_link(email: str, *, actor: Actor, reason: str) -> str:
     _require_a_person(person)
     secret = secrets.token_urlsafe(32)
     after = {"expires_at": timezone.now() + LINK_LIFE, "link_digest": digest_of(secret)}
-    change = record(actor, "recovery.issued", person, after=after, reason=reason)
+    change = record(actor, RECOVERY_ISSUED, person, after=after, reason=reason)
     return settings.PORTAL_URL + reverse("signin:recover", args=[change.number, secret])
 
 
 def holder_of_link(number: int, secret: str) -> Person:
-    recent = ChangeRecord.objects.filter(action="recovery.issued", at__gt=timezone.now() - LINK_LIFE)
+    recent = ChangeRecord.objects.filter(action=RECOVERY_ISSUED, at__gt=timezone.now() - LINK_LIFE)
     issued = recent.filter(number=number).first()
     if issued and constant_time_compare(digest_of(secret), issued.after["link_digest"]):
         later = ChangeRecord.objects.filter(number__gt=number, action__in=_ENDS_A_LINK, subject_id=issued.subject_id)
@@ -70,7 +70,7 @@ def holder_of_link(number: int, secret: str) -> Person:
 @audited_transaction
 def spend_link(number: int, secret: str) -> Person:
     person = holder_of_link(number, secret)
-    record(person, "recovery.used", person, reason=f"Signed in without the provider, by the link of change {number}.")
+    record(person, RECOVERY_USED, person, reason=f"Signed in without the provider, by the link of change {number}.")
     return person
 
 

@@ -16,12 +16,14 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record
 from audit.actors import Actor, only_saltern, require
 from audit.bulk import Rows
+from rotation import announcements
 from rotation.actions import opening, planning
 from rotation.actions.recording import record_each
 from rotation.models import Rotation, Stage
 from rotation.queries import work
 from tenants.actions.lifecycle import begin_verifying
 from tenants.models import Salt, Status, Tenant
+from tenants.rollout.history import SALT_PUBLISHED
 from tenants.rollout.publishing import publish_each
 from tenants.rollout.queries import Fleet
 
@@ -42,7 +44,7 @@ def switch(ids: Sequence[UUID], *, actor: Actor) -> None:
     rotations = _move(planning.hold_frozen(ids), Stage.STORED, Stage.PUBLISHED, "published_at")
     changes = record_each(
         rotations,
-        "rotation.published",
+        SALT_PUBLISHED,
         actor,
         lambda rotation, tenant: {"before": {"path": rotation.salt.path}, "after": {"path": rotation.path}},
     )
@@ -69,6 +71,7 @@ def mark_live(ids: Sequence[UUID], *, actor: Actor) -> None:
     _rows(rotations).filter(kind=Rotation.Kind.ROUTINE).update(due_at=F("live_at") + grace)
     _rows(rotations).exclude(kind=Rotation.Kind.INITIAL).update(notice_owed=True)
     record_each(rotations, "rotation.live", actor, lambda rotation, tenant: {"after": {"confirmed_by": names}})
+    announcements.rotations_live()
 
 
 @audited_transaction

@@ -18,6 +18,9 @@ STATES = {
     "deactivated": Q(is_active=False),
 }
 
+#: Actions that `portal.signin` records about a person.
+RECOVERY_ISSUED, RECOVERY_USED = "recovery.issued", "recovery.used"
+
 
 @dataclass(frozen=True)
 class Tie:
@@ -77,7 +80,7 @@ def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
 def changes_about(person: Person) -> QuerySet[ChangeRecord]:
     """Naming the actions lets PostgreSQL use their index instead of reading the whole history."""
     kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released"
-    actions = ["automation.added", "recovery.issued", "recovery.used", *(f"person.{kind}" for kind in kinds.split())]
+    actions = ["automation.added", RECOVERY_ISSUED, RECOVERY_USED, *(f"person.{kind}" for kind in kinds.split())]
     return ChangeRecord.objects.filter(action__in=actions, subject_id=str(person.pk))
 
 

@@ -20,10 +20,6 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     if not viewer.sees_all:
         return
     url = reverse("rollout:gateways")
-    if divergence := queries.open_divergences().first():
-        detail = f"{divergence.witness} remembers change {divergence.number}, which it lacks. Config is frozen."
-        verb, guide = "Reconcile" if viewer.is_security else "Inspect", reverse("recovery:restore")
-        yield Item("Restore", "The database was restored", detail, divergence.noticed_at, verb, guide, True)
     fleet, newest = queries.Fleet.now(), queries.newest_version()
     if not fleet.replicas:
         yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)

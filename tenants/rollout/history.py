@@ -17,6 +17,8 @@ from tenants.rollout.models import ConfigVersion, Divergence, Replica
 from tenants.rollout.queries import open_divergences
 
 ACTOR = System("recovery")
+#: Actions that a higher app records and a lower one looks for.
+SALT_PUBLISHED = "rotation.published"
 ROUTES_CLOSED = "restore.routes_closed"
 FROZEN = "The portal's database was restored or rewritten, and has not been reconciled yet."
 

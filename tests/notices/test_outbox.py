@@ -31,6 +31,7 @@ def test_leavers_and_automation_get_no_mail(db, trait):
 
 def test_people_without_a_role_see_their_tenants_notices_but_not_who_else_got_them(cast):
     alpha, bravo = cast.tenant("alpha"), cast.tenant("bravo", owner=cast.outsider.email)
+    Notice.objects.all().delete()  # Those that asked for their signatures.
     notify("rotation", key="a", subject="For alpha", body="<script>", tenant=alpha, people=[cast.owner, cast.security])
     notify("rotation", key="b", subject="For bravo", body="", tenant=bravo, people=[cast.outsider])
     notify("restore", key="c", subject="For staff", body="", people=[cast.security])

@@ -6,9 +6,10 @@ from decimal import Decimal
 from typing import Any
 
 from django import template
+from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
-from django.utils.html import format_html
+from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst
 
 from web import idempotency
@@ -87,6 +88,13 @@ def link(context: Any, route: str, label: str, *args: Any, exact: bool = False) 
     url, path = reverse(route, args=args), context["request"].path
     current = path == url if exact else path.startswith(url)
     return format_html('<a href="{}" aria-current="{}">{}</a>', url, "page" if current else "false", label)
+
+
+@register.simple_tag(takes_context=True)
+def slot(context: Any, name: str) -> str:
+    """Include what higher apps add to this place on a page. `settings.PAGE_SLOTS` lists their templates."""
+    parts = (context.template.engine.get_template(part).render(context) for part in settings.PAGE_SLOTS[name])
+    return format_html_join("", "{}", zip(parts))
 
 
 @register.simple_tag(takes_context=True)

@@ -11,7 +11,6 @@ from audit import verification
 from audit.errors import Conflict, Unavailable
 from gateway import contract
 from notices.models import Notice
-from notices.reminders import remind
 from portal.recovery import journal
 from portal.recovery.actions import reconcile
 from portal.recovery.queries import current_plan
@@ -43,7 +42,6 @@ def test_config_is_frozen_until_reconciled_and_then_replaces_the_lost_version(ca
         revoke(key)
     assert fetch(cast, lost.config.version).status_code == fetch(cast, replica="fresh").status_code == 409
     assert is_frozen()
-    remind()
     assert {delivery.person for delivery in Notice.objects.get(topic="restore.noticed").deliveries.all()} == {
         cast.security,
         cast.operator,

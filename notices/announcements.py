@@ -1,0 +1,122 @@
+"""The notices of `audit` and `tenants`, which are below this app. `audit.actions.announce` calls it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from functools import cache
+
+from django.db.models import Model, Q
+from django.urls import reverse
+from django.utils import timezone
+
+from audit.models import ChainCheck, Checkpoint
+from notices.actions import notify, notify_each
+from notices.models import Delivery, Notice
+from notices.queries import people_with, unannounced
+from tenants.models import Person, Role, Tenant, TenantRequest
+from tenants.queries import approvals
+from tenants.queries.register import sharing_with
+
+#: Whoever is asked for more signatures than this within the window, as by an import, gets one mail for the rest.
+MAX_MAILS = 10
+MAIL_WINDOW = timedelta(minutes=5)
+
+Draft = tuple[Notice, list[Person]]
+
+
+def announce(subjects: Sequence[Model]) -> None:
+    tenants = set()
+    for subject in subjects:
+        match subject:
+            case Tenant():
+                tenants.add(subject.pk)
+            case TenantRequest():
+                tenants.add(subject.tenant_id)
+            case Checkpoint():
+                _checkpoint_signed(subject)
+            case ChainCheck() if subject.first_bad is not None:
+                _chain_broken(subject)
+    if tenants:
+        _signatures_needed(tenants)
+
+
+def _chain_broken(check: ChainCheck) -> None:
+    notify(
+        "checkpoint.chain_broken",
+        key=f"chain:{check.first_bad}:{check.head}",
+        subject=f"The chain of change records is broken at record {check.first_bad}",
+        body=f"{check.problem} Unless a backup was restored, treat the database as tampered with.",
+        url=reverse("audit:chain"),
+        people=people_with(Role.SECURITY, Role.AUDITOR),
+    )
+
+
+def _checkpoint_signed(checkpoint: Checkpoint) -> None:
+    notify(
+        "checkpoint.signed",
+        key=f"checkpoint:{checkpoint.digest}",
+        subject=f"Signed checkpoint of change record {checkpoint.number}",
+        body="Keep the next line where Saltern's administrators cannot alter it. Submitted later, it proves "
+        f"whether the records up to this one are unchanged.\n\n{checkpoint.line}",
+        url=reverse("audit:chain"),
+        people=people_with(Role.AUDITOR),
+    )
+
+
+def _signatures_needed(tenants: set[int]) -> None:
+    """Once for each revision. A change to a group also raises the revision of those who ask to join it."""
+    concerned = approvals.open_requests().filter(Q(tenant__in=tenants) | Q(joining__isnull=False))
+    if not (requests := unannounced(concerned, "approval", "pk", "tenant__revision")):
+        return
+    signers = defaultdict(list, {request.pk: [request.approver] for request, _ in requests})
+    for person in people_with(Role.SECURITY):
+        confirmable = approvals.awaiting(person).exclude(approver=person).filter(pk__in=concerned.values("pk"))
+        for pk in confirmable.values_list("pk", flat=True):
+            signers[pk].append(person)
+    asked = Counter(person for request, _ in requests for person in signers[request.pk])
+    recent = Delivery.objects.filter(person__in=asked, notice__created_at__gt=timezone.now() - MAIL_WINDOW)
+    sent = Counter(recent.filter(notice__topic__startswith="approval.").values_list("person", "notice__topic"))
+    totals = {person: count + sent[person.pk, "approval.waiting"] for person, count in asked.items()}
+    digested = {person for person in asked if sent[person.pk, "approval.digest"]}
+    flooded = {person for person in asked if totals[person] > MAX_MAILS} | digested
+
+    drafts = [
+        (_waiting(request, key), [person for person in signers[request.pk] if person not in flooded])
+        for request, key in requests
+    ]
+    for person in flooded - digested:
+        digest = Notice(
+            topic="approval.digest",
+            key=f"digest:{person.pk}:{requests[0][1]}",
+            subject=f"{totals[person]:,} new requests wait for the signature of {person}",
+            body="They came in together, so they and any that follow in the next minutes are not mailed one by one.",
+            url=reverse("tenants:approvals"),
+        )
+        drafts.append((digest, [person]))
+    notify_each([*drafts, *_sharing([request for request, _ in requests])])
+
+
+def _waiting(request: TenantRequest, key: str) -> Notice:
+    return Notice(
+        topic="approval.waiting",
+        key=key,
+        subject=f"The {request.kind} of {request.tenant.name} waits for signatures",
+        body=f"{request.requested_by} asked for it. Reason: {request.review or request.reason or 'none given'}",
+        url=request.get_absolute_url(),
+        tenant_id=request.tenant_id,
+    )
+
+
+def _sharing(requests: Sequence[TenantRequest]) -> Iterator[Draft]:
+    members = cache(lambda group: list(sharing_with(Tenant(), group)))
+    for request in requests:
+        for partner in members(request.joining.name) if request.joining else ():
+            notice = Notice(
+                topic="approval.sharing",
+                key=f"sharing:{request.pk}:{request.tenant.revision}:{partner.pk}",
+                subject=f"{request.tenant.name} asks to share a cache with {partner.name}",
+                body="Tenants that share a cache can learn each other's prompts. It happens only if you agree.",
+                url=reverse("tenants:sharing-request", args=[partner.slug, request.pk]),
+                tenant=partner,
+            )
+            yield notice, [partner.owner]

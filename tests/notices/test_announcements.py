@@ -1,0 +1,93 @@
+"""No task runs here: each notice is written by its cause."""
+
+from contextlib import contextmanager
+
+import pytest
+
+from audit.actions import audited_transaction
+from audit.tasks import tend_chain
+from notices import announcements
+from notices.models import Notice
+from tenants.actions import lifecycle, policy, signing
+from tenants.actions.requests import change_tenant
+from tenants.models import Tenant
+from tests.audit.tampering import alter, write
+from tests.audit.vault_marks import worker
+from tests.cast import SETUP
+from usage.actions import Finding, clear_alert, raise_alert
+
+__all__ = ["worker"]
+
+
+@contextmanager
+def sends(*expected):
+    """The block writes just these notices: topics, each with the roles that are mailed."""
+    known = list(Notice.objects.values_list("pk", flat=True))
+    yield
+    assert list(expected) == sorted(
+        (notice.topic, sorted(delivery.recipient.partition("@")[0] for delivery in notice.deliveries.all()))
+        for notice in Notice.objects.exclude(pk__in=known)
+    )
+
+
+def test_signers_are_asked_once_and_again_after_an_edit(cast):
+    with sends(("approval.waiting", ["owner", "security"])):
+        tenant = cast.request()
+    with sends():
+        signing.approve(tenant, actor=cast.owner, reason="Yes")
+    with sends(("approval.waiting", ["owner", "security"])):
+        change_tenant(tenant, actor=cast.operator, reason="More", rpm=5)
+
+
+def test_a_change_whose_notice_cannot_be_written_is_not_made(cast, monkeypatch):
+    monkeypatch.setattr(announcements, "notify_each", lambda drafts: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        cast.request()
+    assert not Tenant.objects.exists()
+
+
+def test_partners_owners_are_asked_under_their_own_tenant_and_again_when_the_group_changes(cast):
+    policy.create_group(actor=SETUP, name="lab")
+    partner = cast.tenant("bravo", owner=cast.outsider.email, group="lab")
+    with sends(("approval.sharing", ["outsider"]), ("approval.waiting", ["owner", "security"])):
+        cast.request("alpha", group="lab")
+    assert Notice.objects.get(topic="approval.sharing").tenant == partner
+    with sends(("approval.waiting", ["owner", "security"])):
+        lifecycle.offboard_tenant(partner, actor=cast.operator, reason="Done")
+
+
+def test_many_requests_at_once_make_one_mail(cast, monkeypatch):
+    monkeypatch.setattr(announcements, "MAX_MAILS", 1)
+    with sends(("approval.digest", ["security"]), ("approval.waiting", ["outsider"]), ("approval.waiting", ["owner"])):
+        audited_transaction(lambda: (cast.request("alpha"), cast.request("bravo", owner=cast.outsider.email)))()
+
+
+def test_a_script_that_makes_requests_one_by_one_does_not_flood_the_signers(cast, monkeypatch):
+    monkeypatch.setattr(announcements, "MAX_MAILS", 1)
+    cast.request("alpha")
+    with sends(("approval.digest", ["security"]), ("approval.waiting", ["outsider"])):
+        cast.request("bravo", owner=cast.outsider.email)
+    with sends(("approval.waiting", ["member"])):
+        cast.request("charlie", owner=cast.member.email)
+
+
+def test_an_alert_is_announced_when_raised_and_when_cleared(cast):
+    tenant = cast.tenant()
+    with sends(("alert.raised", ["owner"])):
+        alert = raise_alert(tenant, Finding("budget_80", "Nearly spent", {"Spent": "81"}), actor=SETUP)
+    assert Notice.objects.get(topic="alert.raised").body == "Nearly spent\nSpent: 81"
+    with sends(("alert.cleared", ["owner"])):
+        clear_alert(alert, actor=SETUP)
+        clear_alert(alert, actor=SETUP)
+
+
+def test_auditors_get_each_checkpoint_and_hear_of_a_broken_chain(cast, worker, settings):
+    write(2)
+    with sends(("checkpoint.signed", ["auditor"])):
+        tend_chain()
+    mail = Notice.objects.get().body
+    assert cast.api(cast.auditor).post("/api/v1/changes/verify/", {"checkpoint": mail}).json()["ok"]
+    alter(1, reason="forged")
+    settings.CHAIN_CHECK_SECONDS = 0
+    with sends(("checkpoint.chain_broken", ["auditor", "security"])):
+        tend_chain()
