@@ -32,6 +32,13 @@ MOVED = {
     "simulator.engine.Simulator": "simulator.server.Simulator",
     "simulator.jobs.Plan": "simulator.jobs.ReplyPlan",
     # tenants
+    "tenants.actions.drafting.MOST_MEMBERS": "tenants.actions.drafting.MAX_MEMBERS",
+    "tenants.actions.drafting.MOST_MODELS": "tenants.actions.drafting.MAX_MODELS",
+    "tenants.imports.planning.MOST_APPROVED_CHANGES": "tenants.imports.planning.MAX_APPROVED_CHANGES",
+    "tenants.imports.planning.MOST_PROBLEMS": "tenants.imports.planning.MAX_PROBLEMS",
+    "tenants.imports.planning.Plan": "tenants.imports.planning.ImportPlan",
+    "tenants.imports.sheets.MOST_BYTES": "tenants.imports.sheets.MAX_BYTES",
+    "tenants.imports.sheets.MOST_ROWS": "tenants.imports.sheets.MAX_ROWS",
     "tenants.rollout.actions.hear_from": "tenants.rollout.actions.record_heartbeat",
     # usage
     "tenants.usage": "usage",

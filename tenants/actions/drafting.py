@@ -12,8 +12,8 @@ from tenants.models import CacheScope, Isolation, Person, ServedModel, Tenant
 from tenants.queries.policy import Facts, clashes
 from tenants.terms import Terms, public_name
 
-MOST_MEMBERS = 200
-MOST_MODELS = 200
+MAX_MEMBERS = 200
+MAX_MODELS = 200
 
 _RELATIONS = ("owner", "members", "models", "group")
 
@@ -81,8 +81,8 @@ def _sorted(items: Iterable[str]) -> tuple[str, ...]:
 
 
 def _problems(tenant: Tenant, terms: Terms, facts: Facts) -> Iterable[tuple[str, str]]:
-    if len(terms.members) > MOST_MEMBERS:
-        yield "members", f"Name at most {MOST_MEMBERS}. For more, map a group of the sign-in provider."
+    if len(terms.members) > MAX_MEMBERS:
+        yield "members", f"Name at most {MAX_MEMBERS}. For more, map a group of the sign-in provider."
     for name, address in [("owner", terms.owner), *(("members", member) for member in terms.members)]:
         try:
             validate_email(address if len(address) <= 254 else "")
@@ -98,8 +98,8 @@ def _problems(tenant: Tenant, terms: Terms, facts: Facts) -> Iterable[tuple[str,
 
 def _references(terms: Terms, actor: Actor, already_had: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
     """Resolve each public name, or `name@server` where a name alone fits several servers."""
-    if len(terms.models) > MOST_MODELS:
-        raise ValidationError(f"An allowlist holds at most {MOST_MODELS} models.")
+    if len(terms.models) > MAX_MODELS:
+        raise ValidationError(f"An allowlist holds at most {MAX_MODELS} models.")
     references = {text for text in terms.models if text in already_had}
     if asked := [text for text in terms.models if text not in already_had]:
         wanted = {*asked, *map(public_name, asked)}

@@ -18,8 +18,8 @@ from tenants.imports.applying import import_table
 from tenants.imports.encodings import ENCODINGS
 from tenants.imports.exporting import DOWNLOADS, export
 from tenants.imports.files import read_file
-from tenants.imports.planning import MOST_PROBLEMS, Outcome, Plan, plan_import
-from tenants.imports.sheets import MOST_BYTES, BadFile, check_size
+from tenants.imports.planning import MAX_PROBLEMS, ImportPlan, Outcome, plan_import
+from tenants.imports.sheets import MAX_BYTES, BadFile, check_size
 from tenants.imports.table import Table, read_table
 from tenants.models import Tenant
 from tenants.queries.register import tenants_for
@@ -94,7 +94,7 @@ class Import(views.APIView):
             content = _file(request)
             table = read_table(read_file(content, sheet=sheet, encoding=encoding))
         except BadFile as error:
-            return Response(_report(Plan(Table(), problems=[error.problem]), dry_run), status=error.status)
+            return Response(_report(ImportPlan(Table(), problems=[error.problem]), dry_run), status=error.status)
 
         def act() -> Response:
             actor = request.user
@@ -116,7 +116,7 @@ def _file(request: Any) -> bytes:
     # Django reads nothing of a chunked body, whose end only the server can tell.
     chunked = not request.META.get("CONTENT_LENGTH") and request.META.get("wsgi.input_terminated")
     stream = request.META["wsgi.input"] if chunked else request.stream or io.BytesIO()
-    body = stream.read(MOST_BYTES + ENVELOPE)
+    body = stream.read(MAX_BYTES + ENVELOPE)
     # A client that is cut off while it still sends sees a broken connection, and never the reason.
     for _ in range(100):
         if not stream.read(2**20):
@@ -136,14 +136,14 @@ def _file(request: Any) -> bytes:
         return upload.read()
 
 
-def _report(plan: Plan, dry_run: bool) -> dict[str, Any]:
+def _report(plan: ImportPlan, dry_run: bool) -> dict[str, Any]:
     failed = bool(plan.problems)
     shown = ("row", "slug", "outcome", "at_once", "waiting", "notes")
     report = {
         "detail": _summary(plan, dry_run),
         "dry_run": dry_run,
         **{outcome: 0 if failed else count for outcome, count in plan.counts.items()},
-        "errors": plan.problems[:MOST_PROBLEMS],
+        "errors": plan.problems[:MAX_PROBLEMS],
         "ignored_columns": plan.table.ignored_columns,
         "notes": plan.table.notes,
         "rows": [] if failed else [{name: getattr(step, name) for name in shown} for step in plan.steps],
@@ -153,13 +153,11 @@ def _report(plan: Plan, dry_run: bool) -> dict[str, Any]:
     return msgspec.to_builtins(report)
 
 
-def _summary(plan: Plan, dry_run: bool) -> str:
+def _summary(plan: ImportPlan, dry_run: bool) -> str:
     if not plan.problems:
         return f"Nothing was imported. A real run gives: {plan.summary}." if dry_run else f"Imported: {plan.summary}."
     first, count = plan.problems[0], len(plan.problems)
-    others = (
-        f" The first {MOST_PROBLEMS} errors are listed." if count > MOST_PROBLEMS else f" There are {count} errors."
-    )
+    others = f" The first {MAX_PROBLEMS} errors are listed." if count > MAX_PROBLEMS else f" There are {count} errors."
     return f"Nothing was imported. {first}{others if count > 1 else ''}"
 
 

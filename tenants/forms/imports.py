@@ -2,7 +2,7 @@ from django import forms
 
 from tenants.imports.encodings import ENCODINGS
 from tenants.imports.exporting import DOWNLOADS
-from tenants.imports.sheets import MOST_BYTES, MOST_ROWS
+from tenants.imports.sheets import MAX_BYTES, MAX_ROWS
 from web.forms import ReasonField
 
 
@@ -10,7 +10,7 @@ class UploadForm(forms.Form):
     file = forms.FileField(
         label="Spreadsheet",
         allow_empty_file=True,
-        help_text=f"CSV or Excel (.xlsx), up to {MOST_BYTES >> 20} MB and {MOST_ROWS:,} rows.",
+        help_text=f"CSV or Excel (.xlsx), up to {MAX_BYTES >> 20} MB and {MAX_ROWS:,} rows.",
     )
     sheet = forms.CharField(required=False, max_length=100, help_text="Where several sheets list tenants.")
     encoding = forms.ChoiceField(

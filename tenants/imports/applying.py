@@ -8,26 +8,26 @@ from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions.batches import Batch
 from tenants.actions.requests import add_pending, change_tenant, edit_pending
-from tenants.imports.planning import Plan, Step, plan_import
+from tenants.imports.planning import ImportPlan, Step, plan_import
 from tenants.imports.table import Table
 from tenants.models import Person, Tenant, TenantRequest
 from tenants.models.register import APPROVED
 from tenants.queries.policy import Facts
 
 DEFAULT_REASON = "Imported from a spreadsheet."
-ATTEMPTS = 3
+MAX_ATTEMPTS = 3
 
 
 class NotAsPreviewed(Conflict):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__("Importing would no longer do what the preview showed. Nothing was imported. Look again.")
+    def __init__(self, plan: ImportPlan) -> None:
+        super().__init__("The register has changed since the preview. Nothing was imported. Preview again.")
         self.plan = plan
 
 
-def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str = "") -> Plan:
-    """Give the plan, which has been carried out unless it has problems. `previewed` is the digest it must have."""
+def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str = "") -> ImportPlan:
+    """Return the plan, which has been carried out unless it has problems. `previewed` is the digest it must have."""
     reason = reason or DEFAULT_REASON
-    for _ in range(ATTEMPTS):
+    for _ in range(MAX_ATTEMPTS):
         state = _state_fingerprint(table)
         plan = plan_import(table, actor=actor)
         if plan.problems:
@@ -40,7 +40,7 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
         batch = _batch([step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason)
         if _write(table, state, [step for step in steps if step.is_approved], batch, actor=actor, reason=reason):
             return plan
-    raise Conflict("Others kept changing these tenants while the file was checked. Nothing was imported. Try again.")
+    raise Conflict("These tenants kept changing while the file was checked. Nothing was imported. Try again.")
 
 
 def _batch(steps: list[Step], facts: Facts, *, actor: Actor, reason: str) -> Batch:

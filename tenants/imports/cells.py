@@ -8,12 +8,12 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from tenants.imports.headings import bare
+from tenants.imports.headings import normalised
 from tenants.imports.sheets import Cell, Number, Unreadable, quoted
 from tenants.models import CacheScope, Isolation, Sensitivity
 
-LONGEST_CELL = 60_000
-MOST_ITEMS = 200
+MAX_CELL_LENGTH = 60_000
+MAX_ITEMS = 200
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _CONTROL = re.compile("[\x00-\x08\x0e-\x1b\x7f]")
@@ -42,12 +42,12 @@ def read(field: str, cell: Cell) -> Any:
     if isinstance(cell, Unreadable):
         raise BadCell(cell.why)
     if isinstance(cell, str):
-        if len(cell) > LONGEST_CELL:
-            raise BadCell(f"This cell is over {LONGEST_CELL:,} characters long.")
+        if len(cell) > MAX_CELL_LENGTH:
+            raise BadCell(f"This cell is over {MAX_CELL_LENGTH:,} characters long.")
         if not cell.isprintable() and _CONTROL.search(cell):
             raise BadCell("This cell holds a control character. Type it again.")
         if cell in _ERRORS:
-            raise BadCell(f"This cell shows the error {cell}. Mend it, or type the value.")
+            raise BadCell(f"This cell shows the error {cell}. Fix it, or type the value.")
     return _READERS[field](cell)
 
 
@@ -91,14 +91,14 @@ def _group(cell: str | Number) -> str:
 
 def _choice(words: Mapping[str, str], cell: str | Number) -> str:
     text = _line(cell)
-    if text and bare(text) not in words:
+    if text and normalised(text) not in words:
         raise BadCell(f"{quoted(text)} is not one of: {', '.join(dict.fromkeys(words.values()))}.")
-    return words[bare(text)] if text else ""
+    return words[normalised(text)] if text else ""
 
 
 def _choices(choices: Any, *patterns: str) -> Callable[[Any], str]:
     words = {
-        bare(word): value
+        normalised(word): value
         for value, label in choices.choices
         for word in (value, label, *(pattern.format(value) for pattern in patterns))
     }
@@ -115,8 +115,8 @@ def _items(cell: str | Number) -> tuple[str, ...]:
         items = {_line(item) for item in next(csv.reader([with_commas], skipinitialspace=True))} - {""}
     except csv.Error:
         raise BadCell("A quotation mark in this list is out of place.") from None
-    if len(items) > MOST_ITEMS:
-        raise BadCell(f"A list holds at most {MOST_ITEMS} items.")
+    if len(items) > MAX_ITEMS:
+        raise BadCell(f"A list holds at most {MAX_ITEMS} items.")
     return tuple(sorted(items))
 
 

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from django.http import HttpResponseBase
 
 from tenants.imports import cells
-from tenants.imports.stored import Stored, stored
+from tenants.imports.stored import StoredTenant, stored
 from tenants.imports.table import READ_ONLY
 from tenants.models import Person, Status, Tenant
 from tenants.terms import Terms
@@ -27,7 +27,7 @@ def export(viewer: Person, tenants: QuerySet[Tenant], kind: str) -> HttpResponse
     return DOWNLOADS[kind](f"tenants.{kind}", ["slug", *names, *READ_ONLY], rows())
 
 
-def _waiting(tenant: Stored, names: list[str]) -> str:
+def _waiting(tenant: StoredTenant, names: list[str]) -> str:
     if tenant.status == Status.PENDING:
         return "all"
     return ", ".join(

@@ -1,4 +1,4 @@
-"""Tells what a file is by its content, whatever its name or declared type, and finds the sheet of tenants in it."""
+"""Identifies a file by its content, whatever its name or declared type, and finds the sheet of tenants in it."""
 
 import re
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice
 
-from tenants.imports.sheets import HEADING_ROWS, MOST_COLUMNS, Cell, Sheet
+from tenants.imports.sheets import HEADING_ROWS, MAX_COLUMNS, Cell, Sheet
 from tenants.terms import LIMITS
 
 #: Besides its own name. Case, spaces and punctuation do not count.
@@ -35,7 +35,7 @@ SYNONYMS = {
     "waiting_for_approval": "",
 }
 #: These words stand for the first of their fields that no clearer heading has taken.
-VAGUE = {
+AMBIGUOUS = {
     "tenant": ("slug", "name"),
     "team": ("name",),
     "project": ("name",),
@@ -54,30 +54,30 @@ _UNITS = {
 }
 
 
-def bare(heading: str) -> str:
+def normalised(heading: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", heading[:100]).casefold())
 
 
-_FIELDS = {bare(word): name for name, words in SYNONYMS.items() for word in (name, *words.split(",")) if word}
+_FIELDS = {normalised(word): name for name, words in SYNONYMS.items() for word in (name, *words.split(",")) if word}
 
 
 def meanings(heading: str) -> tuple[str, ...]:
     """The fields that a heading can stand for, the likeliest first."""
     stem, remark = _split(heading)
-    for word in bare(heading), stem:
-        if word in VAGUE:
-            return VAGUE[word]
+    for word in normalised(heading), stem:
+        if word in AMBIGUOUS:
+            return AMBIGUOUS[word]
         if name := _FIELDS.get(word):
             harmless = remark in _REMARKS or remark in _UNITS.get(name, ()) or _FIELDS.get(remark) == name
             return (name,) if harmless or name not in _QUANTITIES else ()
     return ()
 
 
-def is_vague(heading: str) -> bool:
-    return bare(heading) not in _FIELDS.keys() - VAGUE.keys() and _split(heading)[0] in VAGUE
+def is_ambiguous(heading: str) -> bool:
+    return normalised(heading) not in _FIELDS.keys() - AMBIGUOUS.keys() and _split(heading)[0] in AMBIGUOUS
 
 
-def nearly(heading: str, among: Collection[str]) -> str | None:
+def close_match(heading: str, among: Collection[str]) -> str | None:
     """The field that an unknown heading was probably meant for: it is misspelt, or names another unit."""
     stem = _split(heading)[0]
     words = [word for word, name in _FIELDS.items() if name in among]
@@ -86,7 +86,7 @@ def nearly(heading: str, among: Collection[str]) -> str | None:
 
 
 def known_headings(cells: Iterable[Cell]) -> set[tuple[str, ...]]:
-    texts = [cell for cell in islice(cells, MOST_COLUMNS) if isinstance(cell, str)]
+    texts = [cell for cell in islice(cells, MAX_COLUMNS) if isinstance(cell, str)]
     return {found for text in texts if (found := meanings(text))}
 
 
@@ -99,4 +99,4 @@ def heading_row(sheet: Sheet) -> int | None:
 
 def _split(heading: str) -> tuple[str, str]:
     stem, _, remark = heading[:100].replace("[", "(").partition("(")
-    return bare(stem), bare(remark)
+    return normalised(stem), normalised(remark)

@@ -17,7 +17,7 @@ from tenants.actions.drafting import draft
 from tenants.actions.requests import RESERVED_SLUGS
 from tenants.imports import cells
 from tenants.imports.sheets import Problem, quoted
-from tenants.imports.stored import Stored, stored
+from tenants.imports.stored import StoredTenant, stored
 from tenants.imports.table import Row, Table
 from tenants.models import Status, Tenant
 from tenants.models.register import APPROVED, ENDED
@@ -25,10 +25,10 @@ from tenants.queries.policy import Facts
 from tenants.terms import Terms, more_sensitive, narrowed, public_name
 from web.spreadsheets import as_text
 
-MOST_PROBLEMS = 500
+MAX_PROBLEMS = 500
 #: Each of these is a config version of its own, made while every other writer waits.
-MOST_APPROVED_CHANGES = 250
-MOST_MEMBERSHIPS = 100_000
+MAX_APPROVED_CHANGES = 250
+MAX_MEMBERSHIPS = 100_000
 
 REQUIRED = ("name", "owner", "sensitivity")
 #: These cannot be empty, so an empty cell keeps the present value, or gives a new tenant the default.
@@ -52,7 +52,7 @@ class Step:
     row: int
     slug: str
     outcome: Outcome
-    tenant: Stored | None = None
+    tenant: StoredTenant | None = None
     wanted: Terms = _BLANK
     at_once: dict[str, Any] = field(default_factory=dict)
     waiting: dict[str, Any] = field(default_factory=dict)
@@ -68,7 +68,7 @@ class Step:
 
 
 @dataclass
-class Plan:
+class ImportPlan:
     table: Table
     facts: Facts = field(default_factory=Facts)
     steps: list[Step] = field(default_factory=list)
@@ -90,35 +90,35 @@ class Plan:
         return hashlib.sha256(msgspec.json.encode(steps, order="sorted")).hexdigest()
 
 
-def plan_import(table: Table, *, actor: Actor) -> Plan:
+def plan_import(table: Table, *, actor: Actor) -> ImportPlan:
     require(actor, permissions.can_operate)
-    plan = Plan(table, problems=list(table.problems))
+    plan = ImportPlan(table, problems=list(table.problems))
     planner = _Planner(plan, actor)
     for row in table.rows:
-        if len(plan.problems) > MOST_PROBLEMS:
+        if len(plan.problems) > MAX_PROBLEMS:
             break
         planner.add(row)
-    plan.problems += _beyond_limits([step for step in plan.steps if step.writes])
+    plan.problems += _limit_problems([step for step in plan.steps if step.writes])
     plan.problems.sort(key=lambda problem: (problem.row or 0, (problem.column or "ZZZ").rjust(3)))
     return plan
 
 
-def _beyond_limits(steps: list[Step]) -> list[Problem]:
+def _limit_problems(steps: list[Step]) -> list[Problem]:
     found = []
-    if (count := sum(step.is_approved for step in steps)) > MOST_APPROVED_CHANGES:
-        found.append(f"The file changes {count:,} approved tenants, and one import can change {MOST_APPROVED_CHANGES}.")
-    if (count := sum(len(step.wanted.members) for step in steps)) > MOST_MEMBERSHIPS:
-        found.append(f"The file names {count:,} members, and one import can enter {MOST_MEMBERSHIPS:,}.")
+    if (count := sum(step.is_approved for step in steps)) > MAX_APPROVED_CHANGES:
+        found.append(f"The file changes {count:,} approved tenants, and one import can change {MAX_APPROVED_CHANGES}.")
+    if (count := sum(len(step.wanted.members) for step in steps)) > MAX_MEMBERSHIPS:
+        found.append(f"The file names {count:,} members, and one import can enter {MAX_MEMBERSHIPS:,}.")
     return [Problem(f"{text} Split it, and import each part.") for text in found]
 
 
 class _Planner:
-    def __init__(self, plan: Plan, actor: Actor) -> None:
+    def __init__(self, plan: ImportPlan, actor: Actor) -> None:
         self.plan, self.actor, self.facts = plan, actor, plan.facts
         slugs = [row.slug for row in plan.table.rows]
         self.existing = {tenant.slug: tenant for tenant in stored(Tenant.objects.filter(slug__in=slugs))}
         self.first_rows: dict[str, int] = {}
-        self.lacking: set[str] = set()
+        self.missing_columns: set[str] = set()
         self.spellings: dict[str, set[str]] = {}
         for model in self.facts.models.values():
             for text in model.name, model.reference:
@@ -131,15 +131,15 @@ class _Planner:
         elif (first := self.first_rows.setdefault(row.slug, row.number)) != row.number:
             faults["slug"] = f"{quoted(row.slug)} is also in row {first}. Keep one row for each tenant."
         elif row.slug in RESERVED_SLUGS:
-            faults["slug"] = f"{quoted(row.slug)} is a word of the portal's own addresses. Choose another slug."
+            faults["slug"] = f"{quoted(row.slug)} is reserved for the portal's own URLs. Choose another slug."
         values = {name: value for name, value in row.values.items() if value or name not in _NEVER_EMPTY}
         if "models" in values:
-            values["models"] = tuple(map(self._spelt, values["models"]))
+            values["models"] = tuple(map(self._canonical_model, values["models"]))
         tenant = self.existing.get(row.slug)
         try:
             step = self._change(row, tenant, values, faults) if tenant else self._create(row, values, faults)
         except ValidationError as error:
-            # With one of these unread, what the rules say of the rest may be beside the point.
+            # If one of these is unreadable, the rules' errors for the other fields may be misleading.
             if faults.keys().isdisjoint({"isolation", "cache_scope", "group"}):
                 faults = {name: " ".join(messages) for name, messages in error.message_dict.items()} | faults
         else:
@@ -147,7 +147,7 @@ class _Planner:
                 self.plan.steps.append(step)
         self.plan.problems += [self.plan.table.problem(row.number, name, text) for name, text in faults.items() if text]
 
-    def _spelt(self, model: str) -> str:
+    def _canonical_model(self, model: str) -> str:
         """As the server spells it, unless two models differ only in case."""
         spellings = self.spellings.get(model.lower(), set())
         return next(iter(spellings)) if len(spellings) == 1 else model
@@ -157,9 +157,9 @@ class _Planner:
             return Step(row.number, row.slug, Outcome.SKIPPED, notes=["Its status says that it has ended."])
         for name in REQUIRED:
             if name not in self.plan.table.columns:
-                # Said once, or the same error would fill the list.
-                faults[name] = "" if name in self.lacking else f"A new tenant needs a column “{name}”. Add it."
-                self.lacking.add(name)
+                # Reported once, or the same error would fill the list.
+                faults[name] = "" if name in self.missing_columns else f"A new tenant needs a column “{name}”. Add it."
+                self.missing_columns.add(name)
             elif name not in values:
                 faults.setdefault(name, f"A new tenant needs its {name}. Fill in this cell.")
         given = dict.fromkeys(REQUIRED, "") | values
@@ -168,17 +168,17 @@ class _Planner:
         notes = [] if wanted.models else ["It has no models, so it can use none."]
         return Step(row.number, row.slug, Outcome.CREATED, wanted=wanted, waiting=waiting, notes=notes)
 
-    def _change(self, row: Row, tenant: Stored, values: dict[str, Any], faults: dict[str, str]) -> Step:
-        """A cell that shows either the value in force or the one that waits asks for nothing.
+    def _change(self, row: Row, tenant: StoredTenant, values: dict[str, Any], faults: dict[str, str]) -> Step:
+        """A cell that matches either the current or the requested value changes nothing.
 
-        So neither an export nor a file that was imported before takes back a request, or voids its signatures.
+        So importing an export, or the same file again, never withdraws a request or voids its signatures.
         """
         base, step = tenant.waiting or tenant.terms, Step(row.number, row.slug, Outcome.UNCHANGED, tenant)
         for name, text in row.unread.items():
             if isinstance(held := getattr(tenant.terms, name), str | tuple) and text == cells.write(held):
                 del faults[name]
-        unlike_base = {name for name, value in values.items() if not _shows(name, value, base)}
-        asked = {name for name in unlike_base if not _shows(name, values[name], tenant.terms)}
+        unlike_base = {name for name, value in values.items() if not _cell_matches(name, value, base)}
+        asked = {name for name in unlike_base if not _cell_matches(name, values[name], tenant.terms)}
         if tenant.status in ENDED:
             for name in asked:
                 faults[name] = f"{row.slug} is {tenant.status}, so it cannot be changed, nor its slug used again."
@@ -217,7 +217,7 @@ class _Planner:
             member.sensitivity, member.never_share = in_force.sensitivity, list(in_force.never_share)
 
 
-def _shows(name: str, value: Any, terms: Terms) -> bool:
+def _cell_matches(name: str, value: Any, terms: Terms) -> bool:
     """Whether a cell that was read as `value` is just another way to write what `terms` hold."""
     held = getattr(terms, name)
     if value == held:

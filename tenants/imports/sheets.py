@@ -1,17 +1,17 @@
-"""What both kinds of file are read into, the limits on them, and how a fault in one is reported."""
+"""The sheet that a CSV file or a workbook is read into, its size limits, and its errors."""
 
 from dataclasses import dataclass, field
 from decimal import Decimal
 
 from django.core.exceptions import ValidationError
 
-MOST_BYTES = 10 * 2**20
-MOST_UNPACKED_BYTES = 50 * 2**20
-MOST_ROWS = 20_000
-MOST_COLUMNS = 100
+MAX_BYTES = 10 * 2**20
+MAX_UNPACKED_BYTES = 50 * 2**20
+MAX_ROWS = 20_000
+MAX_COLUMNS = 100
 #: The headings must be among this many rows that hold anything.
 HEADING_ROWS = 30
-#: Where a spreadsheet ends.
+#: The highest row number in a spreadsheet.
 LAST_ROW = 1_048_576
 
 
@@ -50,7 +50,7 @@ class Problem:
 
 
 class BadFile(ValidationError):
-    """Reading cannot go on."""
+    """The whole file is unreadable."""
 
     status = 400
 
@@ -68,28 +68,28 @@ class Sheet:
     name: str = ""
     #: By row number, without the empty rows.
     rows: dict[int, list[Cell]] = field(default_factory=dict)
-    #: Only a text file has one. Its cells can slip into the wrong column, which those of a workbook cannot.
+    #: Only a text file has one. A stray separator shifts its cells into the wrong column.
     separator: str = ""
     hidden_rows: set[int] = field(default_factory=set)
     hidden_columns: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
 
     def add(self, number: int, cells: list[Cell]) -> None:
-        if any(cells[MOST_COLUMNS:]):
-            raise TooLarge(f"Row {number} has more than {MOST_COLUMNS} columns. Delete those not needed.", number)
+        if any(cells[MAX_COLUMNS:]):
+            raise TooLarge(f"Row {number} has more than {MAX_COLUMNS} columns. Delete those not needed.", number)
         if any(cell.strip() if isinstance(cell, str) else cell for cell in cells):
-            self.rows[number] = cells[:MOST_COLUMNS]
+            self.rows[number] = cells[:MAX_COLUMNS]
             check_rows(len(self.rows) - HEADING_ROWS)
 
 
 def check_size(size: int) -> None:
-    if size > MOST_BYTES:
-        raise TooLarge(f"The file is over the limit of {MOST_BYTES >> 20} MB. Split it, and import each part.")
+    if size > MAX_BYTES:
+        raise TooLarge(f"The file is over the limit of {MAX_BYTES >> 20} MB. Split it, and import each part.")
 
 
 def check_rows(count: int) -> None:
-    if count > MOST_ROWS:
-        raise TooLarge(f"The file has more than {MOST_ROWS:,} rows. Split it, and import each part.")
+    if count > MAX_ROWS:
+        raise TooLarge(f"The file has more than {MAX_ROWS:,} rows. Split it, and import each part.")
 
 
 def quoted(text: str) -> str:

@@ -15,7 +15,7 @@ from tenants.terms import Terms
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredTenant:
     pk: int
     slug: str
     status: str
@@ -27,7 +27,7 @@ class Stored:
     waiting: Terms | None
 
 
-def stored(tenants: QuerySet[Tenant]) -> Iterator[Stored]:
+def stored(tenants: QuerySet[Tenant]) -> Iterator[StoredTenant]:
     members = Membership.objects.filter(tenant=OuterRef("pk"), from_provider=False).values("person__email")
     models = ServedModel.objects.filter(tenants=OuterRef("pk")).order_by()
     rows = (
@@ -53,4 +53,4 @@ def stored(tenants: QuerySet[Tenant]) -> Iterator[Stored]:
             **plain,
         )
         waiting = msgspec.convert(row["open__content"], Terms) if row["open__pk"] else None
-        yield Stored(row["pk"], row["slug"], row["status"], row["revision"], terms, row["open__pk"], waiting)
+        yield StoredTenant(row["pk"], row["slug"], row["status"], row["revision"], terms, row["open__pk"], waiting)

@@ -6,11 +6,11 @@ from typing import Any
 from openpyxl.utils import get_column_letter
 
 from tenants.imports import cells
-from tenants.imports.headings import SYNONYMS, bare, heading_row, is_vague, meanings, nearly
+from tenants.imports.headings import SYNONYMS, close_match, heading_row, is_ambiguous, meanings, normalised
 from tenants.imports.sheets import BadFile, Cell, Problem, Sheet, check_rows, quoted
 from tenants.models.register import ENDED
 
-#: An export has these for its reader. No import can set them.
+#: These are exported for information. An import cannot set them.
 READ_ONLY = ("status", "waiting_for_approval")
 
 
@@ -21,7 +21,7 @@ class Row:
     values: dict[str, Any] = field(default_factory=dict)
     #: The fields whose cells could not be read, and why.
     faults: dict[str, str] = field(default_factory=dict)
-    #: The text of those cells. It is no fault if the register holds the very same.
+    #: The text of those cells. It is no error if it equals the stored value.
     unread: dict[str, str] = field(default_factory=dict)
     marked_ended: bool = False
 
@@ -59,7 +59,7 @@ def read_table(sheet: Sheet) -> Table:
         return table
 
     slug_index = table.columns["slug"][0]
-    # Some programs end every line with a separator. One line with a cell more than the others has slipped.
+    # Some programs end every line with a separator. A line with more cells than the others has a stray one.
     usual_width = max(len(headings), min(map(len, body.values())) if len(body) > 1 else 0)
     repeated, totals = [], []
     for number, row in body.items():
@@ -87,11 +87,11 @@ def read_table(sheet: Sheet) -> Table:
 
 
 def _assign_columns(table: Table, headings: list[str], top: int) -> None:
-    for index, heading in sorted(enumerate(headings), key=lambda column: is_vague(column[1])):
+    for index, heading in sorted(enumerate(headings), key=lambda column: is_ambiguous(column[1])):
         names = meanings(heading)
         if free := [name for name in names if name not in table.columns]:
             table.columns[free[0]] = (index, heading)
-        elif names and (not is_vague(heading) or bare(heading) == bare(table.columns[names[0]][1])):
+        elif names and (not is_ambiguous(heading) or normalised(heading) == normalised(table.columns[names[0]][1])):
             other = get_column_letter(table.columns[names[0]][0] + 1)
             message = f"This column and column {other} both mean {names[0]}. Delete or rename one of them."
             table.problems.append(Problem(message, top, get_column_letter(index + 1), heading))
@@ -111,7 +111,7 @@ def _report_unread_columns(
         letter = get_column_letter(index + 1)
         if index in read:
             continue
-        if heading and (meant := nearly(heading, absent)):
+        if heading and (meant := close_match(heading, absent)):
             message = (
                 f"This heading is close to “{meant}”. If the column holds that, in the same unit, name it so. "
                 "To have it ignored, name it “notes”."
@@ -122,7 +122,7 @@ def _report_unread_columns(
     if table.ignored_columns:
         table.notes.append(f"Not imported, as no field has that name: {', '.join(map(quoted, table.ignored_columns))}.")
     if shown := [quoted(table.columns[name][1]) for name in READ_ONLY if name in table.columns]:
-        table.notes.append(f"Not imported, as only approvals and actions on a tenant set it: {', '.join(shown)}.")
+        table.notes.append(f"Not imported, as it is read-only: {', '.join(shown)}.")
 
 
 def _is_filled(cell: Cell) -> bool:
@@ -131,7 +131,7 @@ def _is_filled(cell: Cell) -> bool:
 
 def _repeats(row: list[Cell], headings: list[str], slug_index: int) -> bool:
     def same(index: int) -> bool:
-        return index < len(row) and bare(str(row[index])) == bare(headings[index])
+        return index < len(row) and normalised(str(row[index])) == normalised(headings[index])
 
     return same(slug_index) and all(same(index) for index, heading in enumerate(headings) if heading)
 
@@ -140,7 +140,7 @@ def _is_total(table: Table, row: list[Cell]) -> bool:
     """A tenant could be called "total", but would have an owner."""
     if "owner" not in table.columns or any(map(_is_filled, row[table.columns["owner"][0] :][:1])):
         return False
-    return bare(str(next(filter(_is_filled, row), ""))) in {"total", "totals", "subtotal", "grandtotal", "sum"}
+    return normalised(str(next(filter(_is_filled, row), ""))) in {"total", "totals", "subtotal", "grandtotal", "sum"}
 
 
 def _read_row(table: Table, number: int, given: list[Cell]) -> Row:

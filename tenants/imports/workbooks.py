@@ -27,10 +27,10 @@ from tenants.imports.sheets import BadFile, Cell, Number, Sheet, TooLarge, Unrea
 from web.spreadsheets import from_xml
 
 SAVE_AS = "Save the list as CSV or as an Excel workbook (.xlsx)."
-MOST_PARTS = 2_000
-MOST_SHEETS = 50
-MOST_ELEMENTS = 3_000_000
-MOST_DEPTH = 40
+MAX_PARTS = 2_000
+MAX_SHEETS = 50
+MAX_ELEMENTS = 3_000_000
+MAX_DEPTH = 40
 
 _DAMAGED = f"The workbook is damaged or incomplete. Open it in a spreadsheet. {SAVE_AS}"
 _FAULTS = (
@@ -52,7 +52,7 @@ _UNCALCULATED = Unreadable(
 
 class Workbook:
     def __init__(self, data: bytes) -> None:
-        with _refusing_damage():
+        with _as_bad_file():
             self._zip, self._count = zipfile.ZipFile(io.BytesIO(data)), 0
             self._check_contents()
             links = [link.attrib for _, link in self._elements("xl/_rels/workbook.xml.rels", "Relationship")]
@@ -62,8 +62,8 @@ class Workbook:
                 {name.rpartition("}")[2]: value for name, value in element.items()}
                 for _, element in self._elements("xl/workbook.xml", "sheet")
             ]
-            if len(listed) > MOST_SHEETS:
-                raise TooLarge(f"The workbook has more than {MOST_SHEETS} sheets. Copy the list into a new workbook.")
+            if len(listed) > MAX_SHEETS:
+                raise TooLarge(f"The workbook has more than {MAX_SHEETS} sheets. Copy the list into a new workbook.")
             self._paths = {sheet["name"]: paths[sheet["id"]] for sheet in listed}
             self.names = list(self._paths)
             self.visible = [sheet["name"] for sheet in listed if sheet.get("state", "visible") == "visible"]
@@ -74,7 +74,7 @@ class Workbook:
     def sheet(self, name: str, *, top_only: bool = False) -> Sheet:
         sheet, merged = Sheet(name), 0
         parser = WorkSheetParser(io.BytesIO(), self._strings, data_only=True)
-        with _refusing_damage():
+        with _as_bad_file():
             if not top_only:
                 self._check_length(self._paths[name])
             for tag, element in self._elements(self._paths[name], "row", "col", "mergeCell"):
@@ -83,13 +83,13 @@ class Workbook:
                     number, cells = self._read_row(parser, element)
                     if not 0 < number <= sheets.LAST_ROW or number in sheet.rows:
                         raise BadFile(_DAMAGED)
-                    sheet.add(number, cells[: sheets.MOST_COLUMNS] if top_only else cells)
+                    sheet.add(number, cells[: sheets.MAX_COLUMNS] if top_only else cells)
                     sheet.hidden_rows.update([number] if hidden else [])
                 elif tag == "mergeCell":
-                    merged += _spread(sheet, MOST_ELEMENTS - merged, *range_boundaries(element.attrib["ref"]))
+                    merged += _fill_merged(sheet, MAX_ELEMENTS - merged, *range_boundaries(element.attrib["ref"]))
                 elif hidden:
                     first, last = int(element.attrib["min"]), int(element.attrib["max"])
-                    sheet.hidden_columns.update(range(max(first - 1, 0), min(last, sheets.MOST_COLUMNS)))
+                    sheet.hidden_columns.update(range(max(first - 1, 0), min(last, sheets.MAX_COLUMNS)))
                 if top_only and len(sheet.rows) >= sheets.HEADING_ROWS:
                     break
         return sheet
@@ -97,8 +97,8 @@ class Workbook:
     def _check_contents(self) -> None:
         # zipfile stops at the size that a part declares, so a false one cannot get more through.
         parts, names = self._zip.infolist(), self._zip.namelist()
-        if len(parts) > MOST_PARTS or sum(part.file_size for part in parts) > sheets.MOST_UNPACKED_BYTES:
-            limit = f"{sheets.MOST_UNPACKED_BYTES >> 20} MB or {MOST_PARTS:,} parts"
+        if len(parts) > MAX_PARTS or sum(part.file_size for part in parts) > sheets.MAX_UNPACKED_BYTES:
+            limit = f"{sheets.MAX_UNPACKED_BYTES >> 20} MB or {MAX_PARTS:,} parts"
             raise TooLarge(f"Unpacked, the file is over the limit of {limit}. Copy the list into a new workbook.")
         if any(part.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for part in parts):
             raise BadFile(_DAMAGED)
@@ -111,7 +111,7 @@ class Workbook:
 
     def _check_length(self, path: str) -> None:
         """Parsing as far as the limit takes seconds. This rough count of rows with values refuses sooner."""
-        rows = self._zip.read(path).split(b"</row>", 2 * sheets.MOST_ROWS)
+        rows = self._zip.read(path).split(b"</row>", 2 * sheets.MAX_ROWS)
         sheets.check_rows(sum(1 for row in rows if _FILLED.search(row)) - sheets.HEADING_ROWS)
 
     def _elements(self, path: str, *tags: str) -> Iterator[tuple[str, Element]]:
@@ -125,7 +125,7 @@ class Workbook:
                 if event == "start":
                     parents.append(element)
                     self._count += 1
-                    if self._count > MOST_ELEMENTS or len(parents) > MOST_DEPTH:
+                    if self._count > MAX_ELEMENTS or len(parents) > MAX_DEPTH:
                         raise TooLarge("The workbook has too many cells or styles. Copy the list into a new workbook.")
                     continue
                 parents.pop()
@@ -142,7 +142,7 @@ class Workbook:
         codes = {**BUILTIN_FORMATS, **dict.fromkeys(_EAST_ASIAN_DATES, "yyyy")}
         codes |= {int(own.attrib["numFmtId"]): own.attrib["formatCode"][:255] for own in found.get("numFmts", ())}
         used = [int(style.get("numFmtId", 0)) for style in found.get("cellXfs", ())]
-        meanings = {number: _meaning(codes.get(number, "")) for number in set(used)}
+        meanings = {number: _number_format(codes.get(number, "")) for number in set(used)}
         return [meanings[number] for number in used]
 
     def _read_row(self, parser: WorkSheetParser, row: Element) -> tuple[int, list[Cell]]:
@@ -150,7 +150,7 @@ class Workbook:
         cells: list[Cell] = []
         for element, found in zip(row, parsed, strict=True):
             if cell := self._cell(element, found["data_type"], found["value"], found["style_id"]):
-                _put(cells, min(found["column"] - 1, sheets.MOST_COLUMNS), cell)
+                _put(cells, min(found["column"] - 1, sheets.MAX_COLUMNS), cell)
         return number, cells
 
     def _cell(self, element: Element, kind: str, value: Any, style: int) -> Cell:
@@ -175,14 +175,14 @@ class Workbook:
 
 
 @contextmanager
-def _refusing_damage() -> Iterator[None]:
+def _as_bad_file() -> Iterator[None]:
     try:
         yield
     except _FAULTS:
         raise BadFile(_DAMAGED) from None
 
 
-def _meaning(code: str) -> int | Unreadable:
+def _number_format(code: str) -> int | Unreadable:
     if is_date_format(code):
         return _DATE
     if "%" in re.sub(r'"[^"]*"|\\.', "", code):
@@ -190,12 +190,12 @@ def _meaning(code: str) -> int | Unreadable:
     return len(code) if set(code) == {"0"} else 0
 
 
-def _spread(sheet: Sheet, max_cells: int, left: Any, top: Any, right: Any, bottom: Any) -> int:
+def _fill_merged(sheet: Sheet, max_cells: int, left: Any, top: Any, right: Any, bottom: Any) -> int:
     """A value merged down a column holds for each of its rows. One merged across columns fits only the first."""
     value = (sheet.rows.get(top, [])[left - 1 : left] or [""])[0]
     if not value:
         return 0
-    columns = range(left - 1, min(right, sheets.MOST_COLUMNS))
+    columns = range(left - 1, min(right, sheets.MAX_COLUMNS))
     if (count := max(bottom - top + 1, 0) * len(columns)) > max_cells:
         raise TooLarge("The sheet has too many merged cells. Unmerge them.")
     for number in range(top, bottom + 1):

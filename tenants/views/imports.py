@@ -13,8 +13,8 @@ from tenants.forms.imports import ConfirmForm, ExportForm, UploadForm
 from tenants.imports import exporting, previews
 from tenants.imports.applying import NotAsPreviewed, import_table
 from tenants.imports.files import read_file
-from tenants.imports.planning import MOST_PROBLEMS, Outcome, Plan, Step, plan_import
-from tenants.imports.sheets import MOST_BYTES, BadFile
+from tenants.imports.planning import MAX_PROBLEMS, ImportPlan, Outcome, Step, plan_import
+from tenants.imports.sheets import MAX_BYTES, BadFile
 from tenants.imports.table import Table, read_table
 from tenants.models import Tenant
 from tenants.queries.register import tenants_for
@@ -32,9 +32,9 @@ def upload(request: Any) -> HttpResponse:
     options = form.cleaned_data
     file = options.pop("file")
     try:
-        table = read_table(read_file(file.read(MOST_BYTES + 1), **options))
+        table = read_table(read_file(file.read(MAX_BYTES + 1), **options))
     except BadFile as error:
-        return _problems(request, Plan(Table(), problems=[error.problem]), form, error.status)
+        return _problems(request, ImportPlan(Table(), problems=[error.problem]), form, error.status)
     plan = plan_import(table, actor=request.user)
     if plan.problems:
         return _problems(request, plan, form)
@@ -82,17 +82,19 @@ def template(request: Any) -> HttpResponseBase:
     return exporting.export(request.user, Tenant.objects.none(), "xlsx")
 
 
-def _problems(request: Any, plan: Plan, form: UploadForm, status: int = 400) -> HttpResponse:
+def _problems(request: Any, plan: ImportPlan, form: UploadForm, status: int = 400) -> HttpResponse:
     context = {
         "form": form,
-        "problems": plan.problems[:MOST_PROBLEMS],
-        "more": len(plan.problems) > MOST_PROBLEMS,
+        "problems": plan.problems[:MAX_PROBLEMS],
+        "more": len(plan.problems) > MAX_PROBLEMS,
         "notes": plan.table.notes,
     }
     return render(request, "imports/upload.html", context, status=status)
 
 
-def _preview(request: Any, plan: Plan, given: dict[str, str], refusal: str = "", status: int = 200) -> HttpResponse:
+def _preview(
+    request: Any, plan: ImportPlan, given: dict[str, str], refusal: str = "", status: int = 200
+) -> HttpResponse:
     if plan.problems:
         return _problems(request, plan, UploadForm())
     steps = [step for step in plan.steps if step.outcome != Outcome.UNCHANGED or step.notes]

@@ -9,8 +9,8 @@ import pytest
 from audit.chain import verify_chain
 from tenants.actions.requests import request_tenant
 from tenants.imports import applying
-from tenants.imports.planning import MOST_APPROVED_CHANGES
-from tenants.imports.sheets import MOST_ROWS
+from tenants.imports.planning import MAX_APPROVED_CHANGES
+from tenants.imports.sheets import MAX_ROWS
 from tenants.models import Tenant
 from tests.cast import Cast
 from tests.tenants.imports.samples import Importer, lines
@@ -50,7 +50,7 @@ def test_import_cost(monkeypatch):
             request_tenant(actor=cast.operator, slug=f"hand{n}", **terms)
     Tenant.objects.update(status="rejected")
     with timed("Refuse one row too many"):
-        assert importer.send(register(MOST_ROWS + 1, 60)).status_code == 413
+        assert importer.send(register(MAX_ROWS + 1, 60)).status_code == 413
     for what, rpm, query, outcome in [
         ("Preview, all new", 60, "dry_run=1", "created"),
         ("Import, all new", 60, "", "created"),
@@ -58,17 +58,17 @@ def test_import_cost(monkeypatch):
         ("Import, all pending and edited", 90, "", "changed"),
     ]:
         with timed(what):
-            assert importer.send(register(MOST_ROWS, rpm), query).json()[outcome] == MOST_ROWS
+            assert importer.send(register(MAX_ROWS, rpm), query).json()[outcome] == MAX_ROWS
     for kind in "csv", "xlsx":
         with timed(f"Export as {kind}"):
             data = importer.export(f"status=pending&format={kind}")
         with timed(f"Import that export of {len(data) / 2**20:.1f} MB"):
-            assert importer.send(data).json()["unchanged"] == MOST_ROWS
+            assert importer.send(data).json()["unchanged"] == MAX_ROWS
 
-    for tenant in Tenant.objects.filter(slug__in=[f"t{n}" for n in range(MOST_APPROVED_CHANGES)]):
+    for tenant in Tenant.objects.filter(slug__in=[f"t{n}" for n in range(MAX_APPROVED_CHANGES)]):
         cast.sign(tenant)
-    with timed(f"Import, {MOST_APPROVED_CHANGES} approved tenants narrowed"):
-        assert importer.send(register(MOST_APPROVED_CHANGES, 30)).json()["changed"] == MOST_APPROVED_CHANGES
+    with timed(f"Import, {MAX_APPROVED_CHANGES} approved tenants narrowed"):
+        assert importer.send(register(MAX_APPROVED_CHANGES, 30)).json()["changed"] == MAX_APPROVED_CHANGES
 
     assert verify_chain().ok
 

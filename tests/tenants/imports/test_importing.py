@@ -200,7 +200,7 @@ def test_the_preview_sees_a_conflict_that_an_earlier_row_makes(cast, importer):
 
 
 def test_too_many_changes_to_approved_tenants_are_refused_in_the_preview_too(cast, importer, monkeypatch):
-    monkeypatch.setattr(planning, "MOST_APPROVED_CHANGES", 1)
+    monkeypatch.setattr(planning, "MAX_APPROVED_CHANGES", 1)
     cast.tenant("alpha")
     cast.tenant("bravo")
     assert "changes 2 approved tenants" in importer.errors(lines("slug,rpm", "alpha,1", "bravo,1"))[None, None]
