@@ -28,26 +28,38 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 
-#: `--fast` leaves out the tests that use one of these fixtures: a whole stack, a browser, or something to install.
-SLOW_FIXTURES = {"own_stack", "upgraded", "browser", "wheel", "nginx_binary", "litellm_installed"}
+#: A test is slow if it is marked so or uses one of these: a whole stack, a browser, or something to install.
+SLOW_FIXTURES = {"own_stack", "upgraded", "bench", "browser", "wheel", "nginx_binary", "litellm_installed"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="Only the tests that need no whole stack, browser or install.")
 
 
+def is_slow(item):
+    return bool(SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("slow"))
+
+
+def shares_the_stack(item):
+    """A file with a `stack` of its own defines that fixture itself."""
+    return item.path.parent.name == "e2e" and "stack" in item.fixturenames and not hasattr(item.module, "stack")
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """One worker takes all of tests/e2e, so that the shared stack starts once. It takes longest, so it goes first."""
+    """Each file goes to one worker, and so do all files that share the stack, so that nothing starts twice.
 
-    def lane(item):
-        return "e2e" if item.path.parent.name == "e2e" else item.path.stem
-
+    Slow files go first, which leaves the short ones to even the workers out. The shared stack comes last in tests/e2e,
+    so it stops as soon as its tests are done.
+    """
     if config.option.fast:
-        config.hook.pytest_deselected(items=[item for item in items if SLOW_FIXTURES.intersection(item.fixturenames)])
-        items[:] = [item for item in items if SLOW_FIXTURES.isdisjoint(item.fixturenames)]
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+    sharing = {item.path for item in items if shares_the_stack(item)}
+    slow = {item.path for item in items if is_slow(item)}
     for item in items:
-        item.add_marker(pytest.mark.xdist_group(lane(item)))
+        lane = "stack" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
-    items.sort(key=lambda item: lane(item) != "e2e")
+    items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing, item.path not in slow))
     return result

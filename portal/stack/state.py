@@ -1,5 +1,6 @@
 """The folder where a stack keeps its data, logs, ports and secrets between starts."""
 
+import atexit
 import fcntl
 import json
 import os
@@ -22,6 +23,12 @@ PORT_RANGE = range(20000, 32000)
 MOST_RESERVED = 64
 
 _reserved: deque[socket.socket] = deque()
+
+
+@atexit.register
+def _release_ports() -> None:
+    while _reserved:
+        _reserved.pop().close()
 
 
 def write_private(path: Path, text: str, *, mode: int = 0o600) -> None:

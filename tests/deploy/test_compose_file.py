@@ -11,6 +11,8 @@ from portal.cli import main
 from tests.deploy.compose import names_seen_by, read_config
 from tests.e2e.stack import ROOT
 
+pytestmark = pytest.mark.slow  # It installs Docker Compose.
+
 SET_UP = {"secrets", "setup"}
 
 

@@ -27,7 +27,7 @@ def new_stack(own_stack):
         yield lambda *flags, **options: stacks.enter_context(own_stack(*flags, **options))
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def stack(own_stack):
     """Two gateways, the simulated vLLM and the example tenants. Shared: make your own tenants, and leave it working."""
     with own_stack("--gateways", "2") as stack:

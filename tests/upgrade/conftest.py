@@ -16,7 +16,8 @@ SCRIPT = Path(__file__).with_name("surface.py")
 
 
 def git(*arguments):
-    return subprocess.run(["git", "-C", ROOT, *arguments], capture_output=True)
+    # In CI the checkout may belong to another user. Its code is running already, so git may trust it too.
+    return subprocess.run(["git", "-c", f"safe.directory={ROOT}", "-C", ROOT, *arguments], capture_output=True)
 
 
 @pytest.fixture(scope="session")
