@@ -73,6 +73,12 @@ def django_db_modify_db_settings(postgres_server):
 
 
 @pytest.fixture(scope="session")
+def django_db_keepdb():
+    """The whole server is thrown away. Dropping the database first would wait for the live server's connections."""
+    return True
+
+
+@pytest.fixture(scope="session")
 def redis_server(binaries, tmp_path_factory):
     with running(Valkey(State(tmp_path_factory.mktemp("redis")), binaries, durable=False)) as server:
         yield server
