@@ -8,7 +8,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from tenants.imports.headings import normalised
+from tenants.imports.headings import TYPES, normalised
 from tenants.imports.sheets import Cell, Number, Unreadable, quoted
 from tenants.models import CacheScope, Isolation, Sensitivity
 
@@ -212,21 +212,25 @@ def _digits(text: str, *, scaled: bool) -> str:
     raise BadCell(f"{quoted(text)} is not a number. {_HOW_TO_WRITE}")
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+def _reader_by_type(name: str) -> Callable[[Any], Any]:
+    by_type: dict[Any, Callable[[Any], Any]] = {
+        str: _line,
+        tuple[str, ...]: _items,
+        int | None: partial(_count, name, _MULTIPLES),
+        Decimal | None: _money,
+    }
+    return by_type[TYPES[name]]
+
+
+#: A term is read by its type, unless it is listed here.
+_READERS: dict[str, Callable[[Any], Any]] = {name: _reader_by_type(name) for name in TYPES} | {
     "slug": _word,
-    "name": _line,
     "owner": _owner,
     "members": _addresses,
-    "funder": _line,
-    "data_classes": _items,
     "sensitivity": _choices(Sensitivity),
     "isolation": _choices(Isolation, "{} server"),
     "isolation_reason": _paragraphs,
     "models": _names,
-    "rpm": partial(_count, "rpm", _MULTIPLES),
-    "tpm": partial(_count, "tpm", _MULTIPLES),
-    "concurrency": partial(_count, "concurrency", _MULTIPLES),
-    "budget": _money,
     "latency_objective_ms": partial(_count, "latency_objective_ms", _MILLISECONDS),
     "cache_scope": _choices(CacheScope, "per {}"),
     "group": _group,

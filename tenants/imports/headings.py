@@ -5,12 +5,15 @@ import unicodedata
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from itertools import islice
+from typing import get_args, get_type_hints
 
 from tenants.imports.sheets import HEADING_ROWS, MAX_COLUMNS, Cell, Sheet
-from tenants.terms import LIMITS
+from tenants.terms import Terms
 
-#: Besides its own name. Case, spaces and punctuation do not count.
-SYNONYMS = {
+#: Every term is a column.
+TYPES = get_type_hints(Terms)
+#: Other headings for a column, besides its name. Case, spaces and punctuation do not count.
+SYNONYMS = dict.fromkeys(["slug", *TYPES], "") | {
     "slug": "tenant slug, tenant id, short name, identifier, handle",
     "name": "tenant name, display name, team name, project name",
     "owner": "owner email, owner email address, owner mail, tenant owner, owned by",
@@ -43,7 +46,7 @@ AMBIGUOUS = {
     "email": ("owner",),
     "contact": ("owner",),
 }
-_QUANTITIES = (*LIMITS, "latency_objective_ms")
+_QUANTITIES = [name for name, kind in TYPES.items() if type(None) in get_args(kind)]
 #: What may follow a quantity's heading in brackets. Anything else, such as "(yearly)", could change its meaning.
 _REMARKS = {"", "optional", "required", "max", "limit"}
 _UNITS = {
