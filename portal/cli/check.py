@@ -41,7 +41,7 @@ def _secret(variable: str, purpose: str) -> str:
 
 @click.command()
 @click.option("--gateway", "gateways", required=True, multiple=True, callback=_base_urls, metavar="URL")
-@click.option("--server", "servers", multiple=True, callback=_base_urls, metavar="URL", help="Must be out of reach.")
+@click.option("--server", "servers", multiple=True, callback=_base_urls, metavar="URL", help="Must be unreachable.")
 @click.option("--portal", callback=_base_urls, metavar="URL", help="Adds every route that the servers list.")
 @click.option("--upload", is_flag=True, help="Keep the result in the portal.")
 @click.option("--ca", type=click.Path(exists=True, dir_okay=False), help="Certificates to trust, as PEM.")
@@ -57,7 +57,7 @@ def command(
     """
     if upload and not portal:
         raise click.UsageError("--upload needs --portal.")
-    key = _secret(KEY, "a tenant's key: a denial counts only beside an allowed route that works")
+    key = _secret(KEY, "a tenant's key: denials count only if an allowed route works")
     token = _secret(TOKEN, "an API token of an operator or a security owner") if portal else ""
     with closing(Client(ca_file=ca or "")) as client:
         try:

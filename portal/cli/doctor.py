@@ -15,10 +15,10 @@ from rotation.vault_policies import ROLES, role_name
 
 
 @click.command()
-@click.option("--role", type=click.Choice(ROLES), help="What these settings are for. By default they tell.")
+@click.option("--role", type=click.Choice(ROLES), help="The kind of process. Default: inferred from the settings.")
 @click.option("--state", type=click.Path(path_type=Path), help="Examine the local stack that runs on this folder.")
 def command(role: str | None, state: Path | None) -> None:
-    """Try each dependency and permission of a process, and say how to mend what fails.
+    """Try each dependency and permission of a process, and say how to fix what fails.
 
     Run it with the settings of the web process, of a worker and of a gateway in turn. Without settings, it examines
     all three of the local stack in ./.saltern. It changes nothing, and exits with 1 if anything failed.
@@ -27,7 +27,7 @@ def command(role: str | None, state: Path | None) -> None:
         state = DEFAULT_STATE
     if state is not None:
         sys.exit(max(_examine_local(State(state), each) for each in ([role] if role else ROLES)))
-    role = role or _apparent_role()
+    role = role or _inferred_role()
     click.echo(f"As the {role} process:")
     verdicts = []
     for finding in _findings(role):
@@ -51,11 +51,11 @@ def _findings(role: str) -> Iterator[Finding]:
 
             yield from portal.examine(role)
     except SettingError as error:
-        yield Finding("failed", "Settings", str(error), "Correct that and run this again. Nothing more was tried.")
+        yield Finding("failed", "Settings", str(error), "Correct that and run this again. Nothing else was checked.")
 
 
-def _apparent_role() -> str:
-    """A portal process that holds the gateway's AppRole is taken for a worker, and so fails."""
+def _inferred_role() -> str:
+    """A portal process that holds the gateway's AppRole is treated as a worker, and so fails."""
     if setting("GATEWAY_TOKEN", ""):
         return "gateway"
     try:

@@ -17,7 +17,7 @@ from portal.install.keyring import Keyring
 from portal.stack import StackError
 from rotation.vault_policies import MountError, Mounts
 
-MOST_PEM_BYTES = 100_000
+MAX_PEM_BYTES = 100_000
 HOST = r"[A-Za-z0-9][A-Za-z0-9.-]*"
 
 folder_option = click.option(
@@ -62,7 +62,7 @@ def command() -> None:
 def secrets(folder: Path, host: str, **servers: Address) -> None:
     """Make this installation's passwords and certificates, and give each service its own."""
     with plain_errors():
-        Keyring(folder).hand_out(host=host, **servers)
+        Keyring(folder).distribute(host=host, **servers)
     click.echo("Each service has its passwords and certificates.")
 
 
@@ -78,7 +78,7 @@ def stores(context: click.Context, folder: Path) -> None:
         context.invoke(migrate.command)
         from portal.install import tokens
 
-        tokens.hand_out(keyring)
+        tokens.distribute(keyring)
     click.echo("Vault and the database are ready.")
 
 
@@ -100,10 +100,10 @@ def unseal(ready_file: Path | None) -> None:
 def certificate(folder: Path) -> None:
     """Serve the certificate chain and key that are given, as PEM, on standard input."""
     with plain_errors():
-        pem = certificates.accept(sys.stdin.buffer.read(MOST_PEM_BYTES))
+        pem = certificates.accept(sys.stdin.buffer.read(MAX_PEM_BYTES))
         keyring = Keyring(folder)
         if not keyring.authority_file.exists():
             raise InstallError("This installation has not been set up yet. Run `docker compose up` first.")
         keyring.kept.write("edge", pem)
-        keyring.give_edge(pem)
+        keyring.install_edge_certificate(pem)
     click.echo("Stored. It is served after `docker compose restart edge`.")

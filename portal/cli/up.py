@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 import click
 
 from portal.stack import StackError
-from portal.stack.local import DEFAULT_PORT, LocalStack, Plan
+from portal.stack.local import DEFAULT_PORT, LocalStack, StackPlan
 from portal.stack.state import DEFAULT_STATE, State
 
 MAX_GATEWAYS = 16
@@ -50,7 +50,7 @@ def command(
     """Run the whole stack on this machine until interrupted."""
     if upstream_key and not upstream:
         raise click.UsageError("--upstream-key needs --upstream, the address of the server that takes the key.")
-    plan = Plan(
+    plan = StackPlan(
         port=port,
         gateways=gateways,
         upstream=upstream,

@@ -42,7 +42,7 @@ def command(apply: bool, credentials: Path | None) -> None:
         ) from None
     except FAULTS as error:
         raise click.ClickException(
-            f"Vault at {access.url} did not take the changes ({type(error).__name__}). Check that it is unsealed, and "
+            f"Vault at {access.url} could not be changed ({type(error).__name__}). Check that it is unsealed, and "
             "SALTERN_VAULT_CA and SALTERN_VAULT_NAMESPACE. It is safe to run this again."
         ) from None
     except (vault_policies.MountError, OSError) as error:

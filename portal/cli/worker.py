@@ -9,7 +9,9 @@ from gateway.environment import setting
 @click.command()
 @click.option("--slow", is_flag=True, help="Serve the queue of checks and exports instead of the default one.")
 @click.option("--threads", type=click.IntRange(min=1), default=6, show_default=True)
-@click.option("--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched while jobs are taken.")
+@click.option(
+    "--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched while the worker is connected."
+)
 def command(slow: bool, threads: int, ready_file: Path | None) -> None:
     """Run a Celery worker."""
     from portal.background import WakeOnConnect, heartbeat, prepare

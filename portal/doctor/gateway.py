@@ -23,8 +23,8 @@ def examine() -> Iterator[Finding]:
     try:
         config = _config(settings)
         salts, servers = [tenant.salt.path for tenant in config.tenants if tenant.salt.path], config.servers
-        yield Finding("ok", "Portal", f"It gives this token config version {config.version.number}.")
-    except http.Unreached as error:
+        yield Finding("ok", "Portal", f"It accepts the token, and serves config version {config.version.number}.")
+    except http.Unreachable as error:
         yield error.failure("Portal")
     yield from stores.limit_store("gateway", settings.limits_url)
     yield from vault.examine("gateway", settings.vault, salts[:3])
@@ -37,7 +37,7 @@ def _state_folder(folder: Path) -> Finding:
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.exists(path))
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
         return Finding("ok", "State folder", f"{folder} can be written.")
-    remedy = "Give SALTERN_GATEWAY_STATE a lasting folder that this user owns."
+    remedy = "Give SALTERN_GATEWAY_STATE a persistent folder that this user owns."
     return Finding("failed", "State folder", f"{folder} cannot be written.", remedy)
 
 
@@ -46,14 +46,16 @@ def _config(settings: Settings) -> Config:
     url = f"{settings.portal_url}/api/v1/gateway/config/"
     reply = http.get(url, ca=setting("PORTAL_CA", ""), ca_setting="SALTERN_PORTAL_CA", token=settings.token)
     if reply.status_code in {401, 403}:
-        raise http.Unreached("It refuses the token.", "Issue one on the Gateways page, for SALTERN_GATEWAY_TOKEN.")
+        raise http.Unreachable("It refuses the token.", "Issue one on the Gateways page, for SALTERN_GATEWAY_TOKEN.")
     if reply.status_code == 409:
-        raise http.Unreached("It holds config back after a restore.", "Have a security owner reconcile the database.")
+        raise http.Unreachable(
+            "Config is frozen after a database restore.", "Have a security owner reconcile the database."
+        )
     try:
         return msgspec.json.decode(reply.content, type=Config)
     except msgspec.DecodeError:
         remedy = "Check SALTERN_PORTAL_URL, and that the portal has its host name in SALTERN_ALLOWED_HOSTS."
-        raise http.Unreached(f"It answered {reply.status_code}, and no config.", remedy) from None
+        raise http.Unreachable(f"It answered {reply.status_code}, and no config.", remedy) from None
 
 
 def vllm_server(server: Server, session: Vault) -> Finding:
@@ -64,8 +66,8 @@ def vllm_server(server: Server, session: Vault) -> Finding:
             http.get(f"{url}/v1/models", ca=ca, ca_setting="SALTERN_UPSTREAM_CA", token=key) for url in server.urls
         ]
     except VaultError as error:
-        return Finding("failed", subject, f"Its API key cannot be read. {error}", "Mend Vault first.")
-    except http.Unreached as error:
+        return Finding("failed", subject, f"Its API key cannot be read. {error}", "Fix the Vault failure first.")
+    except http.Unreachable as error:
         return error.failure(subject)
     if any(reply.status_code == 401 for reply in replies):
         return Finding("failed", subject, "It refuses the API key.", "Give the current key on the server's page.")

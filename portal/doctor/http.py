@@ -1,4 +1,4 @@
-"""One GET, with a failure told in terms of the settings that mend it."""
+"""One GET, whose errors name the settings to fix."""
 
 import requests
 
@@ -8,7 +8,7 @@ from portal.doctor import Finding
 TIMEOUT = 10
 
 
-class Unreached(Exception):
+class Unreachable(Exception):
     def __init__(self, seen: str, remedy: str) -> None:
         super().__init__(seen)
         self.seen, self.remedy = seen, remedy
@@ -23,10 +23,10 @@ def get(url: str, *, ca: str, ca_setting: str, token: str = "") -> requests.Resp
         with direct_session() as session:
             return session.get(url, headers=headers, verify=ca or True, timeout=TIMEOUT, allow_redirects=False)
     except requests.exceptions.SSLError:
-        remedy = f"Name its authority's PEM file in {ca_setting}, and call it by a name that its certificate has."
-        raise Unreached("Its certificate is not trusted.", remedy) from None
+        remedy = f"Set {ca_setting} to its CA's PEM file, and use a host name that is in its certificate."
+        raise Unreachable("Its certificate is not trusted.", remedy) from None
     except requests.RequestException as error:
-        remedy = "Start it, check its address, and let this process through to it."
-        raise Unreached(f"It does not answer ({type(error).__name__}).", remedy) from None
+        remedy = "Start it, check its address, and allow this process through the firewall."
+        raise Unreachable(f"It does not answer ({type(error).__name__}).", remedy) from None
     except OSError:
-        raise Unreached(f"{ca} cannot be read.", f"Correct {ca_setting}.") from None
+        raise Unreachable(f"{ca} cannot be read.", f"Correct {ca_setting}.") from None

@@ -25,7 +25,7 @@ from tenants.queries.people import security_owners
 from tenants.tasks import api_key_of
 from usage import prometheus
 
-MOST_SKEW_SECONDS = 5
+MAX_SKEW_SECONDS = 5
 
 
 def examine(role: str) -> Iterator[Finding]:
@@ -54,7 +54,7 @@ def _settings() -> Finding:
     if settings.LOCAL_MODE:
         return Finding("ok", "Settings", "This is local mode, for trying Saltern on one machine.")
     if problems := [found for found in checks.run_checks(include_deployment_checks=True) if found.level > checks.INFO]:
-        seen = f"Django objects: {', '.join(str(problem.id) for problem in problems)}."
+        seen = f"Django's deployment checks report {', '.join(str(problem.id) for problem in problems)}."
         return Finding("failed", "Settings", seen, "`saltern manage check --deploy` explains each.")
     return Finding("ok", "Settings", "They are complete and safe, and pass Django's deployment checks.")
 
@@ -63,7 +63,7 @@ def _database() -> Finding:
     try:
         missing = missing_migrations()
     except Error as error:
-        remedy = "Start PostgreSQL, or correct SALTERN_DATABASE_URL. A private authority goes in its sslrootcert."
+        remedy = "Start PostgreSQL, or correct SALTERN_DATABASE_URL. For a private CA, set its sslrootcert."
         return Finding("failed", "PostgreSQL", masked(str(error).strip().partition("\n")[0]), remedy)
     if missing:
         return Finding("failed", "PostgreSQL", f"{len(missing)} migrations are not applied.", "Run `saltern migrate`.")
@@ -86,7 +86,7 @@ def _database_safeguards() -> Iterator[Finding]:
         yield Finding("warning", "PostgreSQL", "The portal connects as a superuser.", remedy)
     if read_only:
         yield Finding("failed", "PostgreSQL", "The portal cannot write.", "Connect to the primary, as the owner.")
-    if (skew := abs(clock - time.time())) > MOST_SKEW_SECONDS:
+    if (skew := abs(clock - time.time())) > MAX_SKEW_SECONDS:
         yield Finding("warning", "Clock", f"It is {skew:.0f} seconds from the database's.", "Synchronise both by NTP.")
     if guarded:
         yield Finding("ok", "Change records", "A trigger refuses to update or delete them.")
@@ -112,8 +112,8 @@ def _public_address() -> Finding:
     subject = f"Portal at {settings.PORTAL_URL}"
     try:
         reply = http.get(f"{settings.PORTAL_URL}/sign-in/", ca=setting("PORTAL_CA", ""), ca_setting="SALTERN_PORTAL_CA")
-    except http.Unreached as error:
-        return Finding("warning", subject, error.seen, f"If browsers fare no better: {error.remedy}")
+    except http.Unreachable as error:
+        return Finding("warning", subject, error.seen, f"If browsers cannot reach it either: {error.remedy}")
     if reply.status_code == 200:
         return Finding("ok", subject, "It shows the sign-in page.")
     remedy = "Have the proxy pass the Host header on, and set X-Forwarded-Proto: https."
@@ -132,7 +132,7 @@ def _sign_in() -> Finding:
             provider.get_json(found.jwks_uri)
     except Refused as refusal:
         return Finding("failed", "Sign-in", refusal.problem, "Check SALTERN_OIDC_ISSUER and SALTERN_OIDC_CA.")
-    return Finding("ok", "Sign-in", f"{found.issuer} gives its endpoints and keys. Only a sign-in tests the client.")
+    return Finding("ok", "Sign-in", f"{found.issuer} serves its endpoints and keys. Sign in to test the client.")
 
 
 def _people() -> Finding:
@@ -153,11 +153,13 @@ def _mail() -> Finding:
     try:
         server.open()
     except OSError as error:
-        remedy = "Check the SALTERN_EMAIL_* settings, and SALTERN_NOTICES_CA for a private authority."
-        return Finding("failed", "Mail", f"{settings.EMAIL_HOST} did not let us in ({type(error).__name__}).", remedy)
+        remedy = "Check the SALTERN_EMAIL_* settings, and SALTERN_NOTICES_CA for a private CA."
+        return Finding(
+            "failed", "Mail", f"{settings.EMAIL_HOST} connection or login failed ({type(error).__name__}).", remedy
+        )
     finally:
         server.hang_up()
-    return Finding("ok", "Mail", f"{settings.EMAIL_HOST} lets us in.")
+    return Finding("ok", "Mail", f"{settings.EMAIL_HOST} accepts the login.")
 
 
 def _gateway(url: str) -> Finding:
@@ -165,11 +167,11 @@ def _gateway(url: str) -> Finding:
     subject = f"Gateway at {url}"
     try:
         reply = http.get(f"{url}/v1/models", ca=setting("GATEWAY_CA", ""), ca_setting="SALTERN_GATEWAY_CA")
-    except http.Unreached as error:
+    except http.Unreachable as error:
         return error.failure(subject)
     if reply.status_code == 401:
         return Finding("ok", subject, "It answers, and asks for a key.")
-    remedy = "See that SALTERN_GATEWAY_URLS leads to a gateway, and run `saltern doctor --role gateway` there."
+    remedy = "Check that SALTERN_GATEWAY_URLS points at a gateway, and run `saltern doctor --role gateway` there."
     return Finding("failed", subject, f"It answered {reply.status_code} to a request without a key.", remedy)
 
 
@@ -177,6 +179,6 @@ def vllm_server(server: Server) -> Finding:
     try:
         found = discover(server.urls, api_key_of(server))
     except (DiscoveryError, VaultError) as error:
-        remedy = "Start it and let the worker through, or correct its URLs and key on the server's page."
+        remedy = "Start it and allow the worker to reach it, or correct its URLs and key on the server's page."
         return Finding("failed", f"vLLM {server.name}", str(error), remedy)
     return Finding("ok", f"vLLM {server.name}", f"Version {found.version} serves {len(found.models)} models.")

@@ -27,7 +27,7 @@ def limit_store(role: str, url: str) -> Iterator[Finding]:
             if role == "worker":
                 # Any message on the channel only makes the gateways ask the portal.
                 listening = client.publish(CONFIG_CHANNEL, b"")
-                yield Finding("ok", "Limit store", f"It passed a push on to {listening} gateways.")
+                yield Finding("ok", "Limit store", f"It delivered a test message to {listening} gateways.")
             else:
                 yield _as_gateway(client)
     except (redis.RedisError, ValueError, TypeError) as error:
@@ -45,7 +45,7 @@ def _as_gateway(client: redis.Redis) -> Finding:
     except exceptions.ResponseError:
         policy = "unknown"
     if policy != "noeviction":
-        seen = f"Its maxmemory-policy is {policy}, so it may forget what tenants have used."
+        seen = f"Its maxmemory-policy is {policy}, so it may evict tenants' usage counters."
         return Finding("warning", "Limit store", seen, "Set maxmemory-policy to noeviction.")
     return Finding("ok", "Limit store", "It runs scripts, delivers pushes and evicts nothing.")
 

@@ -1,4 +1,4 @@
-"""Whether this process's AppRole can do its own part in Vault, and nothing that belongs to another's."""
+"""Checks that this process's AppRole has the Vault permissions that it needs, and no others."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _EVERYTHING = {"create", "read", "update", "patch", "delete", "list"}
 
 
 def examine(role: str, access: VaultAccess, salt_paths: Sequence[str]) -> Iterator[Finding]:
-    """`salt_paths` are salts in use, since a policy can treat them otherwise than a made-up one."""
+    """`salt_paths` are salts in use, since a policy can treat them differently from a made-up path."""
     vault, mounts = Vault(access), Mounts.from_environment()
     remedy = (
         f"Run `saltern vault-policies --apply`, and log this process in with the AppRole {role_name(role)} alone. "
@@ -55,7 +55,7 @@ def _permissions(role: str, vault: Vault, mounts: Mounts, remedy: str) -> Iterat
     try:
         reply = vault.call(lambda client: client.sys.get_capabilities(list(paths.values())))["data"]
     except VaultRefusedError:
-        advice = "Leave Vault's default policy on the AppRole: it lets a token ask what it may do."
+        advice = "Leave Vault's default policy on the AppRole: it lets a token query its own capabilities."
         yield Finding("failed", "Vault policy", "Not judged, because Vault does not say what this role may do.", advice)
         return
     faults = []
@@ -72,7 +72,7 @@ def _permissions(role: str, vault: Vault, mounts: Mounts, remedy: str) -> Iterat
 
 
 def _salts(role: str, vault: Vault, paths: Sequence[str], remedy: str) -> Finding:
-    """By trying. Vault answers 403 where reading is forbidden, and 404 where it is allowed but nothing is there."""
+    """Tries a read. Vault answers 403 where reading is forbidden, and 404 where it is allowed but nothing is there."""
     in_use = {_read(vault, path) for path in paths}
     answers = in_use | {_read(vault, f"salts/{uuid.uuid4()}")}
     tried = f"Tried on {len(paths)} in use and a made-up one."

@@ -2,4 +2,4 @@
 
 
 class InstallError(Exception):
-    """The set-up cannot go on. The message is shown as it is, so it names the cause and what to do."""
+    """The set-up failed. The message is shown as it is, so it names the cause and what to do."""

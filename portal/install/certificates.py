@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from portal.install import InstallError
 
 AUTHORITY_LIFE = timedelta(days=30 * 365)
-#: The longest that Apple's systems accept from a private authority.
+#: The longest that Apple's systems accept from a private CA.
 SERVER_LIFE = timedelta(days=824)
 
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Saltern installation")])

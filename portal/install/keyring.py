@@ -10,14 +10,14 @@ import certifi
 from gateway.contract import CONFIG_CHANNEL
 from gateway.settings import Address
 from portal.install import InstallError, certificates
-from portal.stack.state import Notebook, write_private
+from portal.stack.state import JsonFile, write_private
 
 
 class Keyring:
     def __init__(self, root: Path) -> None:
         self.root = root.absolute()
         self.authority_file = self.root / "authority" / "ca.pem"
-        self.kept = Notebook(self._folder("keys") / "secrets.json")
+        self.kept = JsonFile(self._folder("keys") / "secrets.json")
         if not self.kept.read() and self.authority_file.exists():
             # New passwords would open none of the stores, and would overwrite the last copies of the old ones.
             raise InstallError(
@@ -31,18 +31,18 @@ class Keyring:
             # PostgreSQL refuses a key that its group can read.
             write_private(self._folder(service) / name, text, mode=0o600 if service == "postgres" else 0o640)
 
-    def hand_out(self, *, host: str, postgres: Address, broker: Address, limits: Address, vault: Address) -> None:
+    def distribute(self, *, host: str, postgres: Address, broker: Address, limits: Address, vault: Address) -> None:
         """Everything that can be made before any server runs. Passwords stay, and certificates are issued anew."""
         authority = self.kept.remember("authority", certificates.new_authority)
         self.give("authority", **{self.authority_file.name: certificates.public_part(authority)})
         for service, address in {"postgres": postgres, "broker": broker, "limits": limits, "vault": vault}.items():
             self.give(service, **{"tls.pem": certificates.issue(authority, address.host, "127.0.0.1")})
-        self.give_edge(self.kept.read().get("edge") or certificates.issue(authority, host))
+        self.install_edge_certificate(self.kept.read().get("edge") or certificates.issue(authority, host))
 
         owner = self._password("postgres.saltern")
         self.give("postgres", superuser_password=self._password("postgres.postgres"), owner_password=owner)
-        self._give_users("broker", portal="~* &* +@all -@admin")
-        self._give_users(
+        self._write_redis_users("broker", portal="~* &* +@all -@admin")
+        self._write_redis_users(
             "limits",
             gateway=f"~saltern:* &{CONFIG_CHANNEL} +@all -@dangerous +info",
             worker=f"&{CONFIG_CHANNEL} +@connection -@dangerous +publish",
@@ -67,13 +67,13 @@ class Keyring:
         unusable = {"secret_key": self._password("django.beat"), "database_url": f"postgresql://nobody@{database}"}
         self.give("beat", **portal | unusable)
 
-    def give_edge(self, pem: str) -> None:
-        """With it goes what the isolation checks trust when they call the public address."""
+    def install_edge_certificate(self, pem: str) -> None:
+        """Also writes the CA bundle that isolation checks trust when they call the public address."""
         self.give("edge", **{"tls.pem": pem})
         trusted = [self.authority_file.read_text(), certificates.public_part(pem), certifi.contents()]
         self.give("authority", **{"edge.pem": "".join(trusted)})
 
-    def _give_users(self, service: str, **rules: str) -> None:
+    def _write_redis_users(self, service: str, **rules: str) -> None:
         lines = ["user default off"]
         for user, rule in rules.items():
             digest = hashlib.sha256(self._password(f"{service}.{user}").encode()).hexdigest()

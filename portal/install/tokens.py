@@ -18,7 +18,7 @@ NAME = "docker compose"
 RENEW_WITHIN = timedelta(days=270)
 
 
-def hand_out(keyring: Keyring) -> None:
+def distribute(keyring: Keyring) -> None:
     """A token that still works is kept. One that was revoked stays so, and a new one takes its place."""
     kept = keyring.kept.read()
     gateway, monitoring = _gateway(kept.get("token.gateway", "")), _monitoring(kept.get("token.prometheus", ""))

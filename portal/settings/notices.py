@@ -23,12 +23,12 @@ SEND_EMAIL = bool(EMAIL_HOST) and not LOCAL_MODE
 
 WEBHOOK_PROXY = setting("WEBHOOK_PROXY", "")
 WEBHOOK_TIMEOUT = 10
-#: For mail servers and webhooks whose certificates come from a private authority.
+#: For mail servers and webhooks whose certificates come from a private CA.
 NOTICES_CA = setting("NOTICES_CA", "")
 
 TRANSIT_MOUNT = setting("VAULT_TRANSIT_MOUNT", "saltern-transit")
 CHECKPOINT_SECONDS = number("CHECKPOINT_SECONDS", 300 if LOCAL_MODE else 3600)
-#: PostgreSQL ends a change that holds the writers' lock and is silent for this long.
+#: PostgreSQL ends a change that holds the writers' lock and is idle for this long.
 WRITER_IDLE_SECONDS = number("WRITER_IDLE_SECONDS", 30)
 CHAIN_CHECK_SECONDS = number("CHAIN_CHECK_SECONDS", 3600)
 

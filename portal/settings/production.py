@@ -10,7 +10,7 @@ if not core.LOCAL_MODE:
     SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     # The prefix stops a neighbouring subdomain from planting either cookie.
     SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-session", "__Host-csrf"
-    # The portal never ends TLS itself, so there is always a proxy to say how the caller came.
+    # The portal never terminates TLS itself, so a proxy always reports the caller's scheme.
     SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = True
     SECURE_SSL_HOST = urlsplit(core.PORTAL_URL).netloc
@@ -32,7 +32,7 @@ def _problems() -> list[str]:
     for url in core.GATEWAY_URLS:
         problems += transport.weaknesses({"GATEWAY_URLS": url})
     if not core.PORTAL_URL.startswith("https://"):
-        problems.append("SALTERN_PORTAL_URL must start with https://. Put a proxy that ends TLS before the portal.")
+        problems.append("SALTERN_PORTAL_URL must start with https://. Put a TLS proxy in front of the portal.")
     if len(core.SECRET_KEY) < 50 or len(set(core.SECRET_KEY)) < 10 or core.SECRET_KEY.startswith("django-insecure"):
         problems.append("SALTERN_SECRET_KEY must be at least 50 random characters: `openssl rand -hex 32` makes one.")
     if any(host == "*" or host.startswith(".") for host in core.ALLOWED_HOSTS):

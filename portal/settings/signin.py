@@ -12,7 +12,7 @@ def _names(name: str) -> list[str]:
     try:
         names = json.loads(setting(name))
     except ValueError as error:
-        raise SettingError(f"SALTERN_{name} starts like a JSON list, but is none: {error}") from None
+        raise SettingError(f"SALTERN_{name} starts like a JSON list, but is not valid JSON: {error}") from None
     if not all(isinstance(entry, str) and entry for entry in names):
         raise SettingError(f"SALTERN_{name} must list names in quotes.")
     return names

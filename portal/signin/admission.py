@@ -1,4 +1,4 @@
-"""Decides which person an identity is, and brings what the provider gives them up to date."""
+"""Decides which person an identity is, and updates their roles and tenants from the provider's groups."""
 
 from django.conf import settings
 
@@ -25,7 +25,7 @@ def admit(identity: Identity) -> tuple[Person, list[str]]:
         person = _link(identity, invited_by_group=bool(roles or tenants))
     if not person.is_active:
         raise NotAdmitted(f"The account {person} is deactivated.", "A security owner can reactivate it.")
-    notices = _follow_details(person, identity)
+    notices = _sync_profile(person, identity)
     lost = [Role(role).label.lower() for role in person.provider_roles if role not in roles + person.granted_roles]
     left = person.memberships.filter(from_provider=True).exclude(tenant__in=tenants).exclude(tenant__status__in=ENDED)
     if groups.problem:
@@ -46,10 +46,10 @@ def _link(identity: Identity, *, invited_by_group: bool) -> Person:
         raise NotAdmitted(
             "The provider sent no verified e-mail address for you.",
             "Verify your address there, and sign in again. If the provider never marks addresses as verified, "
-            "whoever runs Saltern can name a claim to trust in SALTERN_OIDC_TRUSTED_EMAIL_CLAIM.",
+            "Saltern's administrator can name a claim to trust in SALTERN_OIDC_TRUSTED_EMAIL_CLAIM.",
         )
     if not invited_by_group and not Person.objects.filter(email=identity.address).exists():
-        # Entering everyone whom the provider knows would let strangers fill the register and its history.
+        # Adding everyone whom the provider knows would let outsiders fill the register and its history.
         advice = "Ask a security owner to add you, or a tenant's owner to name you as a member."
         hint = identity.groups.problem or identity.groups.remark
         raise NotAdmitted(f"{identity.address} has not been given access to Saltern. {hint}".strip(), advice)
@@ -66,8 +66,8 @@ def _link(identity: Identity, *, invited_by_group: bool) -> Person:
     return person
 
 
-def _follow_details(person: Person, identity: Identity) -> list[str]:
-    """Take over a new name and address. Two people are never merged, and an address never changes hands this way."""
+def _sync_profile(person: Person, identity: Identity) -> list[str]:
+    """Copy a changed name and address. Two people are never merged, and an address never changes hands this way."""
     address, obstacle = identity.address or person.email, ""
     if address != person.email:
         if Person.objects.filter(email=address).exists():

@@ -36,20 +36,22 @@ def identity_from(id_token: Claims, userinfo: Claims) -> Identity:
     """The ID token comes first: Entra ID puts groups there alone."""
     subject = id_token["sub"]
     if not (0 < len(subject) <= 255 and subject.isprintable()):
-        raise Refused("The provider's name for your account is unusable.", "Show this to whoever runs Saltern.")
+        raise Refused(
+            "The provider sent an invalid account ID (the claim “sub”).", "Show this to Saltern's administrator."
+        )
     name = id_token.get("name") or userinfo.get("name")
     return Identity(
         issuer=id_token["iss"],
         subject=subject,
         address=address_in(id_token) or address_in(userinfo),
         name="".join(filter(str.isprintable, name)).strip()[:200] if isinstance(name, str) else "",
-        groups=groups_in(id_token if _speaks_of_groups(id_token) else userinfo),
+        groups=groups_in(id_token if _has_groups_claim(id_token) else userinfo),
     )
 
 
 def is_complete(id_token: Claims) -> bool:
     """Whether userinfo could add nothing that decides access."""
-    return bool(address_in(id_token)) and (_speaks_of_groups(id_token) or not groups_are_mapped())
+    return bool(address_in(id_token)) and (_has_groups_claim(id_token) or not groups_are_mapped())
 
 
 def groups_are_mapped() -> bool:
@@ -78,10 +80,10 @@ def groups_in(claims: Claims) -> Groups:
     if not groups_are_mapped():
         return Groups()
     claim = settings.OIDC_GROUPS_CLAIM
-    if _is_cut_off(claims):
+    if _has_groups_overage(claims):
         return Groups(
             problem="You are in so many groups that the provider left them out. "
-            "Whoever runs it can have it send only the groups assigned to Saltern."
+            "Its administrator can have it send only the groups assigned to Saltern."
         )
     match _claim(claims, claim):
         case None:
@@ -95,11 +97,11 @@ def groups_in(claims: Claims) -> Groups:
     return Groups(problem=f"The provider's claim “{claim}” is neither a name nor a list of names.")
 
 
-def _speaks_of_groups(claims: Claims) -> bool:
-    return _claim(claims, settings.OIDC_GROUPS_CLAIM) is not None or _is_cut_off(claims)
+def _has_groups_claim(claims: Claims) -> bool:
+    return _claim(claims, settings.OIDC_GROUPS_CLAIM) is not None or _has_groups_overage(claims)
 
 
-def _is_cut_off(claims: Claims) -> bool:
+def _has_groups_overage(claims: Claims) -> bool:
     """Entra ID replaces too long a list with a pointer to its own API, or with a flag."""
     elsewhere, claim = claims.get("_claim_names"), settings.OIDC_GROUPS_CLAIM
     flagged = claim == "groups" and claims.get("hasgroups") in (True, "true")

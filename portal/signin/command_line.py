@@ -17,7 +17,7 @@ class RecordedCommand(BaseCommand):
     def actor(self) -> System:
         try:
             return System(f"command line ({getpass.getuser()})")
-        except (KeyError, OSError):  # A container may run under a number that has no name.
+        except (KeyError, OSError):  # A container may run under a UID that has no user name.
             return System("command line")
 
     def execute(self, *args: Any, **options: Any) -> Any:
@@ -26,4 +26,4 @@ class RecordedCommand(BaseCommand):
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from None
         except (OperationalError, ProgrammingError) as error:
-            raise CommandError(f"The database is away, or `saltern migrate` has not been run: {error}") from None
+            raise CommandError(f"The database is unreachable, or `saltern migrate` has not been run: {error}") from None

@@ -13,7 +13,7 @@ class _Tokens(PasswordResetTokenGenerator):
     key_salt = "portal.signin.links"
 
     def _make_hash_value(self, user: Any, timestamp: int) -> str:
-        # Signing in changes `last_login` and deactivation changes `password`. Either spends the link.
+        # Signing in changes `last_login` and deactivation changes `password`. Either invalidates the link.
         return f"{user.pk} {user.password} {user.last_login.timestamp() if user.last_login else ''} {timestamp}"
 
 

@@ -21,7 +21,7 @@ from portal.signin.refusals import ProviderFault, Refused
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 SKEW_SECONDS = 60
 
-_FLAWS: dict[type[Exception], str] = {
+_TOKEN_ERRORS: dict[type[Exception], str] = {
     jwt.InvalidAudienceError: "it was issued to another application",
     jwt.InvalidIssuerError: "it comes from another issuer",
     jwt.ExpiredSignatureError: "it has expired, or the portal's clock is ahead of the provider's",
@@ -100,9 +100,9 @@ class Backend(OIDCAuthenticationBackend):
         found = self._decode(token, ["iss", "aud", "sub", *(["exp", "iat"] if is_id_token else [])])
         client = settings.OIDC_RP_CLIENT_ID
         if found.get("azp", client) != client or ("azp" not in found and found["aud"] not in (client, [client])):
-            raise _unacceptable(_FLAWS[jwt.InvalidAudienceError])
+            raise _invalid_token(_TOKEN_ERRORS[jwt.InvalidAudienceError])
         if is_id_token and not constant_time_compare(str(found.get("nonce")), expected["nonce"]):
-            raise _unacceptable("it answers another sign-in than this one")
+            raise _invalid_token("its nonce is from another sign-in")
         return found
 
     def get_or_create_user(self, access_token: str, id_token: str, payload: dict[str, Any]) -> claims.Identity:
@@ -111,14 +111,14 @@ class Backend(OIDCAuthenticationBackend):
             with asking_for("your details"):
                 userinfo = msgspec.convert(self.get_userinfo(access_token, id_token, payload), dict[str, Any])
             if userinfo.get("sub") != payload["sub"]:
-                raise _unacceptable("the details that came with it describe someone else")
+                raise _invalid_token("the details that came with it describe someone else")
         return claims.identity_from(payload, userinfo)
 
     def _decode(self, token: str, required: list[str]) -> dict[str, Any]:
         try:
             header = jwt.get_unverified_header(token)
             if header.get("alg") not in ALGORITHMS:
-                raise _unacceptable("it is not signed with a public-key algorithm, such as RS256 or ES256")
+                raise _invalid_token("it is not signed with a public-key algorithm, such as RS256 or ES256")
             for key in self._keys(header):
                 try:
                     return jwt.decode(
@@ -133,10 +133,10 @@ class Backend(OIDCAuthenticationBackend):
                 except jwt.InvalidSignatureError:
                     continue
         except jwt.MissingRequiredClaimError as error:
-            raise _unacceptable(f"it lacks the claim “{error.claim}”") from None
+            raise _invalid_token(f"it lacks the claim “{error.claim}”") from None
         except (jwt.PyJWTError, TypeError, ValueError) as error:
-            raise _unacceptable(_FLAWS.get(type(error), "it is malformed")) from None
-        raise _unacceptable("none of the provider's published keys signed it")
+            raise _invalid_token(_TOKEN_ERRORS.get(type(error), "it is malformed")) from None
+        raise _invalid_token("none of the provider's published keys signed it")
 
     def _keys(self, header: dict[str, Any]) -> list[jwt.PyJWK]:
         """Fetched for each sign-in, so a new key works, and a withdrawn one stops working, at once."""
@@ -154,6 +154,6 @@ class Backend(OIDCAuthenticationBackend):
         return keys
 
 
-def _unacceptable(flaw: str) -> Refused:
-    advice = "Sign in again. If this comes back, show it to whoever runs Saltern."
+def _invalid_token(flaw: str) -> Refused:
+    advice = "Sign in again. If this happens again, show it to Saltern's administrator."
     return Refused(f"Saltern cannot accept the provider's token: {flaw}.", advice)

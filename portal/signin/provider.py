@@ -13,8 +13,8 @@ from django.core.cache import cache
 
 from portal.signin.refusals import ProviderFault
 
-KEEP_SECONDS = 300
-KEEP_FAILURE_SECONDS = 5
+CACHE_SECONDS = 300
+CACHE_FAILURE_SECONDS = 5
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 # Gateways fetch their config from the same threads, so a provider that hangs must not be able to hold them all.
@@ -38,7 +38,7 @@ def discover() -> Provider:
             found = _fetch(settings.OIDC_ISSUER)
         except ProviderFault as fault:
             found = fault.problem
-        cache.set(key, found, KEEP_SECONDS if isinstance(found, Provider) else KEEP_FAILURE_SECONDS)
+        cache.set(key, found, CACHE_SECONDS if isinstance(found, Provider) else CACHE_FAILURE_SECONDS)
     if isinstance(found, Provider):
         return found
     raise ProviderFault(found)

@@ -1,4 +1,4 @@
-"""Ways in from the server's command line: the first security owner, and a link for when the provider is down.
+"""Access from the server's command line: the first security owner, and a link for when the provider is down.
 
 A link's only state is its change record. So there can be no link without a record, not even for someone who has the
 portal's secret key.
@@ -27,7 +27,7 @@ LINK_LIFE = timedelta(minutes=10)
 SESSION_LIFE = timedelta(hours=1)
 
 #: Any later record of these, about the same person, ends a link.
-_ENDS_A_LINK = (RECOVERY_ISSUED, RECOVERY_USED, "person.deactivated", "person.unlinked")
+_REVOKES_LINK = (RECOVERY_ISSUED, RECOVERY_USED, "person.deactivated", "person.unlinked")
 
 
 @audited_transaction
@@ -61,7 +61,7 @@ def holder_of_link(number: int, secret: str) -> Person:
     recent = ChangeRecord.objects.filter(action=RECOVERY_ISSUED, at__gt=timezone.now() - LINK_LIFE)
     issued = recent.filter(number=number).first()
     if issued and constant_time_compare(digest_of(secret), issued.after["link_digest"]):
-        later = ChangeRecord.objects.filter(number__gt=number, action__in=_ENDS_A_LINK, subject_id=issued.subject_id)
+        later = ChangeRecord.objects.filter(number__gt=number, action__in=_REVOKES_LINK, subject_id=issued.subject_id)
         if not later.exists():
             return Person.objects.get(pk=issued.subject_id)
     raise Refused("This link has been used, has expired or is incomplete.", "Run “saltern recover” for a new one.")

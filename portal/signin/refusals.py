@@ -1,5 +1,5 @@
 class Refused(Exception):
-    """A sign-in that cannot go on. The person reads all of it, so it never holds a token, a code or a secret."""
+    """A failed sign-in. The person reads all of it, so it never holds a token, a code or a secret."""
 
     status = 403
 
@@ -9,14 +9,16 @@ class Refused(Exception):
 
 
 class NotAdmitted(Refused):
-    """The provider vouched for someone whom Saltern does not let in. Another account might do."""
+    """The provider authenticated someone who has no access to Saltern. Another account might work."""
 
 
 class ProviderFault(Refused):
-    """The provider is away, or is not set up to match the portal."""
+    """The provider is unreachable, or is not set up to match the portal."""
 
     status = 503
 
     def __init__(self, problem: str) -> None:
-        advice = "Try again shortly. If it lasts, show this to whoever runs Saltern: they can let you in without the "
+        advice = (
+            "Try again shortly. If it lasts, show this to Saltern's administrator, who can sign you in without the "
+        )
         super().__init__(problem, advice + "provider, with the command “saltern recover”.")

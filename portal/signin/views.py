@@ -32,7 +32,7 @@ ATTEMPT_SECONDS = 15 * 60
 View = Callable[..., HttpResponse]
 
 
-def way_in(view: View) -> View:
+def sign_in_view(view: View) -> View:
     """Open to everyone, never cached, and a refusal becomes a page that says what to do."""
 
     @wraps(view)
@@ -47,13 +47,13 @@ def way_in(view: View) -> View:
     return login_not_required(never_cache(run))
 
 
-@way_in
+@sign_in_view
 @require_safe
 def sign_in(request: Any) -> HttpResponse:
-    return _onward(request) if request.user.is_authenticated else _page(request)
+    return _redirect_onward(request) if request.user.is_authenticated else _page(request)
 
 
-@way_in
+@sign_in_view
 @require_GET
 def start(request: Any) -> HttpResponse:
     """Reached by a link. Browsers hold a form's redirects to the CSP's `form-action`, which rules the provider out."""
@@ -68,10 +68,10 @@ def start(request: Any) -> HttpResponse:
     return response
 
 
-@way_in
+@sign_in_view
 @require_GET
 def callback(request: Any) -> HttpResponse:
-    """In place of the library's view, which fails without a word and lets any link with `?error=` sign people out."""
+    """In place of the library's view, which fails silently and lets any link with `?error=` sign people out."""
     attempt = request.session.get("oidc_states", {}).pop(request.GET.get("state"), None)
     if attempt is None or time.time() - attempt["added_on"] > ATTEMPT_SECONDS:
         raise Refused(
@@ -84,7 +84,7 @@ def callback(request: Any) -> HttpResponse:
         said = ": ".join(filter(None, [request.GET.get("error"), request.GET.get("error_description")]))
         raise NotAdmitted(
             f"The provider did not sign you in. It said: {said[:300] or 'nothing'}",
-            "If you did not cancel, ask whoever runs the provider to give you access to Saltern.",
+            "If you did not cancel, ask the provider's administrator to give you access to Saltern.",
         )
     backend = oidc.Backend(discover())
     identity = backend.authenticate(request, nonce=attempt["nonce"], code_verifier=attempt["code_verifier"])
@@ -92,21 +92,21 @@ def callback(request: Any) -> HttpResponse:
     _begin_session(request, person)
     for notice in notices:
         messages.warning(request, notice)
-    return _onward(request)
+    return _redirect_onward(request)
 
 
-@way_in
+@sign_in_view
 @require_http_methods(["GET", "HEAD", "POST"])
 def recover(request: Any, number: int, secret: str) -> HttpResponse:
-    """Only a POST spends the link, so a chat program's preview of it does not."""
+    """Only a POST uses up the link, so a chat program's preview of it does not."""
     if request.method != "POST":
         return render(request, "signin/recover.html", {"person": recovery.holder_of_link(number, secret)})
     _begin_session(request, recovery.spend_link(number, secret), recovery.SESSION_LIFE)
     messages.warning(request, "You signed in by a recovery link. That is on record, and this session lasts one hour.")
-    return _onward(request)
+    return _redirect_onward(request)
 
 
-@way_in
+@sign_in_view
 @require_GET
 def follow_link(request: Any, pk: int, token: str) -> HttpResponse:
     if not settings.LOCAL_MODE:
@@ -114,7 +114,7 @@ def follow_link(request: Any, pk: int, token: str) -> HttpResponse:
     if (person := person_with_link(pk, token)) is None:
         raise Refused("That link has been used or has expired.", "Get a fresh one as shown below.")
     _begin_session(request, person)
-    return _onward(request)
+    return _redirect_onward(request)
 
 
 @require_POST
@@ -127,7 +127,7 @@ def _begin_session(request: Any, person: Person, life: timedelta | None = None) 
     if request.user == person:
         request.session.cycle_key()  # Django does so only when the person changes.
     auth.login(request, person)
-    # A fixed moment. Given a length, Django would start it afresh whenever the session is written.
+    # A fixed moment. Given a duration, Django would restart it whenever the session is written.
     request.session.set_expiry(timezone.now() + (life or timedelta(seconds=settings.SESSION_COOKIE_AGE)))
     request.session.clear_expired()
 
@@ -144,11 +144,11 @@ def _page(request: Any, refusal: Refused | None = None) -> HttpResponse:
 
 
 def _safe(path: str) -> str:
-    """A path on this site, or nothing. A way in is no destination: it could send the browser round in circles."""
+    """A path on this site, or nothing. Never a sign-in page, which could cause a redirect loop."""
     is_local = path.startswith("/") and path.isprintable() and url_has_allowed_host_and_scheme(path, allowed_hosts=None)
     loops = path.startswith((reverse("signin:sign-in"), reverse("signin:sign-out")))
     return path if is_local and not loops and len(path) <= 2000 else ""
 
 
-def _onward(request: Any) -> HttpResponse:
+def _redirect_onward(request: Any) -> HttpResponse:
     return HttpResponseRedirect(request.wanted_page or reverse("overview"))

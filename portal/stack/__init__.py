@@ -2,4 +2,4 @@
 
 
 class StackError(Exception):
-    """The stack cannot go on. The message is shown as it is, so it names the cause and what to do."""
+    """The stack failed to start or run. The message is shown as it is, so it names the cause and what to do."""

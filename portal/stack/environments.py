@@ -11,7 +11,7 @@ from portal.stack.state import HOST, State
 Settings = dict[str, str]
 
 # What the stack decides itself. A caller's value, or the _FILE form that outranks it, may point at production.
-_DECIDED = re.compile(
+_SET_BY_STACK = re.compile(
     r"(VAULT_|CELERY_|PG(HOST|PORT|USER|PASS|DATABASE|SERVICE|SSL|OPTIONS)|SALTERN_VAULT_(?!TIMEOUT)).*"
     r"|SALTERN_(MODE|SECRET_KEY|(DATABASE|BROKER|LIMITS|PORTAL|PROMETHEUS)_URL|(UPSTREAM|SIMULATOR)_KEY"
     r"|GATEWAY_(URLS?|METRICS_URL|TOKEN|LISTEN|INTERNAL|STATE|REPLICA))(_FILE)?"
@@ -24,7 +24,7 @@ def inherited(*, portal_process: bool = True) -> Settings:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if not _DECIDED.fullmatch(name) and (portal_process or not _PORTAL_ONLY.fullmatch(name))
+        if not _SET_BY_STACK.fullmatch(name) and (portal_process or not _PORTAL_ONLY.fullmatch(name))
     }
     no_proxy = ",".join(filter(None, [environment.get("no_proxy") or environment.get("NO_PROXY"), HOST]))
     source = str(Path(portal.__file__).parent.parent)
@@ -48,7 +48,7 @@ def keep_settings(state: State, role: str, settings: Settings) -> Settings:
 
 
 def recall_settings(state: State, role: str) -> Settings:
-    """The settings of the running web process, worker or gateway, for a command that stands in for it."""
+    """The settings of the running web process, worker or gateway, for a command that runs with them."""
     if not os.access(state.ready_file, os.R_OK):
         raise StackError(f"No stack of yours is running on {state.path}. Start one with `saltern up`.")
     return state.secrets.read()[f"settings.{role}"]

@@ -31,7 +31,7 @@ STORES, SERVERS, CLIENTS = range(3)
 
 
 @dataclass(frozen=True)
-class Plan:
+class StackPlan:
     port: int
     gateways: int
     upstream: str | None
@@ -47,7 +47,7 @@ class Replica:
 
 
 class LocalStack:
-    def __init__(self, state: State, plan: Plan) -> None:
+    def __init__(self, state: State, plan: StackPlan) -> None:
         self.state = state
         self.plan = plan
         self.portal_url = f"http://{HOST}:{plan.port}"
@@ -56,21 +56,21 @@ class LocalStack:
         self._ready_lock = threading.RLock()
 
     def run(self) -> None:
-        with self.state.locked(), self._supervisor.in_charge():
+        with self.state.locked(), self._supervisor.supervising():
             try:
-                self._clear_the_way()
-                self._lay_out()
+                self._preflight()
+                self._define_services()
                 self._announce(self._start())
                 while True:
                     time.sleep(1)
             except OSError as error:
-                raise StackError(f"Cannot go on with the stack in {self.state.path}: {error}") from None
+                raise StackError(f"Cannot run the stack in {self.state.path}: {error}") from None
             finally:
                 with self._ready_lock:
                     self._ready = None
                     self.state.ready_file.unlink(missing_ok=True)
 
-    def _clear_the_way(self) -> None:
+    def _preflight(self) -> None:
         self.state.ready_file.unlink(missing_ok=True)
         if count := end_orphans(self.state):
             say(f"Ended {count} processes that were left running when the last start was killed.")
@@ -84,7 +84,7 @@ class LocalStack:
                     "Check --upstream, or wait until vLLM has loaded its model."
                 ) from None
 
-    def _lay_out(self) -> None:
+    def _define_services(self) -> None:
         state, binaries = self.state, service_binaries()
         self.replicas = [self._replica(number) for number in range(1, self.plan.gateways + 1)]
         self.gateway_urls = [f"http://{replica.listen}" for replica in self.replicas]
@@ -157,7 +157,7 @@ class LocalStack:
         for replica, gateway in zip(self.replicas, self.gateways, strict=True):
             while http_status(f"http://{replica.internal}/ready") != 200:
                 if time.monotonic() > deadline:
-                    # Not fatal: the portal is where the cause, such as a restored database, is shown and mended.
+                    # Not fatal: the portal is where the cause, such as a restored database, is shown and fixed.
                     say(f"{gateway.name} has no config to serve yet. Its log is {gateway.log_path}")
                     break
                 time.sleep(0.1)
@@ -218,7 +218,7 @@ class LocalStack:
             GATEWAY_REPLICA=replica.name,
         )
         keep_settings(self.state, "gateway", settings)
-        # It must finish draining, and save its usage, before the supervisor loses patience.
+        # It must finish draining, and save its usage, before the supervisor's stop timeout.
         environment = prefixed(GATEWAY_DRAIN_TIMEOUT=STOP_SECONDS // 2) | inherited(portal_process=False) | settings
         health_url = f"http://{replica.internal}/health"
         return HttpProgram(f"gateway-{replica.name}", self.state, ["gateway"], environment, health_url)

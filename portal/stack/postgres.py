@@ -38,7 +38,7 @@ class Postgres(Service):
         if not self._data.exists():
             self._create_cluster()
         elif self._account and self._data.stat().st_uid != self._account.pw_uid:
-            self._hand_over(self._data, *self._data.rglob("*"))  # Root has copied or restored the folder.
+            self._chown(self._data, *self._data.rglob("*"))  # Root has copied or restored the folder.
         # PostgreSQL would take the zombie of its killed predecessor for a running server.
         lock = self._data / "postmaster.pid"
         if lock.exists() and not any(is_alive(int(pid)) for pid in lock.read_text().split()[:1]):
@@ -88,7 +88,7 @@ class Postgres(Service):
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
         write_private(password_file, self._password(SUPERUSER))
-        self._hand_over(draft.parent, draft, password_file)
+        self._chown(draft.parent, draft, password_file)
         command = [
             self._binaries.find("initdb"),
             f"--pgdata={self._reachable(draft)}",
@@ -113,12 +113,12 @@ class Postgres(Service):
     def _reachable(self, folder: Path) -> str:
         """How PostgreSQL names the folder that it is started in.
 
-        Under root the way there is closed to its user, and should stay so. It is started inside the folder, and
+        Under root, its user cannot traverse the parent folders, and should not. It is started inside the folder, and
         /proc/self/cwd leads back to that without passing the parents.
         """
         return "/proc/self/cwd" if self._account and sys.platform == "linux" else str(folder)
 
-    def _hand_over(self, *paths: Path) -> None:
+    def _chown(self, *paths: Path) -> None:
         if self._account:
             for path in paths:
                 os.chown(path, self._account.pw_uid, self._account.pw_gid, follow_symlinks=False)

@@ -12,7 +12,7 @@ from portal.stack.state import HOST, State, write_private
 
 Job = dict[str, Any]
 
-#: A checkout has them and a wheel does not. Prometheus takes this as a pattern, and is content with no match.
+#: A checkout has them and a wheel does not. Prometheus takes this as a pattern, and accepts no match.
 RULES = Path(__file__).parents[2] / "deploy" / "prometheus" / "rules.yml"
 
 

@@ -105,11 +105,11 @@ class Service:
 
     def reap(self, seconds: float) -> None:
         """Give the process this long to end, then kill it and whatever it started."""
-        if self._process is None or self._reaped:  # By now the pid may be a stranger's.
+        if self._process is None or self._reaped:  # By now the pid may have been reused.
             return
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
-        _kill_family(self._process.pid)
+        _kill_tree(self._process.pid)
         self._process.wait()
         self._reaped = True
         self._pid_file.unlink(missing_ok=True)
@@ -140,14 +140,14 @@ def end_orphans(state: State) -> int:
         with contextlib.suppress(psutil.Error, ValueError):
             record = json.loads(path.read_text())
             process = psutil.Process(record["pid"])
-            # The pid may since have gone to a stranger, and the folder may be a copy of one that is running.
+            # The pid may have been reused since, and the folder may be a copy of one that is running.
             if abs(process.create_time() - record["created"]) < 2 and record["state"] == str(state.path):
                 process.send_signal(record["stop_signal"])
                 process.resume()
                 orphans.append(process.pid)
     _wait_until_gone(orphans)
     for pid in orphans:
-        _kill_family(pid)
+        _kill_tree(pid)
     _wait_until_gone(orphans)
     for path in pid_files:
         path.unlink()
@@ -168,7 +168,7 @@ def _wait_until_gone(pids: list[int]) -> None:
         time.sleep(0.05)
 
 
-def _kill_family(pid: int) -> None:
+def _kill_tree(pid: int) -> None:
     # PostgreSQL's children leave the process group, and the children of a dead gunicorn leave its tree.
     with contextlib.suppress(psutil.NoSuchProcess):
         for child in psutil.Process(pid).children(recursive=True):

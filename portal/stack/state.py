@@ -18,9 +18,9 @@ from portal.stack import StackError
 
 HOST = "127.0.0.1"
 DEFAULT_STATE = Path(".saltern")
-# Below the range that the kernel lends to outgoing connections, so none takes a port while its service restarts.
+# Below the range of the kernel's ephemeral ports, so none takes a port while its service restarts.
 PORT_RANGE = range(20000, 32000)
-MOST_RESERVED = 64
+MAX_RESERVED_PORTS = 64
 
 _reserved: deque[socket.socket] = deque()
 
@@ -65,12 +65,12 @@ def _reserve(port: int) -> bool:
         token.close()
         return False
     _reserved.append(token)
-    if len(_reserved) > MOST_RESERVED:
+    if len(_reserved) > MAX_RESERVED_PORTS:
         _reserved.popleft().close()
     return True
 
 
-class Notebook:
+class JsonFile:
     """A JSON object in a private file, written through on every change."""
 
     def __init__(self, path: Path) -> None:
@@ -103,9 +103,9 @@ class State:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.ready_file = self.path / "ready.json"
-        self.secrets = Notebook(self.path / "secrets.json")
+        self.secrets = JsonFile(self.path / "secrets.json")
         self.moved_ports: list[str] = []
-        self._ports = Notebook(self.path / "ports.json")
+        self._ports = JsonFile(self.path / "ports.json")
         self._claimed: dict[str, int] = {}
 
     @contextmanager
@@ -157,7 +157,7 @@ class State:
         self._claimed[name] = port
 
     def port(self, name: str, *, preferred: int | None = None) -> int:
-        """The port of last time if it is still free. If not, another, and the name is added to `moved_ports`."""
+        """The previous port if it is still free. Otherwise another, and the name is added to `moved_ports`."""
         if name in self._claimed:
             return self._claimed[name]
         known = self._ports.read()

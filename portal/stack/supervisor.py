@@ -1,4 +1,4 @@
-"""Starts services side by side, starts again any that dies, and ends them all when asked."""
+"""Starts services side by side, restarts any that dies, and stops them all when asked."""
 
 import contextlib
 import signal
@@ -45,7 +45,7 @@ class Supervisor:
         self._spawning = threading.Lock()
 
     @contextlib.contextmanager
-    def in_charge(self) -> Iterator[None]:
+    def supervising(self) -> Iterator[None]:
         """Run the block until it fails or a signal asks for the end. Either way, stop every service."""
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup keeps its meaning.

@@ -114,7 +114,7 @@ def test_a_login_is_kept_until_vault_no_longer_knows_it(folder, vault_server):
 
 def test_tokens_are_kept_and_a_revoked_one_is_replaced_by_a_new_one(db, folder):
     def handed_out():
-        tokens.hand_out(Keyring(folder))
+        tokens.distribute(Keyring(folder))
         return [(folder / service / "token").read_text() for service in ("gateway", "prometheus")]
 
     first = handed_out()

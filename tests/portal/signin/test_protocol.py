@@ -200,7 +200,7 @@ def test_only_new_sign_ins_need_the_provider(provider, client, settings):
 
 def test_a_provider_that_hangs_is_given_up_on(provider, client, settings, monkeypatch):
     settings.OIDC_TIMEOUT = 0.2
-    monkeypatch.setattr(discovery, "KEEP_FAILURE_SECONDS", 600)
+    monkeypatch.setattr(discovery, "CACHE_FAILURE_SECONDS", 600)
     provider.answering.clear()
     for _ in range(2):
         assert_refused(client.get("/sign-in/start/"), "did not answer", 503)
