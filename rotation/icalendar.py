@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.urls import reverse
-from icalendar import Calendar, Event, vText
+from icalendar import TRANSP, Calendar, Event, vText
 from icalendar.parser import Contentline
 
 from rotation.announcements import COLD_CACHE
@@ -62,7 +62,7 @@ def _event(uid: str, start: datetime, end: datetime, title: str, about: str, pag
         summary=_printable(title),
         description=_printable(about),
         url=settings.PORTAL_URL + page,
-        transparency="TRANSPARENT",
+        transparency=TRANSP.TRANSPARENT,
     ).to_ical()
 
 

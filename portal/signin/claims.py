@@ -36,9 +36,7 @@ def identity_from(id_token: Claims, userinfo: Claims) -> Identity:
     """The ID token comes first: Entra ID puts groups there alone."""
     subject = id_token["sub"]
     if not (0 < len(subject) <= 255 and subject.isprintable()):
-        raise Refused(
-            "The provider sent an invalid account ID (the claim “sub”).", "Show this to Saltern's administrator."
-        )
+        raise Refused("The provider's ID for your account is unusable.", "Show this to Saltern's administrator.")
     name = id_token.get("name") or userinfo.get("name")
     return Identity(
         issuer=id_token["iss"],

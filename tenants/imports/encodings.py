@@ -33,7 +33,7 @@ _SAVE_AGAIN = "Save it as “CSV UTF-8” or as .xlsx"
 def decode(data: bytes, encoding: str = "") -> tuple[str, list[str]]:
     """The text, and the notes for the report."""
     # Slugs and addresses would outweigh the few accented cells, so chardet sees only those. UTF-16 cannot be split.
-    cells = dict.fromkeys(cell for cell in re.split(rb'[\r\n\t\x1a,;"]+', data) if not cell.isascii())
+    cells = [cell for cell in dict.fromkeys(re.split(rb'[\r\n\t\x1a,;"]+', data)) if not cell.isascii()]
     found = chardet.detect(
         data if b"\0" in data[:1000] else b" ".join(cells),
         include_encodings=[*([encoding] if encoding else ENCODINGS), *_UNICODE_FORMS],
@@ -52,7 +52,7 @@ def decode(data: bytes, encoding: str = "") -> tuple[str, list[str]]:
         raise BadFile(f"Line {line} is not valid {name}: it is damaged, or mixes encodings. {_SAVE_AGAIN}.") from None
     if encoding or found.startswith("utf") or not cells:
         return text, []
-    example = quoted(next(iter(cells)).decode(found, "replace"))
+    example = quoted(cells[0].decode(found, "replace"))
     return text, [
         f"The file is not Unicode. It is read as {name}, which gives {example}. "
         "If that is wrong, set the option “encoding”."

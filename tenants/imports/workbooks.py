@@ -68,7 +68,7 @@ class Workbook:
             self.names = list(self._paths)
             self.visible = [sheet["name"] for sheet in listed if sheet.get("state", "visible") == "visible"]
             strings = self._elements(parts["sharedStrings"], "si") if "sharedStrings" in parts else ()
-            self._strings = [Text.from_tree(element).content for _, element in strings]  # type: ignore[union-attr]
+            self._strings = [Text.from_tree(element).content for _, element in strings]  # type: ignore[arg-type, union-attr]
             self._formats = self._read_formats(parts["styles"]) if "styles" in parts else []
 
     def sheet(self, name: str, *, top_only: bool = False) -> Sheet:
@@ -146,7 +146,7 @@ class Workbook:
         return [meanings[number] for number in used]
 
     def _read_row(self, parser: WorkSheetParser, row: Element) -> tuple[int, list[Cell]]:
-        number, parsed = parser.parse_row(row)
+        number, parsed = parser.parse_row(row)  # type: ignore[arg-type]
         cells: list[Cell] = []
         for element, found in zip(row, parsed, strict=True):
             if cell := self._cell(element, found["data_type"], found["value"], found["style_id"]):
