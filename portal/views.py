@@ -30,7 +30,7 @@ def overview(request: Any) -> HttpResponse:
         context["rollout"] = Fleet.now().rollout(newest_version().number)
         context["routes"] = [standing.is_open for standing in standings() if standing.is_served]
         context["open_routes"] = sum(context["routes"])
-        context["servers"] = Server.objects.filter(retired_at=None)[:4]
+        context["servers"] = Server.objects.filter(retired_at=None).prefetch_related("endpoints")[:4]
     return render(request, "portal/overview.html", context)
 
 

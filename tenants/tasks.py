@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import UTC, datetime
 
 from django.conf import settings
@@ -5,15 +6,17 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit.actors import System
-from audit.reconcilers import earliest, reconciler, wake_on_commit
+from audit.reconcilers import earliest, reconciler
 from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.actions import lifecycle
 from tenants.actions.servers import accept_discovery
-from tenants.discovery import DiscoveryError, discover
+from tenants.discovery import ask_endpoints, known_versions
 from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import Fleet
+
+SERVERS_AT_ONCE = 8
 
 
 @reconciler()
@@ -35,18 +38,17 @@ def discover_servers() -> datetime | None:
     # On a multiple of the interval, so that all servers share one wake-up.
     next_round = datetime.fromtimestamp((now.timestamp() // interval + 1) * interval, UTC)
     servers = Server.objects.filter(retired_at=None)
-    for server in servers.filter(Q(discovery_due=None) | Q(discovery_due__lte=now)):
-        row = Server.objects.filter(pk=server.pk)
-        row.update(discovery_due=next_round)
-        try:
-            found = discover(server.urls, api_key_of(server))
-        except (DiscoveryError, VaultError) as error:
-            row.update(discovery_error=str(error))
-        else:
-            was_unreachable = bool(server.discovery_error)
-            accept_discovery(server, found, actor=System("discovery"))
-            if was_unreachable:
-                wake_on_commit(Server)
+    with ThreadPoolExecutor(SERVERS_AT_ONCE) as pool:
+        asked = {}
+        for server in servers.filter(Q(discovery_due=None) | Q(discovery_due__lte=now)):
+            row = Server.objects.filter(pk=server.pk)
+            row.update(discovery_due=next_round)
+            try:
+                asked[pool.submit(ask_endpoints, server.urls, api_key_of(server), known_versions(server))] = server
+            except VaultError as error:
+                row.update(discovery_error=str(error))
+        for answered in as_completed(asked):
+            accept_discovery(asked[answered], answered.result(), actor=System("discovery"))
     return earliest(servers, "discovery_due")
 
 

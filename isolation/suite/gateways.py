@@ -1,7 +1,6 @@
 """The checks that hold for a server as a whole: denied routes, rotation, scraping, and the replicas' salts."""
 
 import time
-from urllib.parse import urlsplit
 
 from django.conf import settings
 
@@ -11,11 +10,11 @@ from isolation.probes import caches, reach
 from isolation.probes.client import Unanswered
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.queries.routes import is_measurable, usable_standings
+from isolation.suite.scraping import scraping
 from isolation.suite.session import Session, Subject, probing, unanswered
 from tenants.rollout.queries import Fleet, newest_version
-from usage import prometheus
 
-#: A replica reads a new salt, and Prometheus a target that has just come up, well within this.
+#: A replica reads a new salt well within this.
 SETTLING_SECONDS = 15
 POLL_SECONDS = 0.25
 
@@ -71,36 +70,6 @@ def replica_salts() -> Finding:
         return Finding(Check.REPLICA_SALTS, Outcome.INCONCLUSIVE, summary, remedy, evidence=evidence)
     summary = f"Every replica reports config version {version} or later, with every salt read from Vault."
     return Finding(Check.REPLICA_SALTS, Outcome.PASSED, summary, evidence=evidence)
-
-
-def scraping(url: str, *, has_metrics: bool) -> Finding:
-    """Closing /metrics to tenants must not have closed it to Prometheus."""
-    if not settings.PROMETHEUS_URL:
-        return Finding(Check.SCRAPING, Outcome.NOT_APPLICABLE, "No Prometheus is set in SALTERN_PROMETHEUS_URL.")
-    if not has_metrics:
-        return Finding(Check.SCRAPING, Outcome.NOT_APPLICABLE, "The server shows the portal no /metrics.")
-    deadline = time.monotonic() + SETTLING_SECONDS
-    try:
-        while (health := _target_health(url)) not in ("up", "absent") and time.monotonic() < deadline:
-            time.sleep(POLL_SECONDS)
-    except prometheus.PrometheusUnavailable as error:
-        return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus did not list its targets.", str(error.message))
-    if health == "up":
-        return Finding(Check.SCRAPING, Outcome.PASSED, "Prometheus scrapes the server's /metrics.")
-    if health == "absent":
-        summary, remedy = "Prometheus has no target with this host and port.", "Add a scrape job for the server."
-        return Finding(Check.SCRAPING, Outcome.NOT_APPLICABLE, summary, remedy)
-    if health == "down":
-        remedy = "Let Prometheus through whatever guards the server."
-        return Finding(Check.SCRAPING, Outcome.FAILED, "Prometheus cannot scrape the server's /metrics.", remedy)
-    return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus has not scraped it yet.", "Check again.")
-
-
-def _target_health(url: str) -> str:
-    targets = prometheus.targets()
-    found = {target.health for target in targets if urlsplit(target.scrape_url).netloc == urlsplit(url).netloc}
-    # A Prometheus that has just started lists no target at all for some seconds.
-    return next((health for health in ("up", "down", "unknown") if health in found), "absent" if targets else "unknown")
 
 
 def _check_rotation(session: Session) -> None:

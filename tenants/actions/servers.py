@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -12,26 +12,37 @@ from django.utils.crypto import salted_hmac
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict, Unavailable
+from audit.reconcilers import wake_on_commit
 from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
-from tenants.discovery import Discovery, DiscoveryError, clean_urls, discover
+from tenants.actions.endpoints import accept_answer, close_endpoints, save_clearances, sync_endpoints
+from tenants.discovery import (
+    Discovery,
+    DiscoveryError,
+    KeyRefused,
+    all_models,
+    ask_endpoints,
+    clean_urls,
+    known_versions,
+)
 from tenants.models import ServedModel, Server
 from tenants.models.register import ENDED
+from tenants.models.servers import join_versions
 from tenants.permissions import can_operate
 from tenants.queries.approvals import open_requests
 from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
 from tenants.rollout.queries import Fleet
 
-SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost")
+SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost", "hidden_engines")
 
 
 def register_server(*, actor: Actor, name: str, urls: list[str], api_key: str = "", **settings: Any) -> Server:
     require(actor, can_operate)
     server = Server(name=name, urls=clean_urls(urls), **settings)
     server.full_clean()
-    found = _discover(server.urls, api_key)
+    found = _discover(server.urls, api_key, {})
     server.api_key_path = _store(api_key)
     _register(server, found, actor=actor)
     return server
@@ -45,7 +56,7 @@ def reconnect_server(server: Server, *, actor: Actor, urls: list[str], api_key: 
     """
     require(actor, can_operate)
     urls = clean_urls(urls)
-    found = _discover(urls, api_key)
+    found = _discover(urls, api_key, known_versions(server))
     server.refresh_from_db()
     _reconnect(server, found, urls, _store(api_key, in_use=server.api_key_path), actor=actor, reason=reason)
 
@@ -107,30 +118,65 @@ def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any
 
 @audited_transaction
 def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], reason: str) -> None:
-    """Set the routes on which verification lets a model be used. All others are closed."""
+    """Set the routes on which a model may be used. One that is new opens at every URL, and all others close."""
     require(actor, only_saltern)
     model.refresh_from_db()
-    if changed := update(model, cleared_routes=sorted(set(routes))):
-        publish(record(actor, "model.routes_changed", model, reason=reason, **changed), servers=[model.server])
+    new: dict[str, dict[str, str]] = {route: {} for route in routes if route not in model.cleared_routes}
+    clearances = {
+        url: {route: closed for route, closed in model.clearances.get(url, {}).items() if route in routes} | new
+        for url in model.server.urls
+    }
+    set_clearances(model, actor=actor, clearances=clearances, reason=reason)
+
+
+@audited_transaction
+def set_clearances(
+    model: ServedModel, *, actor: Actor, clearances: Mapping[str, Mapping[str, Mapping[Any, Any]]], reason: str
+) -> None:
+    """Set what verification has opened, as {url: {route: {closed shape: why}}}. Everything else is closed."""
+    require(actor, only_saltern)
+    model.refresh_from_db()
+    if change := save_clearances(model, clearances, actor=actor, reason=reason):
+        publish(change, servers=[model.server])
+
+
+def rediscover(server: Server, api_key: str, *, actor: Actor) -> None:
+    """Ask the endpoints now and save what they say. Raises `DiscoveryError` afterwards if none answered."""
+    found = ask_endpoints(server.urls, api_key, known_versions(server))
+    accept_discovery(server, found, actor=actor)
+    found.require_an_answer()
 
 
 @audited_transaction
 def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
-    """Bring the version and the models up to date. A model that has vanished stays on record, marked as such."""
+    """Bring the endpoints up to date. One that shows a version that it did not have is closed until it passes."""
     require(actor, can_operate)
     server.refresh_from_db()
-    known = {model.upstream_name: model for model in server.served_models.all()}
-    before = {"version": server.version, "models": {name: m.max_tokens for name, m in known.items() if m.offered}}
-    after = {"version": found.version, "models": found.models}
-    update(server, version=found.version, simulated=found.simulated, discovered_at=timezone.now(), discovery_error="")
-    if before == after:
+    endpoints = sync_endpoints(server, actor=actor)
+    known = {endpoint.url: endpoint.versions for endpoint in endpoints if endpoint.discovered_at}
+    down = {endpoint.url for endpoint in endpoints if endpoint.error or server.discovery_error}
+    changes = {endpoint.url: changed for endpoint in endpoints if (changed := accept_answer(endpoint, found))}
+    if all(endpoint.error for endpoint in endpoints):
+        update(server, discovery_error=" ".join(endpoint.error for endpoint in endpoints))
         return
-    server.served_models.exclude(upstream_name__in=found.models).update(offered=False)
-    for upstream_name, max_tokens in found.models.items():
-        model = known.get(upstream_name) or _new_model(server, upstream_name)
-        model.offered, model.max_tokens = True, max_tokens
-        model.save()
-    publish(record(actor, "server.discovered", server, before=before, after=after), servers=[server])
+    if any(endpoint.url in down and not endpoint.error for endpoint in endpoints):
+        wake_on_commit(Server)  # Its checks have been waiting, and health has no record that would wake them.
+    seen = [endpoint for endpoint in endpoints if endpoint.discovered_at]
+    version = join_versions(version for endpoint in seen for version in endpoint.versions)[:200]
+    models = all_models(endpoint.models for endpoint in seen)
+    offered = dict(server.served_models.filter(offered=True).values_list("upstream_name", "max_tokens"))
+    before, after = {"version": server.version, "models": offered}, {"version": version, "models": models}
+    simulated = any(endpoint.simulated for endpoint in seen)
+    update(server, version=version, simulated=simulated, discovered_at=timezone.now(), discovery_error="")
+    if before == after and not changes:
+        return
+    before["endpoints"] = {url: changed["before"] for url, changed in changes.items()}
+    after["endpoints"] = {url: changed["after"] for url, changed in changes.items()}
+    change = record(actor, "server.discovered", server, before=before, after=after)
+    _offer(server, models)
+    new = [endpoint.url for endpoint in seen if not endpoint.versions <= known.get(endpoint.url, set())]
+    close_endpoints(server, new, actor=actor, reason=f"A new version answers at {', '.join(new)}.")
+    publish(change, servers=[server])
 
 
 @audited_transaction
@@ -152,7 +198,9 @@ def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, 
         # These replicas still serve with the oldest key, so it is the one between that gives way.
         former = server.previous_api_key_path
     if changed := update(server, urls=urls, api_key_path=path, previous_api_key_path=former):
-        publish(record(actor, "server.reconnected", server, reason=reason, **changed), servers=[server])
+        change = record(actor, "server.reconnected", server, reason=reason, **changed)
+        sync_endpoints(server, actor=actor)
+        publish(change, servers=[server])
     accept_discovery(server, found, actor=actor)
 
 
@@ -167,13 +215,18 @@ def _reload(server: Server) -> None:
         raise Conflict(f"{server} is retired.")
 
 
-def _discover(urls: list[str], api_key: str) -> Discovery:
+def _discover(urls: list[str], api_key: str, known: Mapping[str, set[str]]) -> Discovery:
+    """One URL that answers is enough: the others may still be loading, and get no traffic until they have passed."""
     if not re.fullmatch(r"[!-~]{0,1000}", api_key):
         raise ValidationError({"api_key": "An API key is up to 1,000 ASCII characters, without spaces."})
+    found = ask_endpoints(urls, api_key, known)
+    if refusals := [str(error) for error in found.errors.values() if isinstance(error, KeyRefused)]:
+        raise ValidationError({"api_key": refusals})
     try:
-        return discover(urls, api_key)
+        found.require_an_answer()
     except DiscoveryError as error:
-        raise ValidationError({"api_key" if "API key" in str(error) else "urls": str(error)}) from None
+        raise ValidationError({"urls": str(error)}) from None
+    return found
 
 
 def _store(api_key: str, in_use: str = "") -> str:
@@ -193,6 +246,16 @@ def _store(api_key: str, in_use: str = "") -> str:
 def _path(name: str, api_key: str) -> str:
     """The tag lets this process, which may not read the key, recognise it. Without SECRET_KEY it tells nothing."""
     return f"servers/{name}-{salted_hmac(name, api_key, algorithm='sha256').hexdigest()[:16]}"
+
+
+def _offer(server: Server, models: Mapping[str, int | None]) -> None:
+    """A model that has vanished stays on record, marked as such."""
+    known = {model.upstream_name: model for model in server.served_models.all()}
+    server.served_models.exclude(upstream_name__in=models).update(offered=False)
+    for upstream_name, max_tokens in models.items():
+        model = known.get(upstream_name) or _new_model(server, upstream_name)
+        model.offered, model.max_tokens = True, max_tokens
+        model.save()
 
 
 def _new_model(server: Server, upstream_name: str) -> ServedModel:

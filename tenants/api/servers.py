@@ -32,6 +32,7 @@ class SettingsFields(serializers.Serializer):
     routes = serializers.ListField(child=serializers.ChoiceField(list(ROUTES)), max_length=len(ROUTES), required=False)
     extra_fields = _texts(required=False)
     media_hosts = _texts(required=False)
+    hidden_engines = serializers.IntegerField(min_value=1, max_value=64, required=False)
     monthly_cost = serializers.DecimalField(12, 2, min_value=0, required=False)
 
 
@@ -86,7 +87,7 @@ class Servers(viewsets.ReadOnlyModelViewSet):
 
     request: Any
     permission_classes = (SeesAll,)
-    queryset = Server.objects.select_related("dedicated_to").prefetch_related("served_models")
+    queryset = Server.objects.select_related("dedicated_to").prefetch_related("served_models", "endpoints")
     serializer_class = ServerSerializer
     lookup_field = "name"
     lookup_value_regex = "[a-z0-9-]+"

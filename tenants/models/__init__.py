@@ -11,7 +11,7 @@ from tenants.models.register import (
     Tenant,
 )
 from tenants.models.requests import Signature, TenantRequest
-from tenants.models.servers import Isolation, ServedModel, Server
+from tenants.models.servers import Endpoint, Isolation, ServedModel, Server
 
 __all__ = [
     "ApiToken",
@@ -19,6 +19,7 @@ __all__ = [
     "Credential",
     "Duty",
     "DutyKind",
+    "Endpoint",
     "Isolation",
     "Key",
     "Membership",

@@ -1,13 +1,24 @@
+from collections.abc import Iterable
 from decimal import Decimal
 
 from django.contrib.postgres.fields import ArrayField
-from django.core.validators import MinValueValidator, RegexValidator
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.urls import reverse
 
-from gateway.contract import ROUTES
+from gateway.contract import ROUTES, Shape
 
 ROUTE_CHOICES = list(ROUTES.items())
+MAX_HIDDEN_ENGINES = 64
+
+#: What a security owner may refuse, because it goes through a cache in vLLM that no salt covers.
+REFUSABLE = {"media": (Shape.IMAGE, Shape.AUDIO, Shape.VIDEO), "structured_output": (Shape.STRUCTURED,)}
+
+#: By URL and then by open route: the shapes that are closed there, each with its `Closure`.
+Clearances = dict[str, dict[str, dict[str, str]]]
+
+#: Stands among other versions for a process that gives none.
+_NO_VERSION = "unknown"
 
 validate_slug = RegexValidator(
     r"\A[a-z0-9](?:[a-z0-9-]*[a-z0-9])?\Z",
@@ -17,6 +28,15 @@ validate_slug = RegexValidator(
 
 def all_routes() -> list[str]:
     return list(ROUTES)
+
+
+def join_versions(versions: Iterable[str]) -> str:
+    joined = ", ".join(sorted({version or _NO_VERSION for version in versions}))
+    return "" if joined == _NO_VERSION else joined
+
+
+def split_versions(joined: str) -> set[str]:
+    return {"" if version == _NO_VERSION else version for version in joined.split(", ")}
 
 
 def price_field() -> "models.DecimalField[Decimal, Decimal]":
@@ -51,6 +71,17 @@ class Server(models.Model):
     monthly_cost = models.DecimalField(
         max_digits=12, decimal_places=2, default=Decimal(0), validators=[MinValueValidator(0)]
     )
+    hidden_engines = models.PositiveSmallIntegerField(
+        default=8,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_HIDDEN_ENGINES)],
+        help_text="The most engines that one URL may hide. The isolation checks are sized from it.",
+    )
+    refused_shapes = ArrayField(
+        models.CharField(max_length=20),
+        default=list,
+        blank=True,
+        help_text="The shapes of request that a security owner refuses here, whatever the checks find.",
+    )
     version = models.CharField(max_length=200, blank=True)
     simulated = models.BooleanField(default=False)
     discovered_at = models.DateTimeField(null=True, blank=True)
@@ -69,7 +100,49 @@ class Server(models.Model):
 
     @property
     def state(self) -> str:
-        return "retired" if self.retired_at else "unreachable" if self.discovery_error else "healthy"
+        if self.retired_at:
+            return "retired"
+        if self.discovery_error:
+            return "unreachable"
+        return "degraded" if any(endpoint.error for endpoint in self.endpoints.all()) else "healthy"
+
+    @property
+    def refusals(self) -> list[str]:
+        """The names, from `REFUSABLE`, of what is refused."""
+        return [name for name, shapes in REFUSABLE.items() if set(shapes) <= set(self.refused_shapes)]
+
+    @property
+    def listed_endpoints(self) -> list["Endpoint"]:
+        """In the order of `urls`."""
+        by_url = {endpoint.url: endpoint for endpoint in self.endpoints.all()}
+        return [by_url.get(url) or Endpoint(server=self, url=url) for url in self.urls]
+
+
+class Endpoint(models.Model):
+    """One of a server's URLs. While it is down it keeps the version and models that it last gave."""
+
+    server = models.ForeignKey(Server, models.CASCADE, related_name="endpoints")
+    url = models.CharField(max_length=500)
+    version = models.TextField(blank=True, help_text="Several, joined by commas, if the processes behind it differ.")
+    simulated = models.BooleanField(default=False)
+    error = models.TextField(blank=True, help_text="Why it did not answer when it was last asked.")
+    discovered_at = models.DateTimeField(null=True, blank=True, help_text="When it last answered.")
+    models = models.JSONField(default=dict, blank=True, help_text="The context length of each model that it lists.")
+
+    class Meta:
+        ordering = ("id",)
+        constraints = (models.UniqueConstraint(fields=["server", "url"], name="one_endpoint_per_url"),)
+
+    def __str__(self) -> str:
+        return self.url
+
+    @property
+    def versions(self) -> set[str]:
+        return split_versions(self.version)
+
+    @property
+    def state(self) -> str:
+        return "unreachable" if self.error else "healthy" if self.discovered_at else "pending"
 
 
 class ServedModel(models.Model):
@@ -87,6 +160,9 @@ class ServedModel(models.Model):
         default=list,
         blank=True,
         help_text="The routes that verification has cleared.",
+    )
+    clearances = models.JSONField(
+        default=dict, blank=True, help_text="Where each of those is cleared, and which shapes stay closed there."
     )
     prompt_price = price_field()
     cached_price = price_field()
@@ -111,3 +187,8 @@ class ServedModel(models.Model):
     def open_routes(self) -> list[str]:
         """Those that the operator offers and verification has cleared."""
         return [route for route in ROUTES if route in self.cleared_routes and route in self.server.routes]
+
+    def open_at(self, endpoint: Endpoint) -> dict[str, dict[str, str]]:
+        """The routes on which that endpoint gets tenants' requests, each with its closed shapes."""
+        cleared = self.clearances.get(endpoint.url, {}) if self.upstream_name in endpoint.models else {}
+        return {route: dict(sorted(cleared[route].items())) for route in self.open_routes if route in cleared}

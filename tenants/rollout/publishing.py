@@ -11,6 +11,7 @@ from audit.reconcilers import wake_on_commit
 from gateway import contract
 from tenants.models import Key, Server, Status, Tenant
 from tenants.models.credentials import usable
+from tenants.rollout.endpoints import common_routes, endpoints_of
 from tenants.rollout.models import ConfigEntry, ConfigVersion
 
 
@@ -94,22 +95,27 @@ def _limits(holder: Tenant | Key) -> contract.Limits:
 def _server(server: Server) -> contract.Server | None:
     if server.retired_at:
         return None
+    models = list(server.served_models.order_by("name"))
+    endpoints = endpoints_of(server, models)
+    urls, common = common_routes(endpoints, server.refused_shapes)
     return contract.Server(
         name=server.name,
-        urls=server.urls,
+        urls=urls,
         models=[
             contract.Model(
                 name=model.name,
                 upstream_name=model.upstream_name,
-                routes=model.open_routes,
+                routes=[route for route in contract.ROUTES if (model.name, route) in common],
                 price=contract.Price(model.prompt_price, model.cached_price, model.completion_price),
                 max_tokens=model.max_tokens,
             )
-            for model in server.served_models.order_by("name")
+            for model in models
         ],
         api_key_path=server.api_key_path or None,
         previous_api_key_path=server.previous_api_key_path or None,
         extra_fields=server.extra_fields,
         media_hosts=server.media_hosts,
         simulated=server.simulated,
+        endpoints=endpoints,
+        refused_shapes=server.refused_shapes,
     )

@@ -24,7 +24,7 @@ from web.paging import page_of
 @require_safe
 def servers(request: Any) -> HttpResponse:
     require(request.user, can_see_all)
-    found = Server.objects.select_related("dedicated_to").prefetch_related("served_models")
+    found = Server.objects.select_related("dedicated_to").prefetch_related("served_models", "endpoints")
     return render(request, "tenants/servers.html", {"page": page_of(found.order_by("-retired_at", "name"), request)})
 
 

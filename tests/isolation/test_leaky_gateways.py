@@ -135,6 +135,6 @@ def test_scraping_is_judged_by_a_real_prometheus(simulated_vllm, start_prometheu
     settings.PROMETHEUS_URL = start_prometheus({"vllm": [url]}).url
     wait_for(lambda: gateways.scraping(url, has_metrics=True).outcome == "passed", "a scrape")
     assert gateways.scraping("http://127.0.0.1:1", has_metrics=True).outcome == "not_applicable"
-    monkeypatch.setattr(gateways, "SETTLING_SECONDS", 0)
+    monkeypatch.setattr("isolation.suite.scraping.SETTLING_SECONDS", 0)
     simulated_vllm.faults.missing_routes = {"/metrics"}
     wait_for(lambda: gateways.scraping(url, has_metrics=True).outcome == "failed", "a scrape to fail")

@@ -13,6 +13,7 @@ from portal.recovery.evidence import VAULT, Evidence
 from portal.recovery.facts import CONNECTION, SERVER_LISTS
 from portal.recovery.steps import Loss, Step, source_of
 from tenants.actions import servers as actions
+from tenants.actions.endpoints import sync_endpoints
 from tenants.models import ServedModel, Server
 from tenants.queries.policy import rules
 from tenants.rollout.history import ROUTES_CLOSED
@@ -82,7 +83,9 @@ def _close(model: ServedModel, shut: list[str], *, actor: Actor, reason: str) ->
 
 def _reconnect(server: Server, values: dict[str, Any], *, actor: Actor, reason: str) -> None:
     server.refresh_from_db()
-    publish(record(actor, "server.reconnected", server, reason=reason, **update(server, **values)), servers=[server])
+    change = record(actor, "server.reconnected", server, reason=reason, **update(server, **values))
+    sync_endpoints(server, actor=actor)
+    publish(change, servers=[server])
 
 
 def _retire(server: Server, *, actor: Actor, reason: str) -> None:

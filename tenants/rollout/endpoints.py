@@ -1,0 +1,57 @@
+"""What config says is open at each endpoint, and the part of that which a gateway without endpoints can be told."""
+
+from collections.abc import Collection, Sequence
+
+from gateway import contract
+from gateway.contract import Closure, Shape
+from tenants.models import ServedModel, Server
+
+#: The `Status.policy` of gateways that know only a server's `urls` and a model's `routes`.
+POLICY_WITHOUT_SHAPES = "fence-1"
+
+#: The routes that cannot carry a shape. Any other is taken to.
+_NEVER_ON = {
+    Shape.STRUCTURED: ("embeddings", "rerank"),
+    Shape.IMAGE: ("completions",),
+    Shape.AUDIO: ("completions",),
+    Shape.VIDEO: ("completions",),
+}
+
+
+def endpoints_of(server: Server, models: Sequence[ServedModel]) -> list[contract.Endpoint]:
+    return [
+        contract.Endpoint(
+            url=endpoint.url,
+            version=endpoint.version,
+            routes=[
+                contract.OpenRoute(model.name, route, closed)
+                for model in models
+                for route, closed in model.open_at(endpoint).items()
+            ],
+        )
+        for endpoint in server.listed_endpoints
+    ]
+
+
+def can_carry(route: str, shapes: Collection[str]) -> bool:
+    return any(route not in _NEVER_ON.get(Shape(shape), ()) for shape in shapes)
+
+
+def common_routes(
+    endpoints: Sequence[contract.Endpoint], refused_shapes: Collection[str]
+) -> tuple[list[str], set[tuple[str, str]]]:
+    """URLs, and the (model, route) pairs on which any request may go to any of them.
+
+    It is the most pairs that can be had, at the most URLs. With no pair it is every URL, so that probes can pass.
+    """
+    whole = {
+        endpoint.url: {
+            (opened.model, opened.route)
+            for opened in endpoint.routes
+            if set(opened.closed_shapes.values()) <= {Closure.UNSUPPORTED}
+            and not can_carry(opened.route, refused_shapes)
+        }
+        for endpoint in endpoints
+    }
+    choices = [([url for url in whole if whole[url] >= pairs], pairs) for pairs in whole.values()]
+    return max(choices, key=lambda choice: (len(choice[1]), len(choice[0])), default=([], set()))
