@@ -21,7 +21,7 @@ from web.idempotency import claim_key
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: Above 32 bits, and so apart from the locks of `try_advisory_lock`.
+#: Above 32 bits, so it cannot collide with the keys of `try_advisory_lock`.
 WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
 
 _FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
@@ -98,7 +98,7 @@ def record(
 
 
 def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
-    """The records that follow the chain's head, all bearing one time. Save them before recording anything else."""
+    """The records that follow the chain's head, all with one timestamp. Save them before recording anything else."""
     if not _holds_lock.get():
         raise RuntimeError("Changes must be recorded in an @audited_transaction, or the chain could fork.")
     head, digest = ChangeRecord.objects.values_list("number", "digest").first() or (0, chain.ORIGIN)
@@ -142,5 +142,5 @@ def update(subject: models.Model, **values: Any) -> dict[str, Any]:
 
 
 def _as_json(values: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Floats become text, because PostgreSQL respells some of them and the column would then differ from the hash."""
+    """Floats become text, because PostgreSQL reformats some of them and the column would then differ from the hash."""
     return _FLOATS_AS_TEXT.decode(msgspec.json.encode(dict(values or {}), enc_hook=str))

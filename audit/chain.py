@@ -9,7 +9,7 @@ from typing import Any
 
 from audit.models import ChangeRecord
 
-#: Stands in for the digest before the first record.
+#: The digest that precedes the first record.
 ORIGIN = "0" * 64
 
 
@@ -49,9 +49,9 @@ NO_RECORDS = Verdict(0, ORIGIN)
 
 
 def verify_chain(anchors: Iterable[Anchor] = (), after: Verdict = NO_RECORDS) -> Verdict:
-    """Read the records in order, in flat memory, and name the first that is missing or altered.
+    """Read the records in order, in constant memory, and name the first that is missing or altered.
 
-    Hashes alone do not show a cut-off tail, or a chain whose digests were all worked out again. Anchors do. With
+    Hashes alone do not show a cut-off tail, or a chain whose digests were all recomputed. Anchors do. With
     `after`, the records that it found sound are not read again.
     """
     number, digest = vouched = after.records, after.head
@@ -82,7 +82,7 @@ def _problem(change: ChangeRecord, expected_number: int, previous_digest: str) -
 
 
 def _rewritten(number: int, digest: str, anchor: Anchor) -> Verdict:
-    """A rewritten stretch agrees with itself, so the fault can only be placed between two anchors."""
+    """A rewritten range is self-consistent, so the fault can only be located between two anchors."""
     problem = (
         f"Record {number + 1} is the first that cannot be trusted: the chain was rewritten at or after it, "
         f"as record {anchor.number} does not match {anchor.source}."

@@ -14,13 +14,13 @@ from audit.actions import announce
 from audit.chain import Anchor
 from audit.models import ChangeRecord, Checkpoint
 
-#: The signature covers all that stands before its own space.
+#: The signature covers everything before the space that precedes it.
 _LINE = re.compile(
     r"saltern-checkpoint-1\s+([1-9][0-9]{0,17})\s+([0-9a-f]{64})\s+([0-9T:-]{19}Z)\s+([A-Za-z0-9+/]{86}==)"
 )
 
 
-class Statement(NamedTuple):
+class SignedCheckpoint(NamedTuple):
     number: str
     digest: str
     at: str
@@ -33,15 +33,15 @@ class Statement(NamedTuple):
         return Anchor(int(self.number), self.digest, f"{source} of {self.at}")
 
 
-def find(text: str) -> Statement | None:
+def find(text: str) -> SignedCheckpoint | None:
     """The first checkpoint in a text, which may be a whole mail whose lines were wrapped."""
     found = _LINE.search(text)
-    return Statement(*found.groups()) if found else None
+    return SignedCheckpoint(*found.groups()) if found else None
 
 
-def handed_in(text: str, keys: list[signing.PublicKey]) -> Anchor:
+def submitted_anchor(text: str, keys: list[signing.PublicKey]) -> Anchor:
     if (statement := find(text)) is None:
-        raise ValidationError({"checkpoint": "There is no whole line that starts with saltern-checkpoint-1 in this."})
+        raise ValidationError({"checkpoint": "Paste the whole line that starts with saltern-checkpoint-1."})
     if not statement.is_signed_by(keys):
         raise ValidationError({"checkpoint": "This installation's key did not sign that line, or it was altered."})
     return statement.anchor("your checkpoint")

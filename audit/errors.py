@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 
 
 class Conflict(ValidationError):
-    """The request is well formed, but the state of things does not allow it."""
+    """The request is valid, but the current state does not allow it."""
 
     status = 409
 

@@ -1,6 +1,6 @@
 """The newest change record, as the worker last noted it in Vault.
 
-Restoring or rewriting the database does not reach Vault, so a mark that the chain lacks gives either away.
+Restoring or rewriting the database does not reach Vault, so a mark that the chain lacks reveals either.
 """
 
 from datetime import datetime

@@ -23,7 +23,7 @@ def resend_wakeups() -> None:
 
 
 @reconciler(lock="chain")
-def tend_chain() -> None:
+def sign_and_verify_chain() -> None:
     """Sign a checkpoint, and verify the whole chain, whenever either is due."""
     try:
         checkpoints.sign_if_due()

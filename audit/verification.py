@@ -1,4 +1,4 @@
-"""Checks the chain against all that vouches for it: signed checkpoints, and the mark in Vault."""
+"""Verifies the chain against the signed checkpoints and the mark in Vault."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
@@ -15,7 +15,7 @@ from audit.models import ChainCheck, ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 
 #: Showing the chain's state reads no more records than this. The worker reads them all when more have piled up.
-MOST_UNREAD = 2000
+MAX_UNREAD = 2000
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def verify() -> Verdict:
 def verify_against(checkpoint: str) -> Verdict:
     """The same with a checkpoint that was kept elsewhere, which holds even if the database and the mark both lie."""
     try:
-        theirs = checkpoints.handed_in(checkpoint, signing.public_keys())
+        theirs = checkpoints.submitted_anchor(checkpoint, signing.public_keys())
     except VaultError as error:
         raise Unavailable(f"The public key could not be read. {error}") from None
     anchors, warning = _anchors(with_checkpoints=True)
@@ -62,16 +62,16 @@ def state() -> State:
         return State(replace(known, warning="Later records have not been checked yet."), at)
     anchors, warning = _anchors(with_checkpoints=False)
     ends = [Anchor(known.records, known.head, "the last full check")] if known.records else []
-    if not all(_stands(anchor) for anchor in anchors + ends if anchor.number <= known.records):
+    if not all(_is_in_chain(anchor) for anchor in anchors + ends if anchor.number <= known.records):
         return State(verify(), timezone.now())
     return State(replace(verify_chain(anchors, after=known), warning=warning), at)
 
 
 def _has_much_unread(records: int) -> bool:
-    return ChangeRecord.objects.filter(number__gt=records + MOST_UNREAD).exists()
+    return ChangeRecord.objects.filter(number__gt=records + MAX_UNREAD).exists()
 
 
-def _stands(anchor: Anchor) -> bool:
+def _is_in_chain(anchor: Anchor) -> bool:
     return ChangeRecord.objects.filter(number=anchor.number, digest=anchor.digest).exists()
 
 

@@ -20,7 +20,7 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
             yield Item("Statement", title, f"{'; '.join(titles)}.", None, "Sign", f"{url}#{server or ''}")
     for pack in packs_for(viewer).filter(requested_by=viewer, status__in=Pack.UNFINISHED).exclude(error=""):
         yield Item(
-            "Evidence", f"Your {pack} is held up", pack.error, pack.requested_at, "Inspect", pack.get_absolute_url()
+            "Evidence", f"Your {pack} is delayed", pack.error, pack.requested_at, "Inspect", pack.get_absolute_url()
         )
 
 

@@ -19,7 +19,7 @@ from audit.chain import verify_chain
 from audit.errors import Conflict
 from audit.retries import Backoff
 from evidence import manifest, storage
-from evidence.actions.packs import finish_pack, give_up_pack, remove_pack
+from evidence.actions.packs import fail_pack, finish_pack, remove_pack
 from evidence.models import Pack
 from evidence.pack.archive import write_contents, write_file
 from evidence.pack.scope import Scope
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 ACTOR = System("evidence")
 BACKOFF = Backoff(first=10, longest=60, max_attempts=3)
-BROKE_OFF = "Building it broke off. The slow worker's log has the cause."
+BUILD_FAILED = "The evidence pack could not be built. See the slow worker's log for the cause."
 
 
 def build_due() -> None:
@@ -37,7 +37,7 @@ def build_due() -> None:
     for pack in Pack.objects.filter(status__in=Pack.UNFINISHED, due_at__lte=timezone.now()).order_by("requested_at"):
         unfinished = Pack.objects.filter(pk=pack.pk, status__in=Pack.UNFINISHED)
         if BACKOFF.gives_up(pack.attempts):
-            give_up_pack(pack, actor=ACTOR, reason=f"{BROKE_OFF} It was tried {BACKOFF.max_attempts} times.")
+            fail_pack(pack, actor=ACTOR, reason=f"{BUILD_FAILED} It was tried {BACKOFF.max_attempts} times.")
         elif unfinished.update(status=Pack.Status.BUILDING, attempts=F("attempts") + 1):
             try:
                 _build(pack)
@@ -45,7 +45,7 @@ def build_due() -> None:
                 problem, attempts = f"It cannot be signed. {error}", pack.attempts
             except Exception:
                 logger.exception("Building %s failed.", pack)
-                problem, attempts = BROKE_OFF, pack.attempts + 1
+                problem, attempts = BUILD_FAILED, pack.attempts + 1
             else:
                 continue
             unfinished.update(

@@ -35,7 +35,7 @@ WORDINGS: dict[str, str] = {
 
 
 class Statement(models.Model):
-    """A person's word for something that Saltern cannot test. Renewing one ends it and makes another."""
+    """A person's attestation of something that Saltern cannot test. Renewing one ends it and makes another."""
 
     class Ending(models.TextChoices):
         RENEWED = "renewed"

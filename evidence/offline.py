@@ -1,7 +1,7 @@
 """Checks a pack against a public key, with no portal, database or network.
 
-Nothing but the manifest is unpacked before its signature has held, and no file is then read beyond its signed size.
-That is the whole defence against archives that unpack without end.
+Nothing but the manifest is unpacked before its signature is verified, and no file is then read beyond its signed size.
+That is the defence against zip bombs.
 """
 
 import hashlib
@@ -22,9 +22,9 @@ from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from evidence.manifest import FORMAT, KIND, NAME, SIGNATURE_NAME, File, Label, Manifest, fingerprint
 
-MOST_FILES = 200
+MAX_FILES = 200
 #: Of the manifest, of the archive's list of files, and of each piece that is unpacked.
-MOST_BYTES = 1 << 20
+MAX_BYTES = 1 << 20
 _HEADER = struct.Struct("<26xHH")
 #: An archiver may put this much after a file. It is too little to hold another.
 _DESCRIPTOR_BYTES = 24
@@ -46,7 +46,7 @@ class Outcome:
 def read_key(path: Path) -> Ed25519PublicKey:
     try:
         with path.open("rb") as file:
-            key = load_pem_public_key(file.read(MOST_BYTES))
+            key = load_pem_public_key(file.read(MAX_BYTES))
     except (OSError, ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, Ed25519PublicKey):
@@ -57,27 +57,27 @@ def read_key(path: Path) -> Ed25519PublicKey:
 def verify(path: Path, keys: Sequence[Ed25519PublicKey]) -> Outcome:
     """Only `keys` are trusted. A key inside the pack is just a file that was added."""
     try:
-        with _Sipped(path) as file, ZipFile(file) as archive:
-            if len(archive.infolist()) > MOST_FILES:
-                raise Refused(f"This is not an evidence pack: it holds more than {MOST_FILES} files.")
+        with _BoundedReader(path) as file, ZipFile(file) as archive:
+            if len(archive.infolist()) > MAX_FILES:
+                raise Refused(f"This is not an evidence pack: it holds more than {MAX_FILES} files.")
             signed, signature = _read_small(archive, NAME), _read_small(archive, SIGNATURE_NAME)
             key = _signer(signed, signature, keys)
             manifest = _decode(signed)
             problems = list(_problems(archive, manifest))
-            if _hides_something(archive, file):
+            if _has_unlisted_data(archive, file):
                 problems.append("hidden: the archive holds data outside the files that it lists")
             return Outcome(manifest, fingerprint(key.public_bytes_raw()), problems)
     except _DAMAGE:
-        raise Refused("This is not an evidence pack: it is no ZIP archive, or it is damaged or cut short.") from None
+        raise Refused("This is not an evidence pack: it is not a ZIP archive, or it is damaged or truncated.") from None
 
 
-class _Sipped(io.FileIO):
+class _BoundedReader(io.FileIO):
     """`ZipFile` reads an archive's whole list of files at once, however long the archive says that is."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is not None and size > MOST_BYTES:
+        if size is not None and size > MAX_BYTES:
             raise Refused("This is not an evidence pack: its list of files is far too long.")
-        return super().read(MOST_BYTES if size is None or size < 0 else size)
+        return super().read(MAX_BYTES if size is None or size < 0 else size)
 
 
 def _is_plain(info: ZipInfo) -> bool:
@@ -90,11 +90,11 @@ def _read_small(archive: ZipFile, name: str) -> bytes:
     found = [info for info in archive.infolist() if info.filename == name]
     if len(found) != 1:
         raise Refused(f"{name} is {'duplicated' if found else 'missing'}, so nothing can be checked.")
-    if found[0].file_size > MOST_BYTES or not _is_plain(found[0]):
+    if found[0].file_size > MAX_BYTES or not _is_plain(found[0]):
         raise Refused(f"{name} is far too large, or not stored as Saltern stores it. It was not unpacked.")
     try:
         with archive.open(found[0]) as member:
-            return member.read(MOST_BYTES)
+            return member.read(MAX_BYTES)
     except _DAMAGE:
         raise Refused(f"{name} is damaged or altered, so nothing can be checked.") from None
 
@@ -106,7 +106,7 @@ def _signer(signed: bytes, signature: bytes, keys: Sequence[Ed25519PublicKey]) -
         except InvalidSignature:
             continue
         return key
-    raise Refused(f"The signature does not hold: {NAME} or {SIGNATURE_NAME} was altered, or another key signed it.")
+    raise Refused(f"The signature is invalid: {NAME} or {SIGNATURE_NAME} was altered, or another key signed it.")
 
 
 def _decode(signed: bytes) -> Manifest:
@@ -129,7 +129,7 @@ def _problems(archive: ZipFile, manifest: Manifest) -> Iterator[str]:
         elif not _matches(archive, archive.getinfo(file.name), file):
             yield f"altered: {file.name}"
     for name in sorted(present.keys() - {NAME, SIGNATURE_NAME}):
-        # Whoever added it chose the name, which could otherwise redraw the terminal.
+        # Whoever added it chose the name, which could hold terminal escape codes.
         yield f"added: {ascii(name[:200])[1:-1]}"
 
 
@@ -139,14 +139,14 @@ def _matches(archive: ZipFile, info: ZipInfo, file: File) -> bool:
     digest = hashlib.sha256()
     try:
         with archive.open(info) as member:
-            while piece := member.read(MOST_BYTES):
+            while piece := member.read(MAX_BYTES):
                 digest.update(piece)
     except _DAMAGE:
         return False
     return digest.hexdigest() == file.sha256
 
 
-def _hides_something(archive: ZipFile, file: io.FileIO) -> bool:
+def _has_unlisted_data(archive: ZipFile, file: io.FileIO) -> bool:
     """A tool that reads an archive from its start would extract a file that lies between the listed ones."""
     end = 0
     for info in sorted(archive.infolist(), key=lambda info: info.header_offset):

@@ -1,4 +1,4 @@
-"""Tells those who can sign of statements that are missing, about to expire or expired. Each is told once."""
+"""Notifies signers, once each, of statements that are missing, about to expire or expired."""
 
 from django.urls import reverse
 
@@ -14,7 +14,7 @@ def remind() -> None:
     required, url = requirements(), reverse("evidence:statements")
     signers = people_with(Role.SECURITY, Role.OPERATOR)
     for server, titles in missing_by_server(required).items():
-        # Only a withdrawal makes one go missing again, and that is news.
+        # Only a withdrawal makes one go missing again, which deserves a new notice.
         withdrawals = Statement.objects.filter(server=server, ending=Statement.Ending.WITHDRAWN).count()
         notify(
             "isolation.statement_missing",

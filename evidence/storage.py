@@ -33,7 +33,7 @@ def download(pack: Pack) -> StreamingHttpResponse:
         raise Conflict("The pack has no file: it failed, was removed, or is past its retention. Ask for a new one.")
     headers = {
         "Content-Disposition": content_disposition_header(True, pack.filename) or "",
-        # With the length stated, a download that breaks off shows as broken.
+        # With the length stated, an interrupted download shows as incomplete.
         "Content-Length": str(pack.size),
         "Cache-Control": "no-store",
     }

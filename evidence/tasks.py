@@ -13,7 +13,7 @@ def build_packs() -> datetime | None:
 
 
 @reconciler(lock="evidence upkeep")
-def tend_evidence() -> datetime | None:
+def remind_and_expire() -> datetime | None:
     reminders.remind()
     builder.end_retention()
     return earliest(Pack.objects.filter(status=Pack.Status.READY), "kept_until")

@@ -2,15 +2,31 @@
 
 MOVED = {
     # audit
+    "audit.verification.MOST_UNREAD": "audit.verification.MAX_UNREAD",
+    "audit.tasks.tend_chain": "audit.tasks.sign_and_verify_chain",
+    "audit.checkpoints.handed_in": "audit.checkpoints.submitted_anchor",
+    "audit.checkpoints.Statement": "audit.checkpoints.SignedCheckpoint",
     "audit.reconcilers.alone": "audit.reconcilers.try_advisory_lock",
     "audit.reconcilers.one_waking": "audit.reconcilers.batched_wakeups",
     # evidence
+    "isolation.evidence.offline.MOST_BYTES": "evidence.offline.MAX_BYTES",
+    "isolation.evidence.offline.MOST_FILES": "evidence.offline.MAX_FILES",
+    "isolation.evidence.actions.packs.MOST_KEPT": "evidence.actions.packs.MAX_KEPT",
+    "isolation.evidence.actions.packs.MOST_WAITING": "evidence.actions.packs.MAX_WAITING",
+    "isolation.evidence.builder.BROKE_OFF": "evidence.builder.BUILD_FAILED",
+    "isolation.evidence.actions.packs.give_up_pack": "evidence.actions.packs.fail_pack",
+    "isolation.evidence.tasks.tend_evidence": "evidence.tasks.remind_and_expire",
     "isolation.evidence": "evidence",
     "isolation.evidence.builder.MOST_ATTEMPTS": "evidence.builder.BACKOFF.max_attempts",
     "isolation.evidence.builder.PAUSE": "evidence.builder.BACKOFF.first_pause",
     # gateway
     # isolation
     # notices
+    "rotation.notices.mail.MailServer.hang_up": "notices.mail.MailServer.close",
+    "rotation.notices.actions.MOST_WEBHOOKS": "notices.actions.MAX_WEBHOOKS",
+    "rotation.notices.queries.given_up": "notices.queries.failed_deliveries",
+    "rotation.notices.outbox.tend_webhooks": "notices.outbox.sync_webhook_secrets",
+    "rotation.notices.tasks.tend_webhooks": "notices.tasks.sync_webhook_secrets",
     "rotation.notices.alerts": "usage.announcements",
     "rotation.notices.alerts.NEWS": "usage.announcements.MAX_AGE",
     "rotation.notices.alerts.tell_of_alerts": "usage.announcements.announce_alerts",
@@ -33,11 +49,20 @@ MOVED = {
     "portal.stack.state.MOST_RESERVED": "portal.stack.state.MAX_RESERVED_PORTS",
     "portal.stack.state.Notebook": "portal.stack.state.JsonFile",
     "portal.stack.supervisor.Supervisor.in_charge": "portal.stack.supervisor.Supervisor.supervising",
+    "rotation.recovery.journal.consult": "portal.recovery.journal.copy_lost_history",
+    "rotation.recovery.plan.Plan": "portal.recovery.plan.RecoveryPlan",
     "rotation.recovery.actions.close_doors": "portal.recovery.actions.reapply_revocations",
     "rotation.recovery.queries.closed_by_restore": "tenants.rollout.history.closed_by_restore",
     "portal.stack.supervisor.LONGEST_PAUSE": "portal.stack.supervisor.BACKOFF.longest",
     "rotation.recovery": "portal.recovery",
     # rotation
+    "rotation.planner.MOST_BATCHES": "rotation.planner.MAX_BATCHES",
+    "rotation.actions.schedules.MOST_FREEZES": "rotation.actions.schedules.MAX_FREEZES",
+    "rotation.actions.schedules.MOST_ONE_OFFS": "rotation.actions.schedules.MAX_ONE_OFFS",
+    "rotation.timetable.LEAST_WARNING": "rotation.timetable.MIN_NOTICE",
+    "rotation.announcements.NAMED": "rotation.announcements.MAX_LISTED",
+    "rotation.actions.planning.start_afresh": "rotation.actions.planning.reset_plans",
+    "rotation.actions.steps.UNTROUBLED": "rotation.actions.steps.NO_FAILURES",
     "rotation.comparison.RETRY": "rotation.comparison.BACKOFF.first_pause",
     "rotation.reconciler.LONGEST_BACKOFF_SECONDS": "rotation.reconciler.BACKOFF.longest",
     # simulator
@@ -45,6 +70,7 @@ MOVED = {
     "simulator.engine.Simulator": "simulator.server.Simulator",
     "simulator.jobs.Plan": "simulator.jobs.ReplyPlan",
     # tenants
+    "tenants.rollout.gateway_api.MOST_BYTES": "tenants.rollout.gateway_api.MAX_BYTES",
     "tenants.actions.drafting.MOST_MEMBERS": "tenants.actions.drafting.MAX_MEMBERS",
     "tenants.actions.drafting.MOST_MODELS": "tenants.actions.drafting.MAX_MODELS",
     "tenants.imports.planning.MOST_APPROVED_CHANGES": "tenants.imports.planning.MAX_APPROVED_CHANGES",
@@ -54,6 +80,15 @@ MOVED = {
     "tenants.imports.sheets.MOST_ROWS": "tenants.imports.sheets.MAX_ROWS",
     "tenants.rollout.actions.hear_from": "tenants.rollout.actions.record_heartbeat",
     # usage
+    "tenants.usage.traffic.MOST_EVENTS": "usage.traffic.MAX_EVENTS",
+    "tenants.usage.prometheus.MOST_BYTES": "usage.prometheus.MAX_BYTES",
+    "tenants.usage.ledger.MOST_ROWS": "usage.ledger.MAX_ROWS",
+    "tenants.usage.fleet.MOST_TENANTS": "usage.fleet.MAX_TENANTS",
+    "tenants.usage.ledger.MOST_IN_A_ROW": "usage.ledger.MAX_COUNT",
+    "tenants.usage.queries.lapse_in_watching": "usage.queries.alerting_problem",
+    "tenants.usage.figures.courses": "usage.figures.time_series",
+    "tenants.usage.actions.Finding": "usage.actions.AlertFinding",
+    "tenants.usage.statements.Statement": "usage.statements.ChargebackStatement",
     "tenants.usage": "usage",
     # web
 }

@@ -1,1 +1,1 @@
-"""Tells people what needs them, by e-mail and webhook, from an outbox that survives any outage."""
+"""Sends notices by e-mail and webhook, from an outbox in the database."""

@@ -21,7 +21,7 @@ from tenants.permissions import can_administer
 
 BATCH = 1000
 SUBJECT_LENGTH = 200
-MOST_WEBHOOKS = 20
+MAX_WEBHOOKS = 20
 
 Status = Delivery.Status
 
@@ -36,9 +36,9 @@ def notify(
     tenant: Tenant | None = None,
     people: Iterable[Person] = (),
 ) -> None:
-    """Queue mail to `people` and a call to each webhook that takes `topic`, unless `key` has been told before.
+    """Queue mail to `people` and a call to each webhook that takes `topic`, unless a notice with `key` exists.
 
-    Naming a `tenant` shows the notice to that tenant's people and webhooks, so it must then tell nothing of any
+    Naming a `tenant` shows the notice to that tenant's people and webhooks, so it must then not mention any
     other. `url` is a path in the portal. Nothing is sent from here, so this is safe inside a transaction.
     """
     notify_each([(Notice(key=key, topic=topic, subject=subject, body=body, url=url, tenant=tenant), people)])
@@ -75,13 +75,13 @@ def add_webhook(
         raise ValidationError({"topics": f"The topics are: {', '.join(TOPICS)}."})
     webhook = Webhook(name=name, tenant=tenant, topics=sorted(set(topics)), created_by=actor.actor_name)
     webhook.clean_fields()
-    _check_room(webhook)
+    _check_webhook_limit(webhook)
     secret = f"saltern-hook-{secrets.token_hex(32)}"
     try:
         vault().create(webhook.path, {"address": address, "secret": secret})
     except VaultError as error:
         raise Unavailable(f"The address could not be stored, so no webhook was added. {error}") from None
-    _enter(webhook, actor=actor)
+    _save_webhook(webhook, actor=actor)
     return webhook, secret
 
 
@@ -104,7 +104,7 @@ def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
         _reload(webhook)
     elif actor.is_automation:
         raise Conflict("An automation account gets no mail. Send the test as a person.")
-    body = f"{actor} sent this to see whether Saltern's notices arrive. Nothing needs doing."
+    body = f"{actor} sent this to see whether Saltern's notices arrive. No action is needed."
     notice = Notice.objects.create(key=f"test:{uuid.uuid4()}", topic="test", subject="A test from Saltern", body=body)
     Delivery.objects.bulk_create(_deliveries(notice, [], [webhook]) if webhook else _deliveries(notice, [actor], []))
     record(actor, "notice.test_sent", notice, after={"to": webhook or actor})
@@ -113,29 +113,29 @@ def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
 
 @audited_transaction
 def retry(notice: Notice | None, *, actor: Actor) -> int:
-    """Start over on the deliveries that were given up, for one notice or for all. Gives their number."""
+    """Queue the failed deliveries again, for one notice or for all. Returns how many."""
     require(actor, can_administer)
     failed: QuerySet[Delivery] = Delivery.objects.filter(status=Status.FAILED)
     if notice:
         failed = failed.filter(notice=notice)
     if (first := failed.first()) is None:
-        raise Conflict("No delivery has been given up, so there is nothing to retry.")
+        raise Conflict("No delivery has failed, so there is nothing to retry.")
     count = failed.update(status=Status.QUEUED, attempts=0, due_at=timezone.now(), closed_at=None)
     record(actor, "notice.retried", first.notice, after={"deliveries": count})
     return count
 
 
 @audited_transaction
-def _enter(webhook: Webhook, *, actor: Actor) -> None:
-    _check_room(webhook)
+def _save_webhook(webhook: Webhook, *, actor: Actor) -> None:
+    _check_webhook_limit(webhook)
     webhook.save(force_insert=True)
     after = {"tenant": webhook.tenant or "all", "topics": webhook.topics or "all", "path": webhook.path}
     record(actor, "webhook.added", webhook, after=after)
 
 
-def _check_room(webhook: Webhook) -> None:
-    if Webhook.objects.filter(tenant=webhook.tenant, removed_at=None).count() >= MOST_WEBHOOKS:
-        raise Conflict(f"There are {MOST_WEBHOOKS} webhooks for {webhook.tenant or 'everything'}. Remove one first.")
+def _check_webhook_limit(webhook: Webhook) -> None:
+    if Webhook.objects.filter(tenant=webhook.tenant, removed_at=None).count() >= MAX_WEBHOOKS:
+        raise Conflict(f"There are {MAX_WEBHOOKS} webhooks for {webhook.tenant or 'everything'}. Remove one first.")
 
 
 def _reload(webhook: Webhook) -> None:

@@ -3,7 +3,7 @@ class DeliveryError(Exception):
 
     def __init__(self, cause: str, *, final: bool = False, personal: bool = False) -> None:
         super().__init__(cause)
-        #: The receiver has said that trying again is useless.
+        #: The failure is permanent, so there is no retry.
         self.final = final
-        #: The fault is with this recipient, and says nothing of other mail.
+        #: The failure concerns this recipient only.
         self.personal = personal

@@ -15,7 +15,7 @@ from notices.models import Delivery
 
 
 class MailServer(EmailBackend):
-    """Connects at the first message, and stays connected until `hang_up`."""
+    """Connects at the first message, and stays connected until `close`."""
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
@@ -26,10 +26,10 @@ class MailServer(EmailBackend):
             self.open()
             self.send_messages([_message(delivery)])
         except (OSError, ValueError) as error:
-            self.hang_up()
+            self.close()
             raise _explained(error) from None
 
-    def hang_up(self) -> None:
+    def close(self) -> None:
         with suppress(OSError):
             self.close()
 
@@ -46,7 +46,7 @@ def _message(delivery: Delivery) -> EmailMessage:
 
 
 def _explained(error: Exception) -> DeliveryError:
-    """Only the server's code is passed on: its words can quote the login."""
+    """Only the reply code is passed on, because the server's text can quote the login."""
     match error:
         case smtplib.SMTPRecipientsRefused(recipients=refusals):
             code = max(code for code, _ in refusals.values())

@@ -13,7 +13,7 @@ TOPICS = settings.NOTICE_TOPICS
 
 
 class Notice(models.Model):
-    """One thing to tell. It is written in the transaction of its cause, so it is neither lost nor sent in error."""
+    """One message. It is written in the transaction of its cause, so it is neither lost nor sent in error."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     key = models.TextField(unique=True, help_text="Names the occasion, which is told once.")

@@ -34,10 +34,10 @@ def deliver_due() -> None:
             if due.filter(pk=delivery.pk).update(due_at=BACKOFF.retry_at(2)):
                 _attempt(delivery, server)
     finally:
-        server.hang_up()
+        server.close()
 
 
-def tend_webhooks() -> bool:
+def sync_webhook_secrets() -> bool:
     """Destroy removed webhooks' secrets, and cache the others' before Vault fails. False if Vault did not answer."""
     try:
         for webhook in Webhook.objects.filter(removed_at__isnull=False, destroyed_at=None):
@@ -70,7 +70,7 @@ def _attempt(delivery: Delivery, server: MailServer) -> None:
         else:
             row.update(due_at=BACKOFF.retry_at(delivery.attempts + 1), error=str(error), **tried)
         if not (error.final or error.personal):
-            # The rest for the same receiver wait too, or one that hangs would hold up every other for its timeouts.
+            # Back off the receiver's other deliveries too, or its timeouts would delay every other receiver.
             later = now + BACKOFF.first_pause
             Delivery.objects.filter(status=Status.QUEUED, webhook=delivery.webhook, due_at__lte=now).update(
                 due_at=later

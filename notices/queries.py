@@ -20,7 +20,7 @@ def notices_for(viewer: Person) -> QuerySet[Notice]:
     deliveries = Delivery.objects.select_related("person", "webhook").order_by("person__email", "webhook__name")
     if not viewer.sees_all:
         deliveries = deliveries.filter(person=viewer)
-        # Once someone has lost a role or a tenant, what they were told because of it is closed to them too.
+        # Once someone has lost a role or a tenant, they can no longer read the notices that came with it.
         personal = Q(tenant=None, topic__in=["approval.digest", "credential.token_expiring"])
         sent_to_viewer = Exists(Delivery.objects.filter(notice=OuterRef("pk"), person=viewer))
         notices = notices.filter(Q(tenant__slug__in=viewer.tenant_slugs) | personal & Q(sent_to_viewer))
@@ -37,7 +37,7 @@ def webhooks_in_use() -> QuerySet[Webhook]:
     return Webhook.objects.filter(removed_at=None).select_related("tenant").annotate(**outcome)
 
 
-def given_up() -> QuerySet[Delivery]:
+def failed_deliveries() -> QuerySet[Delivery]:
     return Delivery.objects.filter(status=Delivery.Status.FAILED)
 
 

@@ -14,8 +14,8 @@ def deliver_notices() -> datetime | None:
 
 
 @reconciler(lock="webhooks")
-def tend_webhooks() -> datetime | None:
-    return None if outbox.tend_webhooks() else timezone.now()
+def sync_webhook_secrets() -> datetime | None:
+    return None if outbox.sync_webhook_secrets() else timezone.now()
 
 
 @reconciler(lock="reminders")

@@ -27,7 +27,7 @@ def outbox(request: Any) -> HttpResponse:
         "filters": filters.form,
         "page": page_of(filters.qs, request),
         "sends_mail": settings.SEND_EMAIL,
-        "can_retry": can_administer(request.user) and queries.given_up().exists(),
+        "can_retry": can_administer(request.user) and queries.failed_deliveries().exists(),
     }
     return render(request, "notices/outbox.html", context)
 

@@ -41,11 +41,11 @@ def address_problem(address: str) -> str:
         numeric = None
     if url.scheme == "http" and not (settings.LOCAL_MODE and numeric and numeric.is_loopback):
         return "must start with https://; plain http is for a loopback address in local mode"
-    return "is link-local, where no receiver lives" if numeric and numeric.is_link_local else ""
+    return "must not be link-local" if numeric and numeric.is_link_local else ""
 
 
 def body_of(notice: Notice) -> bytes:
-    """Slack and its likes show `text`. With `<`, `>` and `&` escaped, nobody's words become a mention or a link."""
+    """Chat services show `text`. Escaping `<`, `>` and `&` keeps users' text from becoming a mention or a link."""
     text = f"{html.escape(notice.subject, quote=False)}\n{html.escape(notice.body, quote=False)}"
     details = {
         "id": notice.pk,
@@ -59,13 +59,13 @@ def body_of(notice: Notice) -> bytes:
 
 
 def signature(secret: str, timestamp: int, body: bytes) -> str:
-    """The time is signed too, so a receiver can refuse a call that is played back later."""
+    """The time is signed too, so a receiver can refuse a replayed call."""
     return "v1=" + hmac.new(secret.encode(), b"%d.%b" % (timestamp, body), hashlib.sha256).hexdigest()
 
 
 @lru_cache(maxsize=20_000)
 def target(path: str) -> tuple[str, str]:
-    """The address and the secret. They never change, and keeping them lets a notice about a sealed Vault out."""
+    """The address and the secret. They never change, and caching them lets notices be sent while Vault is sealed."""
     return vault().read(path, "address"), vault().read(path, "secret")
 
 

@@ -1,4 +1,4 @@
-"""What people are told about rotations. Each notice is queued in the transaction that marks it as told."""
+"""Notices about rotations. Each is queued in the transaction that marks it as reported."""
 
 from collections.abc import Sequence
 
@@ -21,21 +21,21 @@ COLD_CACHE = (
     "No request fails, but the prefix cache goes cold: each prompt is computed in full once more, so for a while "
     "first tokens come later and fewer tokens are charged at the cached price."
 )
-#: A notice about many names this many of them.
-NAMED = 10
+#: A notice about many items lists this many of them.
+MAX_LISTED = 10
 
 
 def rotations_live() -> None:
     while Rotation.objects.filter(notice_owed=True).exists():
-        _tell_live()
+        _notify_live()
 
 
 def stalled_and_overdue() -> None:
     """One notice for all that are new, since one sealed Vault can stall a thousand rotations."""
     if Rotation.objects.filter(stalled(), stall_reported=False).exists():
-        _tell_stalled()
+        _notify_stalled()
     if plans.overdue(plans.current()).filter(overdue_reported=False).exists():
-        _tell_overdue()
+        _notify_overdue()
 
 
 def emergency_declared(emergency: Emergency, salts: int) -> None:
@@ -88,7 +88,7 @@ def rotations_ahead(salt_ids: Sequence[int]) -> None:
 
 
 @audited_transaction
-def _tell_live() -> None:
+def _notify_live() -> None:
     owed = Rotation.objects.filter(notice_owed=True).select_related("emergency").order_by("live_at")
     rotations = list(owed.prefetch_related(_with_owners("tenants"))[: work.BATCH])
     drafts = []
@@ -111,9 +111,9 @@ def _tell_live() -> None:
 
 
 @audited_transaction
-def _tell_stalled() -> None:
+def _notify_stalled() -> None:
     unreported = Rotation.objects.filter(stalled(), stall_reported=False).order_by("requested_at")
-    if named := list(unreported.prefetch_related("tenants")[:NAMED]):
+    if named := list(unreported.prefetch_related("tenants")[:MAX_LISTED]):
         owners = list(Person.objects.filter(pk__in=unreported.values("owner")))
         total = unreported.update(stall_reported=True)
         lines = [f"{', '.join(map(str, each.tenants.all()))}: {each.hold_up}" for each in named]
@@ -128,9 +128,9 @@ def _tell_stalled() -> None:
 
 
 @audited_transaction
-def _tell_overdue() -> None:
+def _notify_overdue() -> None:
     unreported = plans.overdue(plans.current()).filter(overdue_reported=False)
-    if named := list(unreported.prefetch_related("salt__tenants")[:NAMED]):
+    if named := list(unreported.prefetch_related("salt__tenants")[:MAX_LISTED]):
         total = unreported.update(overdue_reported=True)
         lines = [
             f"{', '.join(map(str, plan.salt.tenants.all()))}: next run at {stamp(plan.run_at)}"
@@ -161,4 +161,4 @@ def _accountable() -> list[Person]:
 
 
 def _listing(lines: Sequence[str], total: int) -> str:
-    return "\n".join([*lines[:NAMED], *([f"And {total - NAMED} more."] if total > NAMED else [])])
+    return "\n".join([*lines[:MAX_LISTED], *([f"And {total - MAX_LISTED} more."] if total > MAX_LISTED else [])])

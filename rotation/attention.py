@@ -24,7 +24,9 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
 def _rotations(viewer: Person) -> Iterator[Item]:
     for rotation in rotations_for(viewer).filter(stalled() | Q(failures__gt=0)).order_by("requested_at")[:MOST]:
         names = ", ".join(tenant.name for tenant in rotation.tenants.all())
-        title = f"The rotation for {names} has stalled" if rotation.is_open else f"An old salt of {names} is not gone"
+        title = (
+            f"The rotation for {names} has stalled" if rotation.is_open else f"An old salt of {names} is not destroyed"
+        )
         url = rotation.get_absolute_url()
         yield Item("Rotation", title, rotation.hold_up, rotation.requested_at, "Inspect", url, rotation.is_stalled)
 

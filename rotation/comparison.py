@@ -97,7 +97,7 @@ def _fault(metadata: dict[str, Any] | None, in_use_since: datetime | None) -> Fi
     first = metadata["versions"].get("1") if metadata else None
     if first is None or first["destroyed"] or _is_deleted(first):
         return Kind.MISSING
-    # Deleting the metadata and writing again gives another version 1, which only its age gives away.
+    # Deleting the metadata and writing again gives another version 1, which only its creation time reveals.
     rewritten = in_use_since and datetime.fromisoformat(first["created_time"]) > in_use_since + CLOCK_SKEW
     return Kind.OVERWRITTEN if rewritten else None
 

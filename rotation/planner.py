@@ -18,7 +18,7 @@ from tenants.rollout.queries import open_divergences
 
 ACTOR = System("schedule")
 #: Batches of one kind in one wake-up, so that replanning ten thousand salts does not hold up one that is due.
-MOST_BATCHES = 20
+MAX_BATCHES = 20
 
 
 @batched_wakeups()
@@ -26,7 +26,7 @@ def follow_schedules() -> None:
     _read_changes()
     _in_batches(Plan.objects.filter(stale=True), planning.replan)
     _in_batches(plans.to_announce(), announcements.rotations_ahead)
-    # After a restore the plans are yesterday's, and no gateway would get the new salts.
+    # After a restore the plans are out of date, and no gateway would get the new salts.
     if not open_divergences().exists() and (due := _batch(plans.startable())):
         planning.start_due(due, actor=ACTOR)
     announcements.stalled_and_overdue()
@@ -52,7 +52,7 @@ def _read_changes() -> None:
 
 
 def _in_batches(queue: QuerySet[Plan], handle: Callable[[list[int]], object]) -> None:
-    for _ in range(MOST_BATCHES):
+    for _ in range(MAX_BATCHES):
         if not (batch := _batch(queue)):
             return
         handle(batch)

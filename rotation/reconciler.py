@@ -99,7 +99,7 @@ def _retire() -> bool:
 
 
 def _destroyer() -> Callable[[Rotation], None]:
-    """Destroys values for one batch, having asked once whether the database can be believed."""
+    """Destroys values for one batch, having checked once that the database was not restored."""
     frozen = cache(is_frozen)
 
     def destroy(rotation: Rotation) -> None:

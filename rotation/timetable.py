@@ -16,7 +16,7 @@ DAY = timedelta(days=1)
 #: A cron expression that matches nothing for this long is taken never to fire. It spans a leap day.
 HORIZON = 1500 * DAY
 #: A shorter interval can make a salt due at once. Its owner still gets this long to postpone.
-LEAST_WARNING = timedelta(hours=1)
+MIN_NOTICE = timedelta(hours=1)
 
 
 class TimetableError(ValueError):
@@ -55,7 +55,7 @@ class Timetable:
     every_days: int | None = None
     cron: str = ""
     window: Window | None = None
-    #: When the rule was set. It owes no run for the time before.
+    #: When the rule was set. No run is due for the time before.
     since: datetime | None = None
     freezes: Sequence[tuple[datetime, datetime]] = ()
 
@@ -115,7 +115,7 @@ class Timetable:
             run = self._instant(next(self.window.starts_from(day + interval)))
         else:
             run = self._instant(wall + interval)
-        return max(run, self.since + LEAST_WARNING) if self.since else run
+        return max(run, self.since + MIN_NOTICE) if self.since else run
 
     def _by_cron(self, after: datetime) -> datetime | None:
         wall = self._wall(after)

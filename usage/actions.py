@@ -14,7 +14,7 @@ from usage.models import Alert
 
 
 @dataclass(frozen=True)
-class Finding:
+class AlertFinding:
     kind: Alert.Kind
     summary: str
     evidence: dict[str, str]
@@ -27,7 +27,7 @@ def can_acknowledge(person: Person, alert: Alert) -> bool:
 
 
 @audited_transaction
-def raise_alert(tenant: Tenant, finding: Finding, *, actor: Actor) -> Alert:
+def raise_alert(tenant: Tenant, finding: AlertFinding, *, actor: Actor) -> Alert:
     """While one of this kind is open, that one is given and nothing changes."""
     require(actor, only_saltern)
     found = {"summary": finding.summary, "evidence": finding.evidence, "baseline": finding.baseline}
@@ -40,7 +40,7 @@ def raise_alert(tenant: Tenant, finding: Finding, *, actor: Actor) -> Alert:
 
 @audited_transaction
 def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
-    """Say that someone is dealing with it. It leaves the overview, and stays open until its cause has gone."""
+    """Mark it as being handled. It leaves the overview, and stays open until its cause has gone."""
     alert.refresh_from_db()
     require(actor, can_acknowledge, alert)
     if alert.acknowledged_at:

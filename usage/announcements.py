@@ -24,7 +24,7 @@ def announce_alerts(**filters: object) -> None:
         _notify(alert, "alert.raised", key, subject, alert.summary + figures)
     for alert, key in unannounced(alerts.filter(recently_cleared), "cleared", "pk"):
         subject = f"Cleared: {alert.get_kind_display().lower()} in {alert.tenant.name}"
-        _notify(alert, "alert.cleared", key, subject, f"Its cause is no longer found. It was: {alert.summary}")
+        _notify(alert, "alert.cleared", key, subject, f"The condition has ended. It was: {alert.summary}")
 
 
 def _notify(alert: Alert, topic: str, key: str, subject: str, body: str) -> None:

@@ -17,5 +17,5 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     for alert in [*firing.filter(kind__in=URGENT)[:MOST], *firing.exclude(kind__in=URGENT)[:MOST]]:
         url = alert.get_absolute_url()
         yield Item("Alert", str(alert), alert.summary, alert.raised_at, "Inspect", url, urgent=alert.kind in URGENT)
-    if viewer.sees_all and (lapse := queries.lapse_in_watching()):
-        yield Item("Alert", "Traffic is not being watched", lapse, None, "Inspect", reverse("usage:alerts"))
+    if viewer.sees_all and (lapse := queries.alerting_problem()):
+        yield Item("Alert", "Traffic is not being monitored", lapse, None, "Inspect", reverse("usage:alerts"))

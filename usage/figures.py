@@ -80,7 +80,7 @@ def readings(end: datetime, seconds: int, slugs: Collection[str] | None = None) 
     return {slug: Reading(seconds, **values) for slug, values in found.items()}
 
 
-def courses(slug: str, times: Sequence[datetime], window: int) -> dict[str, list[float | None]]:
+def time_series(slug: str, times: Sequence[datetime], window: int) -> dict[str, list[float | None]]:
     """A tenant's figures at each time, averaged over `window` seconds. Counts are per minute."""
     tenant = _matching([slug])
     expressions = {

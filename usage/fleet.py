@@ -13,7 +13,7 @@ from usage.figures import Reading
 from usage.spans import Span
 from usage.targets import SERVER_LABEL
 
-MOST_TENANTS = 10
+MAX_TENANTS = 10
 SERVERS_A_PAGE = 6
 
 
@@ -52,7 +52,7 @@ def fleet_load(span: Span, servers: Sequence[Server]) -> FleetLoad:
 
 
 def _busiest(now: datetime, span: Span) -> list[BusyTenant]:
-    tenants = Tenant.objects.in_bulk(figures.busiest(now, span.seconds, MOST_TENANTS), field_name="slug")
+    tenants = Tenant.objects.in_bulk(figures.busiest(now, span.seconds, MAX_TENANTS), field_name="slug")
     totals = figures.readings(now, span.seconds, tenants) if tenants else {}
     busy = [BusyTenant(tenants[slug], reading) for slug, reading in totals.items()]
     return sorted(busy, key=lambda one: (-one.totals.tokens, -one.totals.requests))

@@ -17,9 +17,9 @@ from usage import running_totals
 from usage.models import AMOUNTS, COUNTS, HourTotal, MonthTotal, ReceivedBatch
 from usage.months import Month
 
-MOST_ROWS = 10_000
+MAX_ROWS = 10_000
 #: With prices below a million, this keeps every cost within the 28 digits of Python's decimal arithmetic.
-MOST_IN_A_ROW = 10**12
+MAX_COUNT = 10**12
 _PRICE_STEP = Decimal("0.000001")
 _HOURS = range(946_684_800, 32_503_680_000, 3600)
 
@@ -31,8 +31,8 @@ def count_batch(batch: UsageBatch) -> bool:
     """Add a batch to the ledger, whole or not at all. False if its id has been counted before."""
     if not 0 < len(batch.id) <= 100 or len(batch.replica) > 100:
         raise ValidationError({"id": "A batch needs an id. It and the replica's name have at most 100 characters."})
-    if len(batch.usage) > MOST_ROWS:
-        raise ValidationError({"usage": f"A batch holds at most {MOST_ROWS:,} rows. Split it."})
+    if len(batch.usage) > MAX_ROWS:
+        raise ValidationError({"usage": f"A batch holds at most {MAX_ROWS:,} rows. Split it."})
     for number, usage in enumerate(batch.usage, 1):
         if problem := _problem(usage):
             raise ValidationError({"usage": f"Row {number}: {problem} Nothing of the batch was counted."})
@@ -74,8 +74,8 @@ def _problem(usage: Usage) -> str:
         return "`tenant` and `server` have 1 to 50 characters, and `model` 1 to 200."
     if usage.hour not in _HOURS:
         return "`hour` is not the start of an hour, in Unix seconds."
-    if not all(0 <= getattr(usage, name) <= MOST_IN_A_ROW for name in COUNTS):
-        return f"A count lies between 0 and {MOST_IN_A_ROW:,}."
+    if not all(0 <= getattr(usage, name) <= MAX_COUNT for name in COUNTS):
+        return f"A count must be between 0 and {MAX_COUNT:,}."
     if usage.cached_tokens > usage.prompt_tokens or usage.estimated_requests > usage.requests:
         return "Cached tokens are part of the prompt tokens, and estimated requests part of the requests."
     prices = (usage.price.prompt, usage.price.cached, usage.price.completion)

@@ -17,7 +17,7 @@ from gateway.direct import FetchError, TimedOut, TooLarge, Untrusted, direct_ses
 
 T = TypeVar("T")
 
-MOST_BYTES = 50_000_000
+MAX_BYTES = 50_000_000
 
 #: A slow Prometheus may hold this many of a process's threads. The others stay free for pages and gateways.
 _places = threading.BoundedSemaphore(3)
@@ -105,17 +105,17 @@ def _read(shape: type[T], method: str, route: str, **fields: Any) -> T:
     except TimedOut:
         raise PrometheusUnavailable(f"Prometheus did not answer in {settings.PROMETHEUS_TIMEOUT:g} s.") from None
     except TooLarge:
-        raise PrometheusUnavailable(f"Prometheus's reply is over the limit of {MOST_BYTES:,} bytes.") from None
+        raise PrometheusUnavailable(f"Prometheus's reply is over the limit of {MAX_BYTES:,} bytes.") from None
     except FetchError:
         raise PrometheusUnavailable("Prometheus cannot be reached at SALTERN_PROMETHEUS_URL.") from None
     except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        raise PrometheusUnavailable("What answers at SALTERN_PROMETHEUS_URL is not Prometheus.") from None
+        raise PrometheusUnavailable("The server at SALTERN_PROMETHEUS_URL is not Prometheus.") from None
 
 
 @contextmanager
 def _place() -> Iterator[None]:
     if not _places.acquire(timeout=_WAIT_FOR_A_PLACE):
-        raise PrometheusUnavailable("Prometheus is slow, and is still working on earlier questions.")
+        raise PrometheusUnavailable("Prometheus is slow, and is still working on earlier queries. Try again shortly.")
     try:
         yield
     finally:
@@ -134,10 +134,10 @@ def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
 def _send(method: str, route: str, **fields: Any) -> bytes:
     url, timeout = f"{settings.PROMETHEUS_URL}/api/v1/{route}", settings.PROMETHEUS_TIMEOUT
     with direct_session(settings.PROMETHEUS_CA) as session:
-        reply = fetch(session, method, url, timeout=timeout, max_bytes=MOST_BYTES, auth=_sign, **fields)
+        reply = fetch(session, method, url, timeout=timeout, max_bytes=MAX_BYTES, auth=_sign, **fields)
     if reply.status in (401, 403):
         raise PrometheusUnavailable(
-            "Prometheus refuses the portal. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
+            "Prometheus refused the portal's credentials. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
         )
     if reply.status != 200:
         raise PrometheusUnavailable(f"Prometheus answered with status {reply.status}.")

@@ -37,7 +37,7 @@ def usage_of(tenant: Tenant, month: Month) -> dict[str, Any]:
 
 
 def usage_by_key(tenant: Tenant, month: Month) -> list[dict[str, Any]]:
-    """A row for each key and model, the dearest first. `key_name` is None for a key that the register lacks."""
+    """A row for each key and model, the most expensive first. `key_name` is None for a key that the register lacks."""
     name = Subquery(Key.objects.filter(pk=OuterRef("key"), tenant=tenant).values("name"))
     rows = totals_in(month).filter(tenant=tenant.slug).order_by("-cost", "-requests", "pk")
     return list(rows.values("key", "server", "model", *AMOUNTS, key_name=name))
@@ -79,9 +79,9 @@ def alerts_for(viewer: Person) -> QuerySet[Alert]:
     return alerts if viewer.sees_all else alerts.filter(tenant__slug__in=viewer.tenant_slugs)
 
 
-def lapse_in_watching() -> str:
-    """Why the absence of an alert means nothing at present, if that is so."""
+def alerting_problem() -> str:
+    """Why alerts cannot be raised at present, if they cannot."""
     last = Heartbeat.objects.filter(job=Heartbeat.Job.ALERTS).first()
     if last and timezone.now() - last.at > timedelta(seconds=max(5 * settings.ALERT_SECONDS, 120)):
         return "The job that looks for alerts has stopped. An operator should check the slow worker and the scheduler."
-    return f"Only budgets are being watched. {last.problem}" if last and last.problem else ""
+    return f"Only budgets are being monitored. {last.problem}" if last and last.problem else ""

@@ -108,7 +108,7 @@ def measure(tenant: Tenant, at: datetime) -> Measurement:
     elapsed = int(min(now - at, FOLLOWED).total_seconds())
     # `at` is one of the times, so that no point mixes the warm cache with the cold one.
     times = [at + timedelta(seconds=index * step) for index in range(-BEFORE.seconds // step, elapsed // step + 1)]
-    series = figures.courses(tenant.slug, times, step)
+    series = figures.time_series(tenant.slug, times, step)
     before = figures.readings(at, BEFORE.seconds, [tenant.slug]).get(tenant.slug)
     cold = min(elapsed, COLD.seconds)
     after = figures.readings(at + timedelta(seconds=cold), cold, [tenant.slug]).get(tenant.slug) if cold > 0 else None

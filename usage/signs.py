@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from usage.actions import Finding
+from usage.actions import AlertFinding
 from usage.figures import Reading
 from usage.models import Alert
 from web.charts import COUNT, SECONDS, SHARE
@@ -80,7 +80,7 @@ MEASURES = {kind: measure for measure in (HIT_SHARE, LATENCY, REQUEST_RATE) for 
 AFTER_ROTATION = {HIT_SHARE.jump, HIT_SHARE.fall, LATENCY.jump, LATENCY.fall, Kind.OBJECTIVE_MISSED}
 
 
-def probing(recent: Reading, baseline: Reading | None, held: Held) -> Iterator[Finding]:
+def probing(recent: Reading, baseline: Reading | None, held: Held) -> Iterator[AlertFinding]:
     """A program that always does one of these things, such as a classifier asking for one token, is no burst."""
     for kind, (figure, least, what) in PROBING_SIGNS.items():
         count = round(getattr(recent, figure))
@@ -88,27 +88,27 @@ def probing(recent: Reading, baseline: Reading | None, held: Held) -> Iterator[F
         if count >= least and count > FACTOR * usual:
             summary = f"About {count:,} {what} in {span(recent.seconds)}, where {COUNT(round(usual))} is usual."
             rule = f"At least {least}, and over {FACTOR} times the usual"
-            yield Finding(kind, summary, _evidence(recent, f"{count:,}", COUNT(usual), rule), usual)
+            yield AlertFinding(kind, summary, _evidence(recent, f"{count:,}", COUNT(usual), rule), usual)
 
 
-def departures(recent: Reading, baseline: Reading, held: Held) -> Iterator[Finding]:
+def departures(recent: Reading, baseline: Reading, held: Held) -> Iterator[AlertFinding]:
     is_busy = baseline.requests * recent.seconds / baseline.seconds >= ENOUGH_REQUESTS
     for kind, measure in MEASURES.items():
         value, usual = measure.of(recent), held.get(kind, measure.of(baseline) if is_busy else None)
         if value is not None and usual is not None and measure.departs(kind, value, usual):
             now, before = measure.write(value), measure.write(usual)
             summary = f"The {measure.name} {'rose' if kind == measure.jump else 'fell'} from {before} to {now}."
-            yield Finding(kind, summary, _evidence(recent, now, before, measure.rule), usual)
+            yield AlertFinding(kind, summary, _evidence(recent, now, before, measure.rule), usual)
 
 
 def is_habit(kind: Kind, recent: Reading, earlier: Sequence[Reading]) -> bool:
-    """Whether the tenant was at this level around this time on another day: a morning's start is no jump."""
+    """Whether the tenant was at this level around this time on another day: a daily pattern is not an anomaly."""
     measure = MEASURES[kind]
     value, levels = measure.of(recent), [measure.of(reading) for reading in earlier]
     return value is not None and any(level is not None and not measure.departs(kind, value, level) for level in levels)
 
 
-def missed_objective(recent: Reading, objective_ms: int | None) -> Iterator[Finding]:
+def missed_objective(recent: Reading, objective_ms: int | None) -> Iterator[AlertFinding]:
     if objective_ms and recent.timed_requests >= ENOUGH_REQUESTS and recent.misses(objective_ms):
         p95, objective = SECONDS(recent.first_token_p95), SECONDS(objective_ms / 1000)
         evidence = {
@@ -119,16 +119,16 @@ def missed_objective(recent: Reading, objective_ms: int | None) -> Iterator[Find
             "objective": objective,
         }
         summary = f"The 95th percentile of the time to first token is {p95}, against an objective of {objective}."
-        yield Finding(Kind.OBJECTIVE_MISSED, summary, evidence)
+        yield AlertFinding(Kind.OBJECTIVE_MISSED, summary, evidence)
 
 
-def spending(spent: Decimal, budget: Decimal, month: str) -> Iterator[Finding]:
+def spending(spent: Decimal, budget: Decimal, month: str) -> Iterator[AlertFinding]:
     evidence = {"month": month, "spent": f"{spent:,.2f}", "budget": f"{budget:,.2f}"}
     if spent >= budget:
-        yield Finding(Kind.BUDGET_SPENT, f"The budget of {budget:,.2f} for {month} is spent.", evidence)
+        yield AlertFinding(Kind.BUDGET_SPENT, f"The budget of {budget:,.2f} for {month} is spent.", evidence)
     elif spent >= BUDGET_WARNING * budget:
         summary = f"{int(spent / budget * 100)}% of the budget of {budget:,.2f} for {month} is spent."
-        yield Finding(Kind.BUDGET_NEAR, summary, evidence)
+        yield AlertFinding(Kind.BUDGET_NEAR, summary, evidence)
 
 
 def _evidence(recent: Reading, found: str, usual: str, rule: str) -> dict[str, str]:

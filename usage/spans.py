@@ -1,4 +1,4 @@
-"""The stretches of time that can be charted."""
+"""The time ranges that can be charted."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta

@@ -41,7 +41,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Statement:
+class ChargebackStatement:
     month: Month
     fixed_costs: bool
     lines: list[Line]
@@ -66,7 +66,7 @@ class Statement:
         return self.total - self.metered
 
 
-def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) -> Statement:
+def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) -> ChargebackStatement:
     """An owner gets their own tenants' usage. A share of a server would tell them how much the others use."""
     totals = queries.totals_in(month)
     if fixed_costs:
@@ -83,7 +83,7 @@ def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) ->
         payers |= month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
         lines += _fixed_lines(month, used, payers)
     lines.sort(key=lambda line: (not line.funder, line.funder, not line.tenant, line.tenant, line.server))
-    return Statement(month, fixed_costs, lines)
+    return ChargebackStatement(month, fixed_costs, lines)
 
 
 def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
@@ -95,7 +95,7 @@ def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
     return {name: (part + (name in rounded_up)) * CENT for name, (part, _) in parts.items()}
 
 
-def as_csv(statement: Statement) -> StreamingHttpResponse:
+def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
     columns = "funder tenant name kind server requests estimated_requests prompt_tokens cached_tokens completion_tokens"
     header = ["month", *columns.split(), "token_share", "cost", "amount"]
     rows = ([str(statement.month), *(_cell(getattr(line, name)) for name in header[1:])] for line in statement.lines)

@@ -16,7 +16,7 @@ from usage.spans import Span
 
 #: A cache turns cold when gateways are told, not when the last of them has confirmed.
 SALT_SWITCHES = (SALT_PUBLISHED,)
-MOST_EVENTS = 40
+MAX_EVENTS = 40
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Traffic:
 def traffic_of(tenant: Tenant, span: Span) -> Traffic:
     now = timezone.now()
     times = span.times(now)
-    series = figures.courses(tenant.slug, times, span.window)
+    series = figures.time_series(tenant.slug, times, span.window)
     totals = figures.readings(now, span.seconds, [tenant.slug]).get(tenant.slug)
     return Traffic(span, times, series, totals, tenant.latency_objective_ms, events_of(tenant, times[0], now))
 
@@ -62,6 +62,6 @@ def events_of(tenant: Tenant, start: datetime, end: datetime) -> list[Event]:
     events = [
         Event(at, action in SALT_SWITCHES, action, number)
         for records in (changes, salt_switches().filter(within))
-        for at, action, number in records.values_list("at", "action", "number")[:MOST_EVENTS]
+        for at, action, number in records.values_list("at", "action", "number")[:MAX_EVENTS]
     ]
     return sorted(events, key=lambda event: event.change)

@@ -12,7 +12,7 @@ from audit.actors import System
 from tenants.models import Status, Tenant
 from tenants.models.register import APPROVED
 from usage import actions, figures, queries, signs
-from usage.actions import Finding
+from usage.actions import AlertFinding
 from usage.figures import Reading
 from usage.models import Alert, Heartbeat
 from usage.months import Month
@@ -28,12 +28,12 @@ NEW_NORMAL = timedelta(days=1)
 HABITS = (timedelta(days=1), timedelta(days=7))
 ENOUGH_COVERAGE = 0.8
 
-Found = list[tuple[Tenant, Finding]]
+Found = list[tuple[Tenant, AlertFinding]]
 
 
 def watch(now: datetime) -> None:
     """While Prometheus cannot tell, the alerts that depend on it stay as they are."""
-    _settle(list(_over_budget(Month.of(now))), Alert.BUDGET, now, quiet=timedelta(0))
+    _raise_and_clear(list(_over_budget(Month.of(now))), Alert.BUDGET, now, quiet=timedelta(0))
     problem = ""
     try:
         found = _unusual_traffic(now)
@@ -42,11 +42,11 @@ def watch(now: datetime) -> None:
     else:
         # Half a window of quiet, or a figure that hovers at its threshold would be raised again and again.
         quiet = timedelta(seconds=settings.ALERT_WINDOW_SECONDS / 2)
-        _settle(found, set(Alert.Kind) - set(Alert.BUDGET), now, quiet)
+        _raise_and_clear(found, set(Alert.Kind) - set(Alert.BUDGET), now, quiet)
     Heartbeat(Heartbeat.Job.ALERTS, timezone.now(), problem).save()
 
 
-def _settle(found: Found, kinds: Collection[Alert.Kind], now: datetime, quiet: timedelta) -> None:
+def _raise_and_clear(found: Found, kinds: Collection[Alert.Kind], now: datetime, quiet: timedelta) -> None:
     still_open = Alert.objects.filter(cleared_at=None, kind__in=kinds).select_related("tenant")
     unconfirmed = {(alert.tenant_id, alert.kind): alert for alert in still_open}
     confirmed = []
@@ -59,7 +59,7 @@ def _settle(found: Found, kinds: Collection[Alert.Kind], now: datetime, quiet: t
             actions.clear_alert(alert, actor=ACTOR)
 
 
-def _over_budget(month: Month) -> Iterator[tuple[Tenant, Finding]]:
+def _over_budget(month: Month) -> Iterator[tuple[Tenant, AlertFinding]]:
     budget = Subquery(Tenant.objects.filter(slug=OuterRef("tenant"), status__in=APPROVED).values("budget"))
     totals = queries.totals_in(month).filter(cost__gt=0).values("tenant").annotate(spent=Sum("cost"))
     spent = dict(totals.filter(spent__gte=budget * signs.BUDGET_WARNING).values_list("tenant", "spent"))
@@ -110,7 +110,7 @@ def _without_habits(
 ) -> Found:
     """Other days are read only for the few tenants that are about to get a new alert."""
 
-    def is_doubtful(tenant: Tenant, finding: Finding) -> bool:
+    def is_doubtful(tenant: Tenant, finding: AlertFinding) -> bool:
         return finding.kind in signs.MEASURES and finding.kind not in held.get(tenant.slug, {})
 
     slugs = {tenant.slug for tenant, finding in found if is_doubtful(tenant, finding)}

@@ -14,8 +14,8 @@ from tenants.models import Person, Tenant
 
 EARLIEST = date(2000, 1, 1)
 #: For each person, so that nobody can fill the queue or the database, or learn how many others have asked.
-MOST_WAITING = 3
-MOST_KEPT = 50
+MAX_WAITING = 3
+MAX_KEPT = 50
 
 
 @audited_transaction
@@ -25,13 +25,13 @@ def request_pack(*, actor: Person, since: date, until: date, tenant: Tenant | No
         tenant.refresh_from_db()
     require(actor, can_request, tenant)
     if until > timezone.localdate():
-        raise ValidationError({"until": f"There is no evidence of the future. Today is {timezone.localdate()}."})
+        raise ValidationError({"until": f"The last day cannot be in the future. Today is {timezone.localdate()}."})
     if not EARLIEST <= since <= until:
-        raise ValidationError({"since": f"The first day lies between {EARLIEST} and the last day."})
-    if actor.packs.filter(status__in=Pack.UNFINISHED).count() >= MOST_WAITING:
-        raise Conflict(f"{MOST_WAITING} of your packs are not built yet. Wait for them, or remove one.")
-    if actor.packs.filter(status=Pack.Status.READY).count() >= MOST_KEPT:
-        raise Conflict(f"{MOST_KEPT} of your packs are being kept. Remove one first.")
+        raise ValidationError({"since": f"The first day must be between {EARLIEST} and the last day."})
+    if actor.packs.filter(status__in=Pack.UNFINISHED).count() >= MAX_WAITING:
+        raise Conflict(f"{MAX_WAITING} of your packs are not built yet. Wait for them, or remove one.")
+    if actor.packs.filter(status=Pack.Status.READY).count() >= MAX_KEPT:
+        raise Conflict(f"{MAX_KEPT} of your packs are being kept. Remove one first.")
     pack = Pack.objects.create(tenant=tenant, since=since, until=until, requested_by=actor)
     record(actor, "pack.requested", pack, after={"since": since, "until": until})
     return pack
@@ -49,7 +49,7 @@ def finish_pack(pack: Pack, *, actor: Actor, **built: Any) -> None:
 
 
 @audited_transaction
-def give_up_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
+def fail_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
     require(actor, only_saltern)
     pack.refresh_from_db()
     if pack.is_unfinished:

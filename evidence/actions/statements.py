@@ -20,13 +20,13 @@ NOTE_LENGTH = 2000
 def sign_statement(
     *, actor: Person, kind: str, note: str, server: Server | None = None, expires_at: datetime | None = None
 ) -> Statement:
-    """Give one's word until `expires_at`. If a statement of this kind stands for the server, this renews it."""
+    """Sign a statement that holds until `expires_at`. It renews the server's current one of this kind, if any."""
     require(actor, can_state)
     now = timezone.now()
     expires_at = expires_at or now + USUAL_TERM
     _check_place(Kind(kind), server)
     if not now < expires_at <= now + LONGEST_TERM:
-        raise ValidationError({"expires_at": f"A statement expires within the next {LONGEST_TERM.days} days."})
+        raise ValidationError({"expires_at": f"A statement must expire within the next {LONGEST_TERM.days} days."})
     if not note.strip():
         raise ValidationError({"note": "Say what you rely on, so that an auditor can follow it up."})
     earlier = Statement.objects.filter(kind=kind, server=server, ending="").first()

@@ -17,7 +17,7 @@ from portal.recovery import journal
 from portal.recovery.evidence import Evidence, gather
 from portal.recovery.facts import RECONCILED
 from portal.recovery.models import Reconciliation
-from portal.recovery.plan import Plan, plan_for, urgent_steps
+from portal.recovery.plan import RecoveryPlan, plan_for, urgent_steps
 from portal.recovery.steps import PRECAUTION
 from portal.recovery.steps.probes import withdraw_probes
 from tenants.models import Person, Role, Tenant
@@ -45,17 +45,17 @@ def reconcile(
     false_alarm: bool = False,
     own_session: str = "",
 ) -> Reconciliation:
-    """Take away again what the lost history took away, and only then let gateways accept the new one.
+    """Reapply the lost history's revocations, and only then let gateways accept the new history.
 
     With `false_alarm` no history was lost: a replica came with config from elsewhere, and nothing is taken away.
     """
     require(actor, can_reconcile)
     if false_alarm and (every_key or every_token):
-        raise ValidationError({"false_alarm": "A false alarm takes nothing away. Choose it or the precautions."})
+        raise ValidationError({"false_alarm": "A false alarm revokes nothing. Choose either it or the precautions."})
     try:
-        journal.consult()
+        journal.copy_lost_history()
     except VaultError as error:
-        raise Unavailable(f"Vault knows what was revoked, so nothing can be reconciled without it. {error}") from None
+        raise Unavailable(f"Reconciling needs Vault's journal, which could not be read. {error}") from None
     reapply_revocations()
     if false_alarm:
         return _dismiss(actor, reason, revision)
@@ -104,7 +104,7 @@ def _reconcile(
         losses=[asdict(loss) for loss in plan.losses],
         unheard=[replica.name for replica in evidence.unheard],
     )
-    _tell(reconciliation, plan)
+    _notify_reconciled(reconciliation, plan)
     return reconciliation
 
 
@@ -113,14 +113,14 @@ def _dismiss(actor: Person, reason: str, revision: str) -> Reconciliation:
     """Config from another installation lacks every tenant of this one, so believing it would offboard them all."""
     evidence = _as_shown(actor, revision)
     if evidence.vault_is_witness:
-        raise Conflict("Vault too remembers changes that the database lacks, so this is no false alarm. Reconcile it.")
+        raise Conflict("Vault also has changes that the database lacks, so this is no false alarm. Reconcile it.")
     witnesses = [witness.name for witness in evidence.witnesses]
     change = _unfreeze(actor, "restore.dismissed", reason, {"disbelieved": witnesses})
     notify(
         "restore.dismissed",
         key=f"dismissed:{change.digest}",
-        subject="The alarm about a restored database was dismissed, and config flows again",
-        body=f"{change.actor} set aside what {', '.join(witnesses)} reported. Reason: {reason}",
+        subject="The alarm about a restored database was dismissed, and config is no longer frozen",
+        body=f"{change.actor} dismissed what {', '.join(witnesses)} reported. Reason: {reason}",
         url=reverse("recovery:restore"),
         people=people_with(Role.SECURITY, Role.OPERATOR, Role.AUDITOR),
     )
@@ -136,7 +136,7 @@ def _as_shown(actor: Person, revision: str) -> Evidence:
     if (evidence := gather()) is None:
         raise Conflict("There is nothing to reconcile: the database holds all that Vault and the gateways remember.")
     if revision and revision != plan_for(evidence).revision:
-        raise Conflict("More has become known since you looked. Nothing was reconciled. Look at the steps again.")
+        raise Conflict("The steps have changed since you loaded them. Nothing was reconciled. Review them again.")
     return evidence
 
 
@@ -147,14 +147,14 @@ def _unfreeze(actor: Person, action: str, reason: str, details: dict[str, object
     return record(actor, action, lost[0], after={"lost_versions": versions, **details}, reason=reason)
 
 
-def _tell(reconciliation: Reconciliation, plan: Plan) -> None:
+def _notify_reconciled(reconciliation: Reconciliation, plan: RecoveryPlan) -> None:
     key = f"reconciled:{reconciliation.change.digest}"
     notify(
         "restore.reconciled",
         key=key,
-        subject="The restored database is reconciled, and config flows again",
+        subject="The restored database is reconciled, and config is no longer frozen",
         body=f"{reconciliation.change.actor} reconciled it. Steps taken: {len(plan.steps)}. "
-        f"Left for people to do again: {len(plan.losses)}.",
+        f"Lost changes to redo: {len(plan.losses)}.",
         url=reverse("recovery:restore"),
         people=people_with(Role.SECURITY, Role.OPERATOR, Role.AUDITOR),
     )

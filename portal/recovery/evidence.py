@@ -29,7 +29,7 @@ class Evidence:
     noticed_at: datetime
     known: dict[str, dict[str, facts.Known]]
     witnesses: list[Witness]
-    #: If it is not, the alarm rests on the word of replicas, and may be false.
+    #: If it is not, only replicas report the loss, and the alarm may be false.
     vault_is_witness: bool
     #: The last lost change up to which Vault's journal is whole, and when it was made.
     journal_end: int
@@ -42,7 +42,7 @@ class Evidence:
 
     @property
     def knows_tokens(self) -> bool:
-        """Only Vault hears of tokens and people."""
+        """Only Vault's journal covers tokens and people."""
         return all(witness.remembers <= self.journal_end for witness in self.witnesses)
 
     @property
@@ -62,7 +62,7 @@ def gather() -> Evidence | None:
     journals = LostJournal.objects.filter(divergence__in=divergences).select_related("divergence")
     noticed_at, journal_end, ends_at = divergences[0].noticed_at, 0, None
     earlier = Reconciliation.objects.filter(change__action=facts.RECONCILED).first()
-    if earlier and not journals and all(_slept_through(earlier, divergence) for divergence in divergences):
+    if earlier and not journals and all(_missed_earlier_restore(earlier, divergence) for divergence in divergences):
         # These hold the history that was lost that time, and know nothing of what has been granted since.
         noticed_at, journal_end = earlier.noticed_at, earlier.journal_end
 
@@ -78,7 +78,7 @@ def gather() -> Evidence | None:
     for divergence in divergences:
         name = divergence.replica.name if divergence.replica else VAULT
         if divergence.replica or divergence.pk not in copied:
-            detail = "It has sent the config that it serves." if divergence.held else "It has not said what it knows."
+            detail = "It has sent the config that it serves." if divergence.held else "It has not sent its config."
             witnesses.append(Witness(name, divergence.number, bool(divergence.held), detail))
         if backup and divergence.held:
             held = msgspec.json.decode(divergence.held, type=contract.Config)
@@ -101,7 +101,7 @@ def gather() -> Evidence | None:
     )
 
 
-def _slept_through(earlier: Reconciliation, divergence: Divergence) -> bool:
+def _missed_earlier_restore(earlier: Reconciliation, divergence: Divergence) -> bool:
     return divergence.silent_since is not None and divergence.silent_since < earlier.noticed_at
 
 

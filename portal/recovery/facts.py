@@ -28,7 +28,7 @@ _FIELDS = {
     "webhook": ("removed_at",),
     "sensitivityrule": ("needs_dedicated", "may_share"),
 }
-#: The numbers of these rows are given out again after a restore, so they go by name.
+#: These rows' ids are reused after a restore, so they are identified by name.
 _NAMED = ("tenant", "server", "servedmodel")
 _SALT_CHANGES = (
     "rotation.requested",
@@ -39,7 +39,7 @@ _SALT_CHANGES = (
 
 
 class Fact(msgspec.Struct, frozen=True, array_like=True):
-    """Something's fields had these values."""
+    """The values that one object's fields had."""
 
     kind: str
     name: str
@@ -156,7 +156,7 @@ def _server_facts(old: contract.Server, new: contract.Server | None, ahead_of_va
         return
     values = {name: getattr(new, name) for name in SERVER_LISTS[1:] if getattr(new, name) != getattr(old, name)}
     if not (new.urls and set(new.urls) <= set(old.urls)):
-        # Anyone with a gateway token can make up a config, so its word never sends prompts to a new address.
+        # Anyone with a gateway token can make up a config, so a new address is never taken from one.
         values["moved"] = True
     elif any(getattr(new, name) != getattr(old, name) for name in CONNECTION):
         values |= {name: getattr(new, name) or "" for name in CONNECTION}

@@ -2,7 +2,7 @@ from typing import Any
 
 from django import forms
 
-from portal.recovery.plan import Plan
+from portal.recovery.plan import RecoveryPlan
 from web.forms import ReasonField
 
 EVERY_KEY = "Also revoke every key from the backup, and replace every salt"
@@ -26,7 +26,7 @@ class ReconcileForm(forms.Form):
     )
     reason = ReasonField(help_text="Which backup was restored, and why. Kept in the change record.")
 
-    def __init__(self, data: Any = None, *, plan: Plan | None) -> None:
+    def __init__(self, data: Any = None, *, plan: RecoveryPlan | None) -> None:
         super().__init__(data, initial={"revision": plan.revision} if plan else None)
         if data is None and plan and plan.evidence.vault_is_witness:
             del self.fields["false_alarm"]

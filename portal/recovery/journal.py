@@ -1,6 +1,6 @@
-"""Keeps in Vault a short account of every change that took access away, where a restore cannot undo it.
+"""Keeps in Vault a journal of every change that removed access, where a restore cannot undo it.
 
-The account is kept in pages. The mark of the chain's head carries the page being filled, so a change costs one write.
+The journal is kept in pages. The mark of the chain's head carries the page being filled, so a change costs one write.
 """
 
 import msgspec
@@ -45,7 +45,7 @@ def keep() -> None:
         ChainCheck.objects.all().delete()
 
 
-def consult() -> None:
+def copy_lost_history() -> None:
     """Copy what Vault knows of a lost history, if it knows of one. Raises `VaultError`."""
     mark = marks.read()
     if mark and (divergence := history.compare(mark)):

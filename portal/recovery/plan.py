@@ -5,17 +5,17 @@ from portal.recovery.evidence import Evidence
 from portal.recovery.steps import Loss, Step, credentials, people, servers, tenants
 
 KEYS_UNKNOWN = (
-    "Nothing can say which keys were revoked last, so every key and salt from the backup is replaced. "
-    "Look over suspensions and allowlists yourself."
+    "The last revocations of keys are unknown, so every key and salt from the backup is replaced. "
+    "Review suspensions and allowlists yourself."
 )
 TOKENS_UNKNOWN = (
     "Vault's journal does not cover all that was lost, so every API token from the backup is revoked, and every "
-    "gateway token that is not in use. Look over people and roles yourself."
+    "gateway token that is not in use. Review people and roles yourself."
 )
 
 
 @dataclass(frozen=True)
-class Plan:
+class RecoveryPlan:
     evidence: Evidence
     steps: list[Step]
     losses: list[Loss]
@@ -30,7 +30,7 @@ class Plan:
         return [KEYS_UNKNOWN] * (not self.evidence.knows_config) + [TOKENS_UNKNOWN] * (not self.evidence.knows_tokens)
 
 
-def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool = False) -> Plan:
+def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool = False) -> RecoveryPlan:
     """In the order of running: a tenant's keys before the tenant, and its allowlist before the servers on it."""
     blind = not evidence.knows_config
     found = [
@@ -48,9 +48,9 @@ def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool =
         [item for item in found if isinstance(item, Step)],
         [item for item in found if isinstance(item, Loss)],
     )
-    return Plan(evidence, steps, losses)
+    return RecoveryPlan(evidence, steps, losses)
 
 
 def urgent_steps(evidence: Evidence) -> list[Step]:
-    """Freezing config does not shut the portal, so its own doors are closed without waiting for anyone."""
+    """Freezing config does not protect the portal, so access to it is revoked again without waiting for anyone."""
     return [*credentials.tokens(evidence, every=False), *people.people(evidence), *people.webhooks(evidence)]

@@ -27,7 +27,7 @@ DISCREET_REASON = "A security owner declared an emergency."
 
 
 def confirm(typed: str, tenant: Tenant | None, server: Server | None) -> None:
-    """Refuse unless the person has typed the name of what they are about to make cold."""
+    """Refuse unless the person has typed the name of the emergency's target."""
     if typed != (word := str(tenant or server or Emergency.Scope.EVERYONE)):
         raise ValidationError({"confirmation": f"Type {word} exactly."})
 
@@ -51,15 +51,15 @@ def declare(
         struck, scope = struck.filter(allowlist__server=server), Emergency.Scope.SERVER
     emergency = Emergency(scope=scope, tenant=tenant, server=server, reason=reason)
     keys = Key.objects.filter(usable(), probe=False, tenant__in=struck) if revoke_keys else None
-    return _strike(emergency, Salt.objects.filter(pk__in=struck.values("salt")), keys, actor)
+    return _start(emergency, Salt.objects.filter(pk__in=struck.values("salt")), keys, actor)
 
 
 @audited_transaction
 def replace_salts(salts: Iterable[Salt], *, actor: Actor, reason: str) -> Emergency:
-    """The same for any choice of salts. Retired ones are passed over."""
+    """The same for any choice of salts. Retired ones are skipped."""
     require(actor, can_secure)
     chosen = Salt.objects.filter(pk__in=[salt.pk for salt in salts], retired_at=None)
-    return _strike(Emergency(scope=Emergency.Scope.SALTS, reason=reason), chosen, None, actor)
+    return _start(Emergency(scope=Emergency.Scope.SALTS, reason=reason), chosen, None, actor)
 
 
 def can_review(person: Person, emergency: Emergency) -> bool:
@@ -81,7 +81,7 @@ def sign_review(emergency: Emergency, *, actor: Actor, review: str) -> None:
     record(actor, "emergency.reviewed", emergency, reason=review)
 
 
-def _strike(emergency: Emergency, chosen: QuerySet[Salt], keys: QuerySet[Key] | None, actor: Actor) -> Emergency:
+def _start(emergency: Emergency, chosen: QuerySet[Salt], keys: QuerySet[Key] | None, actor: Actor) -> Emergency:
     if not (salts := list(chosen)):
         raise Conflict("No approved tenant is affected, so there is no salt to replace.")
     doomed = [] if keys is None else list(keys.select_related("tenant"))

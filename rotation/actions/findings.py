@@ -36,7 +36,7 @@ def report(seen: Mapping[str, Finding.Kind], *, actor: Actor) -> None:
 
     known = set(open_findings().values_list("path", flat=True))
     fresh = [Finding(path=path, kind=kind, salt=salts.get(path)) for path, kind in true.items() if path not in known]
-    given_up = _given_up() if any(finding.kind == Kind.LEFT_OVER for finding in fresh) else set()
+    given_up = _destroyed_paths() if any(finding.kind == Kind.LEFT_OVER for finding in fresh) else set()
     for finding in fresh:
         # A value that the register has already given up needs nobody's decision. An unknown one does.
         finding.condemned = finding.kind == Kind.UNUSED_KEY or finding.path in given_up
@@ -76,7 +76,7 @@ def _resolve(findings: Sequence[Finding], resolution: str, actor: Actor) -> None
         record(actor, "vault.finding_resolved", finding, reason=resolution)
 
 
-def _given_up() -> set[str]:
+def _destroyed_paths() -> set[str]:
     return set(map(Rotation.path_of, Rotation.objects.exclude(destroyed_at=None).values_list("pk", flat=True)))
 
 

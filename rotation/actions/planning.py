@@ -30,8 +30,8 @@ def mark_stale(tenants: QuerySet[Tenant]) -> None:
     Plan.objects.bulk_create([Plan(salt_id=pk) for pk in unplanned], batch_size=1000)
 
 
-def start_afresh(salts: Sequence[Salt]) -> None:
-    """A new value owes nothing to the last one's postponement or notices."""
+def reset_plans(salts: Sequence[Salt]) -> None:
+    """A new value starts without the last one's postponement or notices."""
     Plan.objects.filter(salt__in=salts).delete()
     Plan.objects.bulk_create(Plan(salt=salt) for salt in salts)
 
@@ -86,7 +86,7 @@ def start_due(salt_ids: Sequence[int], *, actor: Actor) -> None:
 
 def hold_frozen(ids: Sequence[UUID]) -> list[UUID]:
     """Give the rotations that may switch now. Vault may have kept a scheduled one past its window, or into a freeze."""
-    # One that a rise of sensitivity is waiting behind must go on.
+    # A rotation is not held if a rise in sensitivity is waiting for it to finish.
     scheduled = list(Rotation.objects.filter(pk__in=ids, scheduled=True, status=Stage.STORED, salt__renewal_reason=""))
     governing = timings(rotation.salt_id for rotation in scheduled) if scheduled else {}
     now, held = timezone.now(), set()

@@ -22,8 +22,8 @@ from tenants.models.register import APPROVED
 from tenants.permissions import can_secure, owns
 from web.times import stamp
 
-MOST_ONE_OFFS = 20
-MOST_FREEZES = 100
+MAX_ONE_OFFS = 20
+MAX_FREEZES = 100
 LONGEST_FREEZE_DAYS = 120
 
 
@@ -81,8 +81,8 @@ def add_freeze(
         raise ValidationError({"ends_at": "A freeze must end after it starts."})
     if ends_at - starts_at > LONGEST_FREEZE_DAYS * DAY:
         raise ValidationError({"ends_at": f"A freeze lasts at most {LONGEST_FREEZE_DAYS} days."})
-    if schedules.current_freezes().filter(tenant=tenant).count() >= MOST_FREEZES:
-        raise Conflict(f"{MOST_FREEZES} such freezes lie ahead already. Lift one first.")
+    if schedules.current_freezes().filter(tenant=tenant).count() >= MAX_FREEZES:
+        raise Conflict(f"{MAX_FREEZES} such freezes are already planned. Lift one first.")
     freeze = Freeze(name=name, tenant=tenant, starts_at=starts_at, ends_at=ends_at)
     freeze.clean_fields()
     freeze.save(force_insert=True)
@@ -109,8 +109,8 @@ def add_one_off(tenant: Tenant, *, actor: Actor, reason: str, at: datetime) -> O
     _require_ahead("at", at)
     if freeze := schedules.freezes_over(salt).filter(starts_at__lte=at, ends_at__gt=at).first():
         raise ValidationError({"at": f"The change freeze “{freeze}” covers that, until {stamp(freeze.ends_at)}."})
-    if tenant.one_offs.count() >= MOST_ONE_OFFS:
-        raise Conflict(f"A tenant can have {MOST_ONE_OFFS} one-off dates. Cancel one, or use a cron expression.")
+    if tenant.one_offs.count() >= MAX_ONE_OFFS:
+        raise Conflict(f"A tenant can have {MAX_ONE_OFFS} one-off dates. Cancel one, or use a cron expression.")
     owner = actor if isinstance(actor, Person) else None
     one_off = OneOff.objects.create(tenant=tenant, at=at, reason=reason, owner=owner)
     record(actor, "one_off.added", one_off, after={"at": at}, reason=reason)

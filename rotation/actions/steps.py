@@ -27,8 +27,8 @@ from tenants.rollout.history import SALT_PUBLISHED
 from tenants.rollout.publishing import publish_each
 from tenants.rollout.queries import Fleet
 
-#: What every step forward forgets.
-UNTROUBLED = {"error": "", "failures": 0, "failed_at": None, "stall_reported": False}
+#: Every successful step clears the failure state.
+NO_FAILURES = {"error": "", "failures": 0, "failed_at": None, "stall_reported": False}
 
 
 @audited_transaction
@@ -57,7 +57,7 @@ def switch(ids: Sequence[UUID], *, actor: Actor) -> None:
     publish_each(changes)
     newest = Tenant.objects.filter(salt=OuterRef("salt")).order_by("-config_version").values("config_version")[:1]
     _rows(rotations).update(config_version=Subquery(newest))
-    planning.start_afresh(salts)
+    planning.reset_plans(salts)
 
 
 @audited_transaction
@@ -109,7 +109,7 @@ def mark_destroyed(ids: Sequence[UUID], *, actor: Actor) -> None:
     """Note that these values of retired salts are gone from Vault, and close each salt that has none left."""
     require(actor, only_saltern)
     now = timezone.now()
-    work.to_destroy().filter(pk__in=ids).update(destroyed_at=now, **UNTROUBLED)
+    work.to_destroy().filter(pk__in=ids).update(destroyed_at=now, **NO_FAILURES)
     for salt in work.emptied_salts()[: work.BATCH]:
         Salt.objects.filter(pk=salt.pk).update(destroyed_at=now)
         planning.forget(salt)
@@ -123,7 +123,7 @@ def _move(ids: Sequence[UUID], source: Stage, stage: Stage, stamp: str, **values
     """A retired salt's rotation goes no further: its tenants have another salt by now."""
     now = timezone.now()
     movable = list(Rotation.objects.filter(pk__in=ids, status=source, salt__retired_at=None).only("pk"))
-    _rows(movable).update(status=stage, due_at=now, **{stamp: now}, **UNTROUBLED, **values)
+    _rows(movable).update(status=stage, due_at=now, **{stamp: now}, **NO_FAILURES, **values)
     return list(_rows(movable).select_related("salt").order_by("requested_at"))
 
 

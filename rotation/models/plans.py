@@ -8,7 +8,7 @@ from tenants.models import Salt
 
 
 class Plan(models.Model):
-    """The future of a salt's present value. The rotation that replaces the value discards it."""
+    """When a salt's current value is to be replaced. The rotation that replaces the value discards it."""
 
     salt = models.OneToOneField(Salt, models.PROTECT, primary_key=True, related_name="plan")
     stale = models.BooleanField(default=True, help_text="Something that it was worked out from has changed.")

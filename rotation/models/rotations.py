@@ -156,7 +156,7 @@ class Rotation(models.Model):
         """Why a stalled rotation does not move."""
         if self.status == Stage.PUBLISHED:
             return "A replica has not confirmed it. An operator must bring it back or retire it."
-        return self.error or "No worker has taken it up. An operator must check the worker and the broker."
+        return self.error or "No worker has started it. An operator must check the worker and the broker."
 
     def reason_for(self, tenant: Tenant) -> str:
         """What this tenant's people may read. Words written about one tenant, or about many, can name others."""

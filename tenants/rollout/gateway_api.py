@@ -21,7 +21,7 @@ from web.api import TooLarge
 T = TypeVar("T")
 
 #: A status can carry a whole config.
-MOST_BYTES = 64_000_000
+MAX_BYTES = 64_000_000
 
 _ETAG = re.compile(r'(?:W/)?"(\d{1,18})-([0-9a-f]{64})"')
 
@@ -38,8 +38,8 @@ class GatewayView(views.APIView):
     permission_classes = (IsGateway,)
 
     def read(self, request: Request, kind: type[T]) -> T:
-        if int(request.META.get("CONTENT_LENGTH") or 0) > MOST_BYTES:
-            raise TooLarge(f"The body is over the limit of {MOST_BYTES:,} bytes.")
+        if int(request.META.get("CONTENT_LENGTH") or 0) > MAX_BYTES:
+            raise TooLarge(f"The body is over the limit of {MAX_BYTES:,} bytes.")
         body = request.stream.read() if request.stream else b""
         if b"\\u0000" in body:
             raise exceptions.ParseError("The body holds a NUL character.")
@@ -96,6 +96,6 @@ class StatusView(GatewayView):
             try:
                 msgspec.convert(ids, list[uuid.UUID])
             except msgspec.ValidationError:
-                raise exceptions.ValidationError({field: ["Its keys must go by their ids."]}) from None
+                raise exceptions.ValidationError({field: ["Keys must be given by their ids."]}) from None
         actions.accept_status(status, actor=request.auth)
         return HttpResponse(status=204)

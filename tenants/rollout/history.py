@@ -61,6 +61,6 @@ def compare(mark: marks.Mark | None) -> Divergence | None:
 
 
 def closed_by_restore(model: ServedModel) -> dict[str, datetime]:
-    """When reconciling last closed each route. Evidence from before then was overtaken in the lost history."""
+    """When reconciling last closed each route. Earlier evidence was superseded in the lost history."""
     closings = ChangeRecord.objects.filter(action=ROUTES_CLOSED, subject_id=str(model.pk)).order_by("number")
     return {route: change.at for change in closings for route in change.after["routes"]}

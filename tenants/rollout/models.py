@@ -76,7 +76,7 @@ class Replica(models.Model):
 
     @property
     def expires_at(self) -> datetime:
-        """By then it has stopped serving, unless it is heard from."""
+        """By then it has stopped serving, unless it reports again."""
         return self.last_seen + timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)
 
     @property

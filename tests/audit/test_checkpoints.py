@@ -10,7 +10,7 @@ from audit import chain, verification
 from audit.checkpoints import sign_if_due
 from audit.models import ChangeRecord, Checkpoint
 from audit.signing import sign
-from audit.tasks import tend_chain
+from audit.tasks import sign_and_verify_chain
 from gateway.vault import VaultRefusedError
 from portal.recovery import journal
 from tests.audit.tampering import alter, remove, rewrite_from, write
@@ -123,7 +123,7 @@ def test_verification_says_what_it_could_not_check_while_vault_is_sealed(auditor
 
 
 def test_the_changes_page_reads_only_the_records_since_the_last_full_check(auditor, cast, monkeypatch):
-    tend_chain()
+    sign_and_verify_chain()
     write(2)
     read = []
     monkeypatch.setattr(chain, "_problem", lambda change, *_: read.append(change.number))
@@ -132,17 +132,17 @@ def test_the_changes_page_reads_only_the_records_since_the_last_full_check(audit
 
 
 def test_the_chains_state_shows_a_cut_at_once_and_an_old_alteration_after_the_next_full_check(auditor, settings):
-    tend_chain()
+    sign_and_verify_chain()
     remove(ChangeRecord.objects.filter(number=10))
     assert verification.state().verdict.first_bad == 10
     alter(2, reason="forged")
     settings.CHAIN_CHECK_SECONDS = 0
-    tend_chain()
+    sign_and_verify_chain()
     assert verification.state().verdict.first_bad == 2
 
 
 def test_a_long_unread_stretch_is_left_to_the_worker(auditor, monkeypatch):
-    monkeypatch.setattr(verification, "MOST_UNREAD", 5)
+    monkeypatch.setattr(verification, "MAX_UNREAD", 5)
     assert "not been checked yet" in verification.state().verdict.warning
-    tend_chain()
+    sign_and_verify_chain()
     assert verification.state().verdict.records == 10

@@ -138,17 +138,17 @@ def test_a_pack_cancelled_while_it_is_built_does_not_come_back(cast, monkeypatch
     pack, store = ask(cast.auditor), storage.store
     monkeypatch.setattr(storage, "store", lambda *a: remove_pack(pack, actor=cast.auditor, reason="No") or store(*a))
     assert attempt(pack) == "removed"
-    tasks.tend_evidence()
+    tasks.remind_and_expire()
     assert not Part.objects.exists()
 
 
 def test_a_pack_is_gone_after_its_retention(cast):
     build(cast.auditor)
-    tasks.tend_evidence()
+    tasks.remind_and_expire()
     assert Part.objects.exists()
     Pack.objects.update(kept_until=timezone.now())
     assert cast.api(cast.auditor).get(f"/api/v1/evidence-packs/{Pack.objects.get().pk}/download/").status_code == 409
-    tasks.tend_evidence()
+    tasks.remind_and_expire()
     assert (Pack.objects.get().status, Part.objects.count()) == ("removed", 0)
 
 

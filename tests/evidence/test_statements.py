@@ -62,8 +62,8 @@ def test_an_automation_account_cannot_give_its_word(cast):
 
 def test_missing_expiring_and_expired_statements_are_shown_and_told_once_each(cast):
     def told():
-        tasks.tend_evidence()
-        tasks.tend_evidence()
+        tasks.remind_and_expire()
+        tasks.remind_and_expire()
         return [notice.topic.removeprefix("isolation.statement_") for notice in Notice.objects.order_by("created_at")]
 
     def titles():

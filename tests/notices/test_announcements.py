@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 from audit.actions import audited_transaction
-from audit.tasks import tend_chain
+from audit.tasks import sign_and_verify_chain
 from notices import announcements
 from notices.models import Notice
 from tenants.actions import lifecycle, policy, signing
@@ -14,7 +14,7 @@ from tenants.models import Tenant
 from tests.audit.tampering import alter, write
 from tests.audit.vault_marks import worker
 from tests.cast import SETUP
-from usage.actions import Finding, clear_alert, raise_alert
+from usage.actions import AlertFinding, clear_alert, raise_alert
 
 __all__ = ["worker"]
 
@@ -74,7 +74,7 @@ def test_a_script_that_makes_requests_one_by_one_does_not_flood_the_signers(cast
 def test_an_alert_is_announced_when_raised_and_when_cleared(cast):
     tenant = cast.tenant()
     with sends(("alert.raised", ["owner"])):
-        alert = raise_alert(tenant, Finding("budget_80", "Nearly spent", {"Spent": "81"}), actor=SETUP)
+        alert = raise_alert(tenant, AlertFinding("budget_80", "Nearly spent", {"Spent": "81"}), actor=SETUP)
     assert Notice.objects.get(topic="alert.raised").body == "Nearly spent\nSpent: 81"
     with sends(("alert.cleared", ["owner"])):
         clear_alert(alert, actor=SETUP)
@@ -84,10 +84,10 @@ def test_an_alert_is_announced_when_raised_and_when_cleared(cast):
 def test_auditors_get_each_checkpoint_and_hear_of_a_broken_chain(cast, worker, settings):
     write(2)
     with sends(("checkpoint.signed", ["auditor"])):
-        tend_chain()
+        sign_and_verify_chain()
     mail = Notice.objects.get().body
     assert cast.api(cast.auditor).post("/api/v1/changes/verify/", {"checkpoint": mail}).json()["ok"]
     alter(1, reason="forged")
     settings.CHAIN_CHECK_SECONDS = 0
     with sends(("checkpoint.chain_broken", ["auditor", "security"])):
-        tend_chain()
+        sign_and_verify_chain()

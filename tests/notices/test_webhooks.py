@@ -15,7 +15,7 @@ from gateway.vault import VaultRefusedError
 from notices import outbox
 from notices.actions import add_webhook, notify, remove_webhook, send_test
 from notices.models import Delivery, Notice, Webhook
-from notices.tasks import deliver_notices, tend_webhooks
+from notices.tasks import deliver_notices, sync_webhook_secrets
 from portal.overview import waiting_for
 
 
@@ -115,7 +115,7 @@ def test_the_address_and_the_secret_are_nowhere_but_in_vault(cast, hook, receive
 
 def test_a_notice_gets_out_while_vault_is_sealed(hook, receiver, sealable_vault):
     hook()
-    tend_webhooks()
+    sync_webhook_secrets()
     sealable_vault.seal()
     tell()
     assert len(receiver.calls) == 1
@@ -126,7 +126,7 @@ def test_removing_a_webhook_cancels_what_waits_and_destroys_its_address(cast, ho
     notify("rotation", key="before", subject="Before", body="")
     remove_webhook(webhook, actor=cast.security, reason="The channel is closed")
     tell("after")
-    tend_webhooks()
+    sync_webhook_secrets()
     assert (receiver.calls, Delivery.objects.get().status) == ([], "cancelled")
     assert not vault().holds(webhook.path)
 

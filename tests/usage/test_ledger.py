@@ -118,7 +118,7 @@ def test_replicas_reporting_at_once_lose_and_double_nothing():
 
 
 PRICES = st.decimals(0, "999999.999999", places=6)
-TOKENS = st.integers(0, ledger.MOST_IN_A_ROW // 2)
+TOKENS = st.integers(0, ledger.MAX_COUNT // 2)
 
 
 @settings(max_examples=30, suppress_health_check=list(HealthCheck))

@@ -8,7 +8,7 @@ from rest_framework import serializers, views
 from rest_framework.response import Response
 
 from usage.months import Month
-from usage.statements import Kind, Statement, as_csv, statement_for
+from usage.statements import ChargebackStatement, Kind, as_csv, statement_for
 from web.api import Input
 
 
@@ -55,7 +55,7 @@ class MonthlyStatementCsv(views.APIView):
         return as_csv(_asked(request))
 
 
-def _asked(request: Any) -> Statement:
+def _asked(request: Any) -> ChargebackStatement:
     query = StatementQuery(data=request.query_params)
     query.is_valid(raise_exception=True)
     month = Month.named(query.validated_data.get("month"))

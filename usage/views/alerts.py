@@ -16,7 +16,7 @@ from web.paging import page_of
 @require_safe
 def alerts(request: Any) -> HttpResponse:
     filters = AlertFilter(request.GET, queries.alerts_for(request.user))
-    context = {"filters": filters.form, "page": page_of(filters.qs, request), "lapse": queries.lapse_in_watching()}
+    context = {"filters": filters.form, "page": page_of(filters.qs, request), "lapse": queries.alerting_problem()}
     return render(request, "usage/alerts.html", context)
 
 

@@ -18,7 +18,7 @@ from tenants.models import Membership, Person
 
 def people(evidence: Evidence) -> Iterator[Step]:
     known = evidence.of("person")
-    # A restore winds the sequence back, so someone added since can have the number of someone who was lost.
+    # A restore resets the sequence, so someone added since can have the id of someone who was lost.
     newcomers = ChangeRecord.objects.filter(action="person.added", at__gte=evidence.noticed_at)
     for person in Person.objects.filter(pk__in=known).exclude(pk__in=[int(change.subject_id) for change in newcomers]):
         values = known[str(person.pk)].values

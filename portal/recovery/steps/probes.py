@@ -12,9 +12,9 @@ from tenants.rollout.publishing import publish_probes
 
 
 def withdraw_probes(evidence: Evidence, change: ChangeRecord, *, actor: Actor) -> None:
-    """These are not steps of the plan: checks withdraw them at any moment, and they are no news to a tenant's owner."""
+    """These are not steps of the plan: checks withdraw them at any moment, and they do not concern a tenant's owner."""
     for key in Key.objects.filter(usable(), probe=True, created_at__lt=evidence.noticed_at):
-        revoke_key(key, actor=actor, reason="Its check was overtaken by a restore of the database.")
+        revoke_key(key, actor=actor, reason="Its check was interrupted by a restore of the database.")
     last = ChangeRecord.objects.filter(at__lt=evidence.noticed_at).values_list("number", flat=True).first() or 0
     entries = ConfigEntry.objects.filter(kind="tenant", name__startswith=PROBE_PREFIX, until=None, since__lte=last)
     publish_probes(change, dict.fromkeys(entries.exclude(body="").values_list("name", flat=True)))

@@ -56,7 +56,7 @@ def routes(evidence: Evidence) -> Iterator[Step]:
 
 
 def policy(evidence: Evidence) -> Iterator[Loss]:
-    """A rule cannot be tightened over the heads of tenants, whose moves were lost with it."""
+    """A rule is not tightened automatically, because the tenants' changes that met it were lost too."""
     for sensitivity, fact in evidence.of("sensitivityrule").items():
         rule = rules()[sensitivity]
         if any(getattr(rule, name) != value for name, value in fact.values.items()):

@@ -48,7 +48,7 @@ def tenants(evidence: Evidence) -> Iterator[Step | Loss]:
                 yield step(_describe(changes), run=partial(_narrow, tenant, fact.values))
             if wider := kept.changes_to(theirs):
                 fields = ", ".join(map(words, wider["after"]))
-                yield Loss("Tenant", slug, f"Changed after the backup, and to be asked for again: {fields}.", slug)
+                yield Loss("Tenant", slug, f"Changed after the backup, and must be requested again: {fields}.", slug)
             if status == Status.SUSPENDED and (tenant.status != status or tenant.suspended_by_owner):
                 yield step("Suspend", run=partial(lifecycle.suspend_tenant, tenant))
             elif status in APPROVED and status != Status.SUSPENDED == tenant.status:

@@ -1,7 +1,7 @@
 from audit.actors import System
 from tests.access.rule import INSIDERS, MANAGERS, REASON, SIGNED_IN, STAFF, Rule, form, slug
 from tests.usage.batches import report, usage
-from usage.actions import Finding, raise_alert
+from usage.actions import AlertFinding, raise_alert
 from usage.models import Alert
 
 BATCH = {"id": "first", "replica": "replica-1", "usage": []}
@@ -10,7 +10,7 @@ BATCH = {"id": "first", "replica": "replica-1", "usage": []}
 def furnish(world, tenant):
     model = tenant.allowlist.get()
     report(usage(tenant.slug, server=model.server.name, model=model.name))
-    finding = Finding(Alert.Kind.BUDGET_NEAR, f"{tenant.slug} spends a lot.", {"spent": tenant.slug})
+    finding = AlertFinding(Alert.Kind.BUDGET_NEAR, f"{tenant.slug} spends a lot.", {"spent": tenant.slug})
     return {"alert": raise_alert(tenant, finding, actor=System("test set-up"))}
 
 

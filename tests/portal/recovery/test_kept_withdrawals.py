@@ -85,7 +85,7 @@ def test_narrowings_are_kept_and_widenings_are_left_to_be_asked_for_again(cast, 
         change_tenant(tenant, models=["chat"], rpm=10, tpm=1000, budget=5, cache_scope="key", **BY_SETUP)
         cast.sign(tenant)
     assert [loss.remedy for loss in current_plan().losses] == [
-        "Changed after the backup, and to be asked for again: tpm."
+        "Changed after the backup, and must be requested again: tpm."
     ]
     alpha = reconciled(cast)["alpha"]
     assert (list(alpha.models), alpha.scope) == (["chat"], "key")
