@@ -1,25 +1,29 @@
 """The notices of `audit` and `tenants`, which are below this app. `audit.actions.announce` calls it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cache
 
-from django.db.models import Model, Q
+from django.db.models import Model, Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
 from audit.models import ChainCheck, Checkpoint
+from audit.reconcilers import wake_on_commit
 from notices.actions import notify, notify_each
 from notices.models import Delivery, Notice
-from notices.queries import people_with, unannounced
+from notices.queries import people_with
 from tenants.models import Person, Role, Tenant, TenantRequest
+from tenants.permissions import can_confirm
 from tenants.queries import approvals
 from tenants.queries.register import sharing_with
 
 #: Whoever is asked for more signatures than this within the window, as by an import, gets one mail for the rest.
 MAX_MAILS = 10
 MAIL_WINDOW = timedelta(minutes=5)
+#: Revocations wait for the writers' lock, so more requests than this are announced just after the commit.
+MAX_IN_TRANSACTION = 100
 
 Draft = tuple[Notice, list[Person]]
 
@@ -36,8 +40,17 @@ def announce(subjects: Sequence[Model]) -> None:
                 _checkpoint_signed(subject)
             case ChainCheck() if subject.first_bad is not None:
                 _chain_broken(subject)
-    if tenants:
-        _signatures_needed(tenants)
+    if len(tenants) <= MAX_IN_TRANSACTION:
+        # A change to a group also raises the revision of those who ask to join it.
+        concerned = approvals.open_requests().filter(Q(tenant__in=tenants) | Q(joining__isnull=False))
+        if len(keys := _new_requests(concerned) if tenants else {}) <= MAX_IN_TRANSACTION:
+            return _ask_for_signatures(keys)
+    wake_on_commit(TenantRequest)
+
+
+def announce_requests() -> None:
+    """For the worker: the requests of a change that was too large to announce under the writers' lock."""
+    _ask_for_signatures(_new_requests(approvals.open_requests()))
 
 
 def _chain_broken(check: ChainCheck) -> None:
@@ -63,16 +76,22 @@ def _checkpoint_signed(checkpoint: Checkpoint) -> None:
     )
 
 
-def _signatures_needed(tenants: set[int]) -> None:
-    """Once for each revision. A change to a group also raises the revision of those who ask to join it."""
-    concerned = approvals.open_requests().filter(Q(tenant__in=tenants) | Q(joining__isnull=False))
-    if not (requests := unannounced(concerned, "approval", "pk", "tenant__revision")):
+def _new_requests(requests: QuerySet[TenantRequest]) -> dict[int, str]:
+    """The key of each whose present revision has no notice. Not an anti-join, which is quadratic after an import."""
+    keys = {pk: f"approval:{pk}:{revision}" for pk, revision in requests.values_list("pk", "tenant__revision")}
+    announced = set(Notice.objects.filter(key__in=keys.values()).values_list("key", flat=True))
+    return {pk: key for pk, key in keys.items() if key not in announced}
+
+
+def _ask_for_signatures(keys: dict[int, str]) -> None:
+    if not keys:
         return
-    signers = defaultdict(list, {request.pk: [request.approver] for request, _ in requests})
-    for person in people_with(Role.SECURITY):
-        confirmable = approvals.awaiting(person).exclude(approver=person).filter(pk__in=concerned.values("pk"))
-        for pk in confirmable.values_list("pk", flat=True):
-            signers[pk].append(person)
+    found = approvals.open_requests().filter(pk__in=keys).prefetch_related("authors")
+    requests, security = [(request, keys[request.pk]) for request in found], people_with(Role.SECURITY)
+    signers = {
+        request.pk: [request.approver, *(person for person in security if can_confirm(person, request))]
+        for request, _ in requests
+    }
     asked = Counter(person for request, _ in requests for person in signers[request.pk])
     recent = Delivery.objects.filter(person__in=asked, notice__created_at__gt=timezone.now() - MAIL_WINDOW)
     sent = Counter(recent.filter(notice__topic__startswith="approval.").values_list("person", "notice__topic"))
@@ -92,8 +111,11 @@ def _signatures_needed(tenants: set[int]) -> None:
             body="They came in together, so they and any that follow in the next minutes are not mailed one by one.",
             url=reverse("tenants:approvals"),
         )
-        drafts.append((digest, [person]))
-    notify_each([*drafts, *_sharing([request for request, _ in requests])])
+        drafts.insert(0, (digest, [person]))
+    # In short transactions, since an action that writes one of the same keys waits for this one.
+    drafts = [*_sharing([request for request, _ in requests]), *drafts]
+    for start in range(0, len(drafts), MAX_IN_TRANSACTION):
+        notify_each(drafts[start : start + MAX_IN_TRANSACTION])
 
 
 def _waiting(request: TenantRequest, key: str) -> Notice:

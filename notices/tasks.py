@@ -3,7 +3,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from audit.reconcilers import earliest, reconciler
-from notices import outbox, reminders
+from notices import announcements, outbox, reminders
 from notices.models import Delivery
 
 
@@ -21,3 +21,8 @@ def sync_webhook_secrets() -> datetime | None:
 @reconciler(lock="reminders")
 def write_reminders() -> None:
     reminders.remind()
+
+
+@reconciler(lock="announcements")
+def announce_requests() -> None:
+    announcements.announce_requests()

@@ -48,6 +48,7 @@ RECONCILERS = {
     "isolation.tasks.watch_servers": Job("slow", sweep=60),
     "notices.tasks.deliver_notices": Job("slow", "notice"),
     "notices.tasks.sync_webhook_secrets": Job("slow", "webhook", sweep=120),
+    "notices.tasks.announce_requests": Job("slow", "tenantrequest", sweep=3600),
     "notices.tasks.write_reminders": Job("slow"),
     "evidence.tasks.build_packs": Job("slow", "pack"),
     "evidence.tasks.remind_and_expire": Job("slow", "pack"),

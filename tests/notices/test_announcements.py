@@ -1,5 +1,3 @@
-"""No task runs here: each notice is written by its cause."""
-
 from contextlib import contextmanager
 
 import pytest
@@ -8,6 +6,7 @@ from audit.actions import audited_transaction
 from audit.tasks import sign_and_verify_chain
 from notices import announcements
 from notices.models import Notice
+from notices.tasks import announce_requests
 from tenants.actions import lifecycle, policy, signing
 from tenants.actions.requests import change_tenant
 from tenants.models import Tenant
@@ -60,6 +59,15 @@ def test_many_requests_at_once_make_one_mail(cast, monkeypatch):
     monkeypatch.setattr(announcements, "MAX_MAILS", 1)
     with sends(("approval.digest", ["security"]), ("approval.waiting", ["outsider"]), ("approval.waiting", ["owner"])):
         audited_transaction(lambda: (cast.request("alpha"), cast.request("bravo", owner=cast.outsider.email)))()
+
+
+def test_the_requests_of_a_large_change_are_announced_after_it_has_freed_the_lock(cast, monkeypatch):
+    monkeypatch.setattr(announcements, "MAX_IN_TRANSACTION", 1)
+    with sends():
+        audited_transaction(lambda: (cast.request("alpha"), cast.request("bravo")))()
+    with sends(*[("approval.waiting", ["owner", "security"])] * 2):
+        announce_requests()
+        announce_requests()
 
 
 def test_a_script_that_makes_requests_one_by_one_does_not_flood_the_signers(cast, monkeypatch):
