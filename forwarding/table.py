@@ -22,7 +22,7 @@ MOVED = {
     # gateway
     # isolation
     # notices
-    "rotation.notices.mail.MailServer.hang_up": "notices.mail.MailServer.close",
+    "rotation.notices.mail.MailServer.hang_up": "notices.mail.MailServer.disconnect",
     "rotation.notices.actions.MOST_WEBHOOKS": "notices.actions.MAX_WEBHOOKS",
     "rotation.notices.queries.given_up": "notices.queries.failed_deliveries",
     "rotation.notices.outbox.tend_webhooks": "notices.outbox.sync_webhook_secrets",

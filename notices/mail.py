@@ -15,7 +15,7 @@ from notices.models import Delivery
 
 
 class MailServer(EmailBackend):
-    """Connects at the first message, and stays connected until `close`."""
+    """Connects at the first message, and stays connected until `disconnect`."""
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
@@ -29,7 +29,7 @@ class MailServer(EmailBackend):
             self.close()
             raise _explained(error) from None
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         with suppress(OSError):
             self.close()
 

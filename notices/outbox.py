@@ -34,7 +34,7 @@ def deliver_due() -> None:
             if due.filter(pk=delivery.pk).update(due_at=BACKOFF.retry_at(2)):
                 _attempt(delivery, server)
     finally:
-        server.close()
+        server.disconnect()
 
 
 def sync_webhook_secrets() -> bool:

@@ -87,8 +87,8 @@ FAULTS = {
     "list of files is far too long": lambda: zipped({str(number) * 30_000: b"" for number in range(10, 30)}),
     "format 2": lambda: zipped(signed(format=2)),
     "not the manifest of an evidence pack": lambda: zipped(signed(kind="saltern-checkpoint")),
-    "no ZIP archive": lambda: b"<html>Sign in</html>",
-    "cut short": lambda: zipped(signed())[:-30],
+    "not a ZIP archive": lambda: b"<html>Sign in</html>",
+    "truncated": lambda: zipped(signed())[:-30],
 }
 
 

@@ -94,9 +94,9 @@ def private_certificate(path):
 )
 def test_portal_signs_in_with_a_token_or_a_password(recorded, in_front, settings, credentials, header):
     in_front(guard(recorded[0], header))
-    with pytest.raises(PrometheusUnavailable, match="refuses the portal"):
+    with pytest.raises(PrometheusUnavailable, match="refused the portal"):
         ask()
-    with pytest.raises(PrometheusUnavailable, match="refuses the portal"):
+    with pytest.raises(PrometheusUnavailable, match="refused the portal"):
         targets()
     for name, value in credentials.items():
         setattr(settings, f"PROMETHEUS_{name}", value)

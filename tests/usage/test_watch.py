@@ -97,7 +97,7 @@ def test_without_prometheus_alerts_stay_open_and_staff_are_told(cast, clock, set
     settings.PROMETHEUS_URL = ""
     watch(clock(25))
     assert open_kinds() == PROBING
-    assert any("Only budgets are being watched" in item.detail for item in waiting_for(cast.operator))
+    assert any("Only budgets are being monitored" in item.detail for item in waiting_for(cast.operator))
 
 
 def test_budget_alerts_follow_the_ledger_and_end_with_the_month(cast):
