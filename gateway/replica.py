@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from gateway import series
-from gateway.contract import DROPPED_HEADER, Status, Tenant
+from gateway.contract import DROPPED_HEADER, ENDPOINT_HEADER, PROBE_PREFIX, Status, Tenant
 from gateway.limits.limiter import Limiter
 from gateway.limits.meter import rate_headers
 from gateway.limits.waste import LARGE_BODY_BYTES, Waste
@@ -20,6 +20,7 @@ from gateway.policy.errors import Refusal
 from gateway.policy.fence import Call, fence, place
 from gateway.policy.parsing import parse
 from gateway.policy.register import Caller, Change, Register
+from gateway.policy.routing import pinned_engine, pinned_url
 from gateway.policy.tokens import Tokens
 from gateway.series import Reason
 from gateway.settings import Settings
@@ -80,6 +81,10 @@ class Replica:
         now = time.time()
         visit.version = self.register.version.number if self.register.version else None
         visit.caller = self.register.identify(visit.secret, now)
+        if visit.caller and visit.caller.key.probe:
+            url = visit.headers.get(ENDPOINT_HEADER.lower())
+            if url and url.isprintable():
+                visit.reply_headers[ENDPOINT_HEADER] = url
         if not visit.route:
             raise no_route(visit.path)
         caller = self.register.require_serving(visit.caller, now)
@@ -88,7 +93,8 @@ class Replica:
 
     def receive(self, visit: Visit, caller: Caller, size: int) -> None:
         """Call for each piece of the body."""
-        slug, limit = caller.tenant.slug, self.settings.max_body_bytes
+        # Probes share one allowance, so that none can use up that of a tenant which it impersonates.
+        slug, limit = PROBE_PREFIX if caller.key.probe else caller.tenant.slug, self.settings.max_body_bytes
         visit.size += size
         visit.sender = slug
         self._bytes_held[slug] += size
@@ -102,8 +108,10 @@ class Replica:
         fenced = self._fence if len(raw) <= LARGE_BODY_BYTES else self._fence_large
         visit.call = call = fenced(visit, caller, raw)
         server, model = call.server, call.model
+        if caller.key.probe:
+            visit.pinned_url, visit.engine_header = pinned_url(server, visit.headers), pinned_engine(visit.headers)
         api_keys = self._keyring.api_keys(server)
-        if not server.urls or (server.api_key_path and not api_keys):
+        if not call.urls or (server.api_key_path and not api_keys):
             message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
             raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "2"})
         visit.reservation = await self._limiter.reserve(caller, call, time.time())
@@ -113,6 +121,18 @@ class Replica:
         if call.dropped:
             visit.reply_headers[DROPPED_HEADER] = ", ".join(call.dropped)
         return call, api_keys
+
+    def open_urls(self, visit: Visit) -> list[str]:
+        """Where an admitted request may be sent now. Ask before each attempt: a config may have closed an endpoint."""
+        call, caller = visit.call, visit.caller
+        if call is None or caller is None:
+            return []
+        if caller.key.probe:
+            return [visit.pinned_url] if visit.pinned_url else call.urls
+        if self.register.servers.get(call.server.name) is call.server:
+            return call.urls
+        routing = self.register.routing.get((call.server.name, call.model.name))
+        return [url for url in routing.urls(call.route, call.shapes) if url in call.urls] if routing else []
 
     def leave(self, visit: Visit) -> None:
         self.open_requests -= 1
@@ -198,10 +218,11 @@ class Replica:
         visit.sent_salt = visit.sent_salt or "cache_salt" in body
         server, model = place(self.register, caller, body)
         visit.model = model.name
-        return fence(caller, visit.route, server, model, body, size=len(raw), salt=self._keyring.salt(caller.tenant))
+        salt, routing = self._keyring.salt(caller.tenant), self.register.routing[server.name, model.name]
+        return fence(caller, visit.route, server, model, body, size=len(raw), salt=salt, routing=routing)
 
     def _fence_large(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
-        self._waste.require_room(caller.tenant.slug, time.monotonic())
+        self._waste.require_room(visit.sender, time.monotonic())
         started = time.thread_time()
         try:
             return self._fence(visit, caller, raw)

@@ -4,6 +4,7 @@ import logging
 import random
 import time
 from collections.abc import Mapping
+from types import MappingProxyType
 
 from gateway.limits.limiter import Reservation
 from gateway.policy.endpoints import route_of, secret_of
@@ -31,6 +32,9 @@ class Visit:
     #: Only ever a model that the caller may use, so that it is safe as a label and in a log.
     model = ""
     call: Call | None = None
+    #: The endpoint that a probe named, and the header that names its engine to the server.
+    pinned_url: str | None = None
+    engine_header: Mapping[str, str] = MappingProxyType({})
     reservation: Reservation | None = None
     #: What it will be charged.
     tokens: Tokens | None = None
@@ -41,6 +45,7 @@ class Visit:
 
     def __init__(self, method: str, path: str, headers: Mapping[str, str]) -> None:
         self.path = path
+        self.headers = headers
         self.route = route_of(method, path)
         self.secret = secret_of(headers)
         self.sent_salt = "x-cache-salt" in headers

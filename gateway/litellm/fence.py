@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.contract import ROUTES, UPSTREAM_HEADER
+from gateway.contract import ROUTES
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
@@ -66,10 +66,8 @@ class Fence:
         raw = await self._read(receive, visit, caller)
         caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
         call, api_keys = await replica.admit(visit, caller, raw)
-        if caller.key.probe and UPSTREAM_HEADER.lower() in headers and len(call.server.urls) > 1:
-            raise Refusal(400, Reason.FIELD, f"{UPSTREAM_HEADER} cannot be honoured: LiteLLM chooses the URL.")
 
-        body = _for_litellm(call)
+        body = _for_litellm(call, visit)
         sent = endpoints.forwarded(headers) | {"Content-Length": str(len(body)), "Authorization": "Bearer sk-admitted"}
         scope = {**scope, "query_string": b"", "headers": _encoded(sent)}
         inbox: asyncio.Queue[Message] = asyncio.Queue()
@@ -100,9 +98,12 @@ class Fence:
         raise ConnectionError
 
 
-def _for_litellm(call: Call) -> bytes:
+def _for_litellm(call: Call, visit: Visit) -> bytes:
     # LiteLLM takes instructions for itself from `metadata`.
     body = {name: value for name, value in call.body.items() if name != "metadata"}
+    if visit.pinned_url or visit.engine_header:
+        # Sent once, and on a connection that no later probe can use.
+        body |= {"extra_headers": {"Connection": "close", **visit.engine_header}, "num_retries": 0, "max_retries": 0}
     return msgspec.json.encode(
         body
         | {

@@ -20,20 +20,31 @@ from gateway.settings import Settings
 
 
 class _DestinationGuard(CustomLogger):
+    """LiteLLM's routing and fallbacks must not take a salt, or a prompt, anywhere that the config has not opened."""
+
+    replica: Replica
+
+    async def async_filter_deployments(
+        self, model: str, healthy_deployments: list[Any], *arguments: Any, **options: Any
+    ) -> list[Any]:
+        """Narrows the router's choice, so that a closed endpoint costs no request while a sibling is open."""
+        allowed = [each for each in healthy_deployments if self._allows(each["litellm_params"])]
+        return allowed or healthy_deployments  # Left to the check below, which says why.
+
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: object) -> None:
-        """Runs before each attempt. LiteLLM's routing and fallbacks must not take a salt, or a prompt, elsewhere."""
+        """Runs before each attempt."""
+        if not self._allows(kwargs):
+            problem = "LiteLLM has no deployment at an open endpoint of this model. Its operator must fix model_list."
+            raise litellm.BadRequestError(problem, "", "")
+
+    def _allows(self, deployment: dict[str, Any]) -> bool:
         visit = current.get()
         if visit is None or visit.call is None:
-            raise litellm.BadRequestError("Saltern did not admit this call.", "", "")
-        server, model = visit.call.server, visit.call.model
-        base = str(kwargs.get("api_base")).rstrip("/").removesuffix("/v1")
-        name = str(kwargs.get("model"))
-        if base not in (url.rstrip("/") for url in server.urls) or model.upstream_name not in (
-            name,
-            name.partition("/")[2],
-        ):
-            problem = f"LiteLLM routes {model.name} elsewhere than the portal does. Its operator must fix model_list."
-            raise litellm.BadRequestError(problem, "", "")
+            return False
+        base = str(deployment.get("api_base")).rstrip("/").removesuffix("/v1")
+        name = str(deployment.get("model"))
+        is_the_model = visit.call.model.upstream_name in (name, name.partition("/")[2])
+        return is_the_model and any(base == url.rstrip("/") for url in self.replica.open_urls(visit))
 
 
 _guard = _DestinationGuard()
@@ -41,6 +52,7 @@ _guard = _DestinationGuard()
 
 async def install() -> None:
     replica = Replica(Settings.from_environment(), sys.stdout.buffer, policy=f"{POLICY}/litellm-{version('litellm')}")
+    _guard.replica = replica
     internal = await open_internal_port(replica)
     await replica.start()
     proxy_server.app.middleware_stack = Fence(proxy_server.app.middleware_stack, replica)

@@ -1,16 +1,19 @@
 """Turns a caller's body into the one that goes upstream. It is built from allowed fields, never patched."""
 
 import re
+from collections.abc import Set
 from typing import Any
 
 from msgspec import Struct
 
-from gateway.contract import ROUTES, Model, Server
+from gateway.contract import Model, Server
 from gateway.policy.content import Content, fence_tools
 from gateway.policy.errors import Refusal, bad_field
 from gateway.policy.fields import FIELDS, REFUSED, REFUSED_TEMPLATE_ARGUMENTS, Fields
 from gateway.policy.register import Caller, Register
+from gateway.policy.routing import Routing
 from gateway.policy.salts import scoped
+from gateway.policy.shapes import shapes_of
 from gateway.series import Reason
 
 MAX_SEQUENCES = 128
@@ -43,6 +46,9 @@ class Call(Struct, frozen=True):
     prompt_estimate: int
     output_estimate: int
     one_token: bool
+    shapes: Set[str] = frozenset()
+    #: The endpoints that could serve it when it was admitted.
+    urls: list[str] = []
 
     def __repr__(self) -> str:
         return f"Call({self.route}, {self.model.name})"
@@ -59,12 +65,20 @@ def place(register: Register, caller: Caller, body: dict[str, Any]) -> tuple[Ser
 
 
 def fence(
-    caller: Caller, route: str, server: Server, model: Model, given: dict[str, Any], *, size: int, salt: str
+    caller: Caller,
+    route: str,
+    server: Server,
+    model: Model,
+    given: dict[str, Any],
+    *,
+    size: int,
+    salt: str,
+    routing: Routing | None = None,
 ) -> Call:
-    """`size` is the length of the body in bytes, and `salt` the tenant's."""
-    if route not in model.routes and not caller.key.probe:
-        routes = ", ".join(ROUTES[name] for name in model.routes if name in ROUTES) or "none"
-        raise Refusal(403, Reason.ROUTE, f"{ROUTES[route]} is closed for {model.name}. Open routes: {routes}.")
+    """`size` is the length of the body in bytes, `salt` the tenant's, and `routing` the register's for the model."""
+    routing = routing or Routing(server, model)
+    if not caller.key.probe:
+        routing.require_route(route)
     fields = FIELDS[route]
     body, dropped = _allowed(given, fields, server)
     _fence_template_arguments(body.get("chat_template_kwargs"))
@@ -90,6 +104,8 @@ def fence(
     prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM
     if model.max_tokens:
         prompt, output = min(prompt, model.max_tokens * prompts), min(output, model.max_tokens)
+    shapes = shapes_of(body, fields, content)
+    urls = routing.probe_urls(route, shapes) if caller.key.probe else routing.require_urls(route, shapes)
     return Call(
         route,
         server,
@@ -103,6 +119,8 @@ def fence(
         prompt,
         output * sequences,
         output == 1,
+        shapes,
+        urls,
     )
 
 

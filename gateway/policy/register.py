@@ -1,9 +1,11 @@
 """The config being served, indexed so that neither a request nor a change costs more with more tenants."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.contract import KEY_PREFIX, Config, Key, Model, Server, Tenant, Version, digest_of
 from gateway.policy.errors import Refusal
+from gateway.policy.routing import Routing
 from gateway.series import Reason
 
 
@@ -14,6 +16,8 @@ class ConfigError(Exception):
 class Caller(Struct, frozen=True, gc=False):
     tenant: Tenant
     key: Key
+    #: The account whose cache an impersonating probe asked for. Limits and spend stay with the key's own.
+    cache_account: str = ""
 
 
 class Change(Struct, frozen=True):
@@ -35,6 +39,8 @@ class Register:
         self.servers: dict[str, Server] = {}
         self._callers: dict[str, Caller] = {}
         self._models: dict[tuple[str, str], Model] = {}
+        #: By the names of a server and one of its models.
+        self.routing: dict[tuple[str, str], Routing] = {}
 
     @property
     def expires_at(self) -> float:
@@ -56,12 +62,14 @@ class Register:
         for server in old_servers:
             for model in server.models:
                 self._models.pop((server.name, model.name), None)
+                self.routing.pop((server.name, model.name), None)
         for tenant in config.tenants:
             self.tenants[tenant.slug] = tenant
             self._callers.update((key.digest, Caller(tenant, key)) for key in tenant.keys)
         for server in config.servers:
             self.servers[server.name] = server
             self._models.update(((server.name, model.name), model) for model in server.models)
+            self.routing.update(((server.name, model.name), Routing(server, model)) for model in server.models)
         self.version, self.lifetime = config.version, config.lifetime
         return Change(old_tenants, config.tenants, old_servers, config.servers)
 
@@ -71,7 +79,7 @@ class Register:
         return Config(self.version, list(self.tenants.values()), list(self.servers.values()), lifetime=self.lifetime)
 
     def identify(self, secret: str, now: float) -> Caller | None:
-        caller = self._callers.get(digest_of(secret))
+        caller = self._callers.get(digest_of(secret)) or self._impersonated(secret)
         if caller is None or (caller.key.expires_at is not None and now >= caller.key.expires_at):
             return None
         return caller
@@ -110,6 +118,23 @@ class Register:
 
     def models_of(self, caller: Caller) -> list[Model]:
         return [found[1] for name in sorted(caller.tenant.models) if (found := self.placement(caller, name))]
+
+    def _impersonated(self, bearer: str) -> Caller | None:
+        secret, _, target = bearer.partition(":")
+        slug, _, account = target.partition(":")
+        if (tenant := self.tenants.get(slug)) is None:
+            return None
+        own = self._callers.get(digest_of(secret))
+        if own is None or not (own.key.probe and own.key.impersonates):
+            return None
+        if own.tenant.state == "suspended":
+            return own
+        shared = [
+            name
+            for name, server in own.tenant.models.items()
+            if tenant.models.get(name) == server and self.placement(own, name)
+        ]
+        return Caller(tenant, replace(own.key, models=shared), account)
 
     def _require_successor(self, config: Config) -> None:
         held, offered = self.version, config.version

@@ -4,11 +4,13 @@ import re
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
+from gateway.policy.routing import urls_of
 from gateway.policy.tokens import Tokens, read_report
 
 REDACTED = b"[redacted]"
@@ -58,6 +60,14 @@ def scrub(text: bytes, salt: str, api_keys: Sequence[str] = ()) -> bytes:
     return text
 
 
+def _scrub_error(text: bytes, call: Call, api_keys: Sequence[str]) -> bytes:
+    """A router's or LiteLLM's error can name an endpoint, which is not a tenant's to know."""
+    urls = [url.rstrip("/") for url in urls_of(call.server)]
+    # A bare name such as `vllm` is also an ordinary word of these messages.
+    hosts = [host for url in urls if "." in (host := urlsplit(url).netloc) or ":" in host]
+    return scrub(text, call.salt, [*api_keys, *urls, *hosts])
+
+
 def upstream_error(call: Call, status: int, text: bytes, api_keys: Sequence[str]) -> RequestError:
     if status in (401, 403):
         return RequestError(502, "The model server refused the gateway's API key. Tell the gateway's operator.")
@@ -69,7 +79,7 @@ def upstream_error(call: Call, status: int, text: bytes, api_keys: Sequence[str]
     message, param = _explanation(text)
 
     def clean(words: str) -> str:
-        return scrub(words.encode(), call.salt, api_keys).decode(errors="replace")[:MAX_MESSAGE_LENGTH]
+        return _scrub_error(words.encode(), call, api_keys).decode(errors="replace")[:MAX_MESSAGE_LENGTH]
 
     return RequestError(status, clean(message) or f"The model server answered {status}.", param=clean(param) or None)
 
@@ -140,7 +150,7 @@ class Reply:
 
     def rest(self) -> bytes:
         """What is left when the stream ends in the middle of an event."""
-        return self._events(scrub(bytes(self._pending), self._call.salt, self._api_keys)) if self._pending else b""
+        return self._events(_scrub_error(bytes(self._pending), self._call, self._api_keys)) if self._pending else b""
 
     def _events(self, events: bytes) -> bytes:
         marks = events.count(_TOKEN_MARKS.get(self._call.route, b"data:"))
@@ -167,7 +177,7 @@ class Reply:
             self._running = report.tokens() or self._running
         if report is None or report.is_failure:
             self.failed = self.failed or report is not None
-            return scrub(event, self._call.salt, self._api_keys)
+            return _scrub_error(event, self._call, self._api_keys)
         return None if self._call.hide_usage and report.is_usage_alone else event
 
     def _clean(self, text: bytes) -> bytes:

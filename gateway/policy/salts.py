@@ -18,7 +18,7 @@ def scoped(salt: str, caller: Caller, route: str, body: dict[str, Any]) -> str:
     """The tenants of a group are given the same salt by the portal, so `group` needs nothing more here."""
     tenant = caller.tenant
     if tenant.scope == "key":
-        return derive(salt, "key", tenant.slug, caller.key.account)
+        return derive(salt, "key", tenant.slug, caller.cache_account or caller.key.account)
     if tenant.scope == "user":
         # An application that forgets to name its users must get a cold cache, not one that they all share.
         user = _user(route, body)

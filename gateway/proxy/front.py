@@ -5,10 +5,9 @@ import asyncio
 import aiohttp
 from aiohttp import web
 
-from gateway.contract import UPSTREAM_HEADER
+from gateway.contract import ENDPOINT_HEADER
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
-from gateway.policy.fence import Call
 from gateway.policy.register import Caller
 from gateway.proxy.relay import interruption, relay
 from gateway.proxy.upstream import Upstream
@@ -59,8 +58,14 @@ class Front:
         del raw
 
         try:
-            urls = self._urls(request, caller, call)
-            answer = await self._upstream.send(call, urls, api_keys, endpoints.forwarded(request.headers))
+            answer = await self._upstream.send(
+                call,
+                [visit.pinned_url] if visit.pinned_url else self._upstream.urls_for(call),
+                api_keys,
+                {**endpoints.forwarded(request.headers), **visit.engine_header},
+                is_open=lambda url: url in replica.open_urls(visit),
+                new_connection=ENDPOINT_HEADER in visit.reply_headers,
+            )
         except (RequestError, TimeoutError) as error:
             visit.tokens = None
             raise interruption(error) from None
@@ -72,14 +77,6 @@ class Front:
             # A connection whose reply was read to the end is already back in the pool. Closing any other is what
             # makes the server stop generating.
             answer.close()
-
-    def _urls(self, request: web.BaseRequest, caller: Caller, call: Call) -> list[str]:
-        if not caller.key.probe or (index := request.headers.get(UPSTREAM_HEADER)) is None:
-            return self._upstream.urls_for(call)
-        urls = call.server.urls
-        if index not in map(str, range(len(urls))):
-            raise Refusal(400, Reason.FIELD, f"{UPSTREAM_HEADER} must be a number from 0 to {len(urls) - 1}.")
-        return [urls[int(index)]]
 
     async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:

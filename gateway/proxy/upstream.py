@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import time
+from collections.abc import Callable
 from functools import lru_cache
 
 import aiohttp
@@ -10,8 +11,9 @@ import msgspec
 from yarl import URL
 
 from gateway.contract import ROUTES
-from gateway.policy.errors import RequestError
+from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
+from gateway.series import Reason
 from gateway.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -30,21 +32,28 @@ def _endpoint(base: str, route: str) -> URL:
     return URL(base.rstrip("/") + ROUTES[route])
 
 
+def _session(settings: Settings, connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=settings.upstream_timeout),
+        # A cookie set for one tenant would be sent for the next.
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept-Encoding", "User-Agent"),
+        auto_decompress=False,
+    )
+
+
 class Upstream:
     def __init__(self, settings: Settings) -> None:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=settings.upstream_tls, keepalive_timeout=_KEEPALIVE),
-            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=settings.upstream_timeout),
-            # A cookie set for one tenant would be sent for the next.
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept-Encoding", "User-Agent"),
-            auto_decompress=False,
-        )
+        tls = settings.upstream_tls
+        self._pooled = _session(settings, aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_KEEPALIVE))
+        # A Kubernetes Service picks a pod for each connection, so probes on a kept one would all meet the same pod.
+        self._unpooled = _session(settings, aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
         self._failed_at: dict[str, float] = {}
 
     def urls_for(self, call: Call) -> list[str]:
         """The same salt prefers the same URL on every replica, and losing one URL moves only the salts it had."""
-        urls = call.server.urls
+        urls = call.urls
         if len(urls) == 1:
             return urls
         resting_since = time.monotonic() - _REST
@@ -56,48 +65,64 @@ class Upstream:
         return sorted(urls, key=rank)
 
     async def send(
-        self, call: Call, urls: list[str], api_keys: list[str], headers: dict[str, str]
+        self,
+        call: Call,
+        urls: list[str],
+        api_keys: list[str],
+        headers: dict[str, str],
+        *,
+        is_open: Callable[[str], bool] = lambda url: True,
+        new_connection: bool = False,
     ) -> aiohttp.ClientResponse:
         """Returns at the first byte of an answer. A timeout is not retried: the server may still be working."""
         body = msgspec.json.encode(call.body)
+        session = self._unpooled if new_connection else self._pooled
+        tried = False
         for url in urls:
-            try:
-                reply = await self._post(_endpoint(url, call.route), body, api_keys, headers)
-            except aiohttp.SocketTimeoutError:
-                self._rest(call, url, "a timeout")
-                raise
-            except aiohttp.ClientError as error:
-                self._rest(call, url, type(error).__name__)
-                continue
-            if reply.status not in _NOT_SERVING or url is urls[-1]:
-                return reply
-            reply.close()
-            self._rest(call, url, f"status {reply.status}")
+            # A kept connection may have been closed by the server just as it was taken, which earns one more try.
+            # A probe gets none: sent twice, it could hit the blocks that it had left itself.
+            keys, may_reconnect = api_keys, not new_connection
+            while is_open(url):
+                tried = True
+                if keys:
+                    headers["Authorization"] = f"Bearer {keys[0]}"
+                try:
+                    target = _endpoint(url, call.route)
+                    reply = await session.post(target, data=body, headers=headers, allow_redirects=False)
+                except aiohttp.SocketTimeoutError:
+                    self._rest(call, url, "a timeout")
+                    raise
+                except aiohttp.ClientError as error:
+                    if may_reconnect and _was_disconnected(error):
+                        may_reconnect = False
+                        continue
+                    self._rest(call, url, type(error).__name__)
+                    break
+                if reply.status in (401, 403) and len(keys) > 1:
+                    reply.release()
+                    keys = keys[1:]
+                    continue
+                if reply.status not in _NOT_SERVING or url is urls[-1]:
+                    return reply
+                reply.close()
+                self._rest(call, url, f"status {reply.status}")
+                break
+        if not tried:
+            message = f"The route was closed for {call.model.name} just as the request arrived. Try again."
+            raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "1"})
         raise RequestError(502, f"The server of {call.model.name} cannot be reached. Try again, or tell its operator.")
 
     async def close(self) -> None:
-        await self._session.close()
-
-    async def _post(
-        self, url: URL, body: bytes, api_keys: list[str], headers: dict[str, str]
-    ) -> aiohttp.ClientResponse:
-        if api_keys:
-            headers["Authorization"] = f"Bearer {api_keys[0]}"
-        try:
-            reply = await self._session.post(url, data=body, headers=headers, allow_redirects=False)
-        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError) as error:
-            if isinstance(error, aiohttp.ClientConnectorError):
-                raise
-            # Most likely a kept connection that the server closed just as it was taken.
-            reply = await self._session.post(url, data=body, headers=headers, allow_redirects=False)
-        if reply.status in (401, 403) and len(api_keys) > 1:
-            reply.release()
-            return await self._post(url, body, api_keys[1:], headers)
-        return reply
+        await self._pooled.close()
+        await self._unpooled.close()
 
     def _rest(self, call: Call, url: str, cause: str) -> None:
         now = time.monotonic()
         if url not in self._failed_at or now - self._failed_at[url] > _REST:
             self._failed_at[url] = now
-            position = call.server.urls.index(url) + 1
-            logger.warning("URL %d of the server %s failed with %s.", position, call.server.name, cause)
+            logger.warning("%s of the server %s failed with %s.", URL(url).with_user(None), call.server.name, cause)
+
+
+def _was_disconnected(error: aiohttp.ClientError) -> bool:
+    connected = not isinstance(error, aiohttp.ClientConnectorError)
+    return connected and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)

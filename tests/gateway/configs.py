@@ -4,9 +4,11 @@ from gateway.contract import (
     KEY_PREFIX,
     ROUTES,
     Config,
+    Endpoint,
     Key,
     Limits,
     Model,
+    OpenRoute,
     Price,
     Salt,
     Server,
@@ -47,6 +49,16 @@ def model(name="chat", **fields):
 def server(*urls, **fields):
     usual = {"name": "shared", "models": [model(), model("embed"), model("other")], "api_key_path": "servers/shared/1"}
     return Server(**{"urls": list(urls)} | usual | fields)
+
+
+def opened(url, **closed_shapes):
+    """An endpoint at which every route of every model is open."""
+    routes = [OpenRoute(name, route, closed_shapes) for name in ("chat", "embed", "other") for route in ROUTES]
+    return Endpoint(url, routes=routes)
+
+
+def closed(url):
+    return Endpoint(url)
 
 
 def version(number):

@@ -48,8 +48,8 @@ class Endpoint:
             timeout=60,
         )
 
-    def get(self, path, name="a"):
-        return requests.get(self.url + path, headers={"Authorization": f"Bearer {secret(name)}"}, timeout=60)
+    def get(self, path, name="a", headers=None):
+        return requests.get(self.url + path, headers=headers or {"Authorization": f"Bearer {secret(name)}"}, timeout=60)
 
     def internal(self, path):
         return requests.get(self.settings.internal.url + path, timeout=60)

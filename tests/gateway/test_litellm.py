@@ -5,9 +5,22 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from gateway.contract import REFUSAL_HEADER, ROUTES, Limits, Salt
+from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, REFUSAL_HEADER, ROUTES, Limits, Salt
 from simulator import Faults, serve_in_thread
-from tests.gateway.configs import ALLOWED, SALT, SALTS, SERVER_KEY, body, model, secret, server, tenant
+from tests.gateway.configs import (
+    ALLOWED,
+    SALT,
+    SALTS,
+    SERVER_KEY,
+    body,
+    closed,
+    key,
+    model,
+    opened,
+    secret,
+    server,
+    tenant,
+)
 from tests.gateway.programs import litellm, litellm_program
 from tests.gateway.rig import Endpoint, environment_for, rigged
 from tests.polling import wait_for
@@ -31,18 +44,19 @@ def running(litellm_installed, tmp_path_factory, redis_url, vault_access):
     ):
         models = [model(name, upstream_name=served) for name, served in NAMES.items()]
         rig.portal.change([tenant("a"), tenant("b")], [server(sim.url, models=models)])
+        deployments = [("chat", sim), ("chat", elsewhere), ("embed", sim), ("other", elsewhere)]
         proxy = Endpoint(rig.settings(replica="litellm"))
         config = {
             "model_list": [
                 {
                     "model_name": name,
                     "litellm_params": {
-                        "model": f"hosted_vllm/{served}",
-                        "api_base": f"{elsewhere.url if name == 'other' else sim.url}/v1",
+                        "model": f"hosted_vllm/{NAMES[name]}",
+                        "api_base": f"{at.url}/v1",
                         "api_key": SERVER_KEY,
                     },
                 }
-                for name, served in NAMES.items()
+                for name, at in deployments
             ],
             "general_settings": {"custom_auth": "gateway.litellm.plugin.authenticate", "master_key": "sk-master"},
             "litellm_settings": {"cache": True, "cache_params": {"type": "local"}},
@@ -53,19 +67,22 @@ def running(litellm_installed, tmp_path_factory, redis_url, vault_access):
         }
         with litellm(folder, config, proxy.settings.listen.port, environment, "--detailed_debug") as process:
             log = folder / "litellm.log"
-            yield SimpleNamespace(rig=rig, sim=sim, elsewhere=elsewhere, proxy=proxy, log=log, process=process)
+            yield SimpleNamespace(
+                rig=rig, sim=sim, elsewhere=elsewhere, proxy=proxy, log=log, process=process, models=models
+            )
 
 
 @pytest.fixture
 def lite(running):
-    def publish(*tenants):
-        running.rig.publish(*tenants)
+    def publish(*tenants, **fields):
+        running.rig.publish(*tenants, servers=[server(running.sim.url, models=running.models, **fields)])
         running.rig.wait_until_confirmed("litellm")
 
     running.publish = publish
     publish(tenant("a"), tenant("b"))
     running.sim.faults = Faults()
     running.sim.requests.clear()
+    running.elsewhere.requests.clear()
     return running
 
 
@@ -102,6 +119,26 @@ def test_a_model_that_litellm_routes_to_another_server_is_not_sent(lite):
     for route in ROUTES.keys() - {"rerank"}:
         assert "model_list" in lite.proxy.post(route, model="other").text
     assert not [received for received in lite.elsewhere.requests if received.method == "POST"]
+
+
+def test_tenants_reach_only_open_endpoints_and_a_probe_the_one_that_it_names(lite):
+    def posts(simulator):
+        return [received for received in simulator.requests if received.method == "POST"]
+
+    endpoints = [opened(lite.sim.url, stream="leaks"), closed(lite.elsewhere.url)]
+    lite.publish(tenant(keys=[key("a"), key("probe", probe=True)]), endpoints=endpoints)
+    routes = ["chat", "completions", "responses", "messages"]
+    pins = {ENDPOINT_HEADER: lite.elsewhere.url, ENGINE_HEADER: "0"}
+    assert {lite.proxy.post(route, headers=pins).status_code for route in routes * 3} == {200}
+    assert (lite.proxy.post(stream=True).status_code, len(posts(lite.sim)), posts(lite.elsewhere)) == (403, 12, [])
+    for route in routes:
+        reply = lite.proxy.post(route, "probe", headers=pins)
+        assert (reply.status_code, reply.headers[ENDPOINT_HEADER]) == (200, lite.elsewhere.url), reply.text
+    sent = [
+        (each.headers.get("X-data-parallel-rank"), each.headers.get("Connection")) for each in posts(lite.elsewhere)
+    ]
+    assert (sent, len(posts(lite.sim))) == ([("0", "close")] * 4, 12)
+    assert not [name for each in posts(lite.elsewhere) for name in each.body if "retries" in name or "extra" in name]
 
 
 def test_rerank_other_paths_other_models_and_the_master_key_are_refused(lite):
