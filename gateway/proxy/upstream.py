@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from io import BytesIO
 
 import aiohttp
 import msgspec
@@ -25,6 +26,8 @@ _KEEPALIVE = 3
 _REST = 5
 #: What vLLM, or a proxy in front of it, answers without having started on the request.
 _NOT_SERVING = (502, 503)
+#: A larger body is sent in pieces, so that other requests are served in between.
+_ONE_WRITE_BYTES = 1024 * 1024
 
 
 @lru_cache(maxsize=4096)
@@ -87,8 +90,8 @@ class Upstream:
                 if keys:
                     headers["Authorization"] = f"Bearer {keys[0]}"
                 try:
-                    target = _endpoint(url, call.route)
-                    reply = await session.post(target, data=body, headers=headers, allow_redirects=False)
+                    target, data = _endpoint(url, call.route), BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body
+                    reply = await session.post(target, data=data, headers=headers, allow_redirects=False)
                 except aiohttp.SocketTimeoutError:
                     self._rest(call, url, "a timeout")
                     raise

@@ -7,7 +7,7 @@ import pytest
 from gateway.contract import Closure, Endpoint, OpenRoute, Shape
 from gateway.policy.errors import Refusal
 from gateway.policy.routing import Routing
-from tests.gateway.configs import fenced, key, model, server, tenant
+from tests.gateway.configs import body, fenced, key, model, server, tenant
 
 DATA = "data:image/png;base64,AAAA"
 TOOL = {"type": "function", "function": {"name": "f"}}
@@ -80,7 +80,7 @@ SPELLINGS = [
 @pytest.mark.parametrize(("route", "fields", "shapes"), SPELLINGS)
 def test_every_spelling_of_a_shape_is_recognised(route, fields, shapes):
     on = server("http://127.0.0.1", extra_fields=["guided_regex"])
-    assert fenced(route, on=on, **fields).shapes == set(shapes.split())
+    assert fenced(route, body(route) | fields, on=on).shapes == set(shapes.split())
 
 
 def test_no_value_in_a_field_that_decides_a_shape_causes_a_fault():
@@ -98,7 +98,7 @@ def test_no_value_in_a_field_that_decides_a_shape_causes_a_fault():
     for _ in range(3000):
         route, fields, _ = chance.choice(SPELLINGS)
         try:
-            fenced(route, **{name: chance.choice([usual, value(4)]) for name, usual in fields.items()})
+            fenced(route, body(route) | {name: chance.choice([usual, value(4)]) for name, usual in fields.items()})
             statuses.append(200)
         except Refusal as refusal:
             statuses.append(refusal.status)
