@@ -1,5 +1,6 @@
 from typing import Any
 
+from django import forms
 from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
@@ -12,7 +13,6 @@ from audit import queries, signing, verification
 from audit.actors import can_see_all, require
 from audit.errors import Unavailable
 from audit.filters import ChangeFilter
-from audit.forms import CHECKPOINT_LENGTH
 from audit.models import ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 from web.api import Input
@@ -58,7 +58,15 @@ class ChainStateSerializer(serializers.Serializer):
 
 
 class CheckpointInput(Input):
-    checkpoint = serializers.CharField(max_length=CHECKPOINT_LENGTH, help_text="The line, or a text that holds it.")
+    checkpoint = serializers.CharField(
+        label="A checkpoint that you kept",
+        max_length=20_000,
+        help_text="The line, or the whole mail. It shows a rewritten chain even if Vault was altered too.",
+        style={
+            "required": False,
+            "widget": forms.Textarea({"rows": 3, "spellcheck": "false", "placeholder": "saltern-checkpoint-1 …"}),
+        },
+    )
 
 
 class CheckpointSerializer(serializers.ModelSerializer):

@@ -8,11 +8,11 @@ from django.views.decorators.http import require_safe
 
 from audit import queries, signing, verification
 from audit.actors import can_see_all, require
+from audit.api import CheckpointInput
 from audit.filters import ChangeFilter
-from audit.forms import CheckpointForm
 from audit.models import RECONCILED, ChangeRecord, Checkpoint
 from gateway.vault import VaultError
-from web.forms import posted
+from web.forms import form_for, posted
 from web.paging import page_of
 from web.spreadsheets import csv_download
 
@@ -49,7 +49,7 @@ def state(request: Any) -> HttpResponse:
 
 def chain(request: Any) -> HttpResponse:
     require(request.user, can_see_all)
-    form, verdict = CheckpointForm(posted(request)), None
+    form, verdict = form_for(CheckpointInput, posted(request)), None
     if form.is_valid():
         checkpoint = form.cleaned_data["checkpoint"]
         try:

@@ -1,20 +1,13 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
 from rest_framework import routers, serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from audit.actors import require
-from notices import actions, queries
+from notices import operations, queries
 from notices.filters import NoticeFilter
-from notices.models import TOPICS, Delivery, Notice, Webhook
-from notices.webhooks import ADDRESS_LENGTH
+from notices.models import Delivery, Notice, Webhook
 from tenants.authentication import SeesAll
-from tenants.models import Tenant
-from tenants.permissions import can_administer
-from web.api import UUID_PATTERN, Input, ReasonInput
+from web.api import UUID_PATTERN
 
 
 class DeliverySerializer(serializers.ModelSerializer):
@@ -56,13 +49,6 @@ class NewWebhookSerializer(WebhookSerializer):
         fields = (*WebhookSerializer.Meta.fields, "secret")  # type: ignore[assignment]
 
 
-class WebhookInput(Input):
-    name = serializers.CharField(max_length=100)
-    address = serializers.CharField(max_length=ADDRESS_LENGTH, help_text="It goes to Vault, and is never shown again.")
-    tenant = serializers.SlugRelatedField("slug", queryset=Tenant.objects.all(), required=False, allow_null=True)
-    topics = serializers.ListField(child=serializers.ChoiceField(list(TOPICS)), max_length=len(TOPICS), required=False)
-
-
 class Notices(viewsets.ReadOnlyModelViewSet):
     """The outbox, newest first."""
 
@@ -75,23 +61,9 @@ class Notices(viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[Notice]:
         return queries.notices_for(self.request.user)
 
-    @extend_schema(request=None, responses=RetriedSerializer)
-    @action(["post"], detail=True)
-    def retry(self, request: Any, pk: str) -> Response:
-        """Queue again this notice's deliveries that were given up."""
-        return Response({"deliveries": actions.retry(self.get_object(), actor=request.user)})
-
-    @extend_schema(request=None, responses=RetriedSerializer)
-    @action(["post"], detail=False, url_path="retry-all")
-    def retry_all(self, request: Any) -> Response:
-        """Queue again every delivery that was given up."""
-        return Response({"deliveries": actions.retry(None, actor=request.user)})
-
-    @extend_schema(request=None, responses={201: NoticeSerializer})
-    @action(["post"], detail=False)
-    def test(self, request: Any) -> Response:
-        """Send the caller a mail."""
-        return Response(NoticeSerializer(actions.send_test(None, actor=request.user)).data, status=201)
+    retry = operations.Retry.as_api_action("retry", RetriedSerializer)
+    retry_all = operations.Retry.as_api_action("retry_all", RetriedSerializer, detail=False)
+    test = operations.SendTest.as_api_action("test", NoticeSerializer, 201, detail=False)
 
 
 class Webhooks(viewsets.ReadOnlyModelViewSet):
@@ -102,24 +74,9 @@ class Webhooks(viewsets.ReadOnlyModelViewSet):
     serializer_class = WebhookSerializer
     lookup_value_regex = UUID_PATTERN
 
-    @extend_schema(request=WebhookInput, responses={201: NewWebhookSerializer})
-    def create(self, request: Any) -> Response:
-        require(request.user, can_administer)
-        webhook, secret = actions.add_webhook(actor=request.user, **WebhookInput.read(request))
-        shown = {**WebhookSerializer(webhook).data, "secret": secret}
-        return Response(shown, status=201, headers={"Cache-Control": "no-store"})
-
-    @extend_schema(request=None, responses={201: NoticeSerializer})
-    @action(["post"], detail=True)
-    def test(self, request: Any, pk: str) -> Response:
-        """Send a notice to this webhook alone."""
-        return Response(NoticeSerializer(actions.send_test(self.get_object(), actor=request.user)).data, status=201)
-
-    @extend_schema(request=ReasonInput, responses={204: None})
-    @action(["post"], detail=True)
-    def remove(self, request: Any, pk: str) -> Response:
-        actions.remove_webhook(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return Response(status=204)
+    create = operations.AddWebhook.as_api_method(NewWebhookSerializer, 201)
+    test = operations.SendTest.as_api_action("test", NoticeSerializer, 201)
+    remove = operations.RemoveWebhook.as_api_action("remove", None, 204)
 
 
 router = routers.SimpleRouter()

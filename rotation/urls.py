@@ -1,5 +1,16 @@
 from django.urls import path
+from django.views.decorators.http import require_POST
 
+from rotation.operations.rotations import CompareWithVault, DeclareEmergency, Remedy, ReviewEmergency, Rotate
+from rotation.operations.schedules import (
+    AddFreeze,
+    AddOneOff,
+    CancelOneOff,
+    LiftFreeze,
+    Postpone,
+    RemoveSchedule,
+    SetSchedule,
+)
 from rotation.views import emergencies, rotations, schedules, vault
 
 app_name = "rotation"
@@ -9,21 +20,21 @@ urlpatterns = [
     path("rotations/calendar.ics", rotations.calendar_file, name="calendar-file"),
     path("rotations/<uuid:pk>/", rotations.rotation, name="rotation"),
     path("tenants/<slug:slug>/rotations/", rotations.of_tenant, name="tenant"),
-    path("tenants/<slug:slug>/rotate/", rotations.rotate, name="rotate"),
-    path("tenants/<slug:slug>/rotations/postpone/", schedules.postpone, name="postpone"),
-    path("tenants/<slug:slug>/rotations/one-off/", schedules.add_one_off, name="add-one-off"),
-    path("rotations/one-offs/<uuid:pk>/cancel/", schedules.cancel_one_off, name="cancel-one-off"),
+    path("tenants/<slug:slug>/rotate/", Rotate.as_page(), name="rotate"),
+    path("tenants/<slug:slug>/rotations/postpone/", Postpone.as_page(), name="postpone"),
+    path("tenants/<slug:slug>/rotations/one-off/", AddOneOff.as_page(), name="add-one-off"),
+    path("rotations/one-offs/<uuid:pk>/cancel/", CancelOneOff.as_page(), name="cancel-one-off"),
     path("rotations/schedules/", schedules.schedules, name="schedules"),
     path("rotations/schedules/new/", schedules.choose_override, name="choose-override"),
-    path("rotations/schedules/<slug:level>/<slug:name>/", schedules.schedule, name="schedule"),
-    path("rotations/schedules/<slug:level>/<slug:name>/remove/", schedules.remove_schedule, name="remove-schedule"),
-    path("rotations/freezes/new/", schedules.add_freeze, name="add-freeze"),
-    path("rotations/freezes/<uuid:pk>/lift/", schedules.lift_freeze, name="lift-freeze"),
+    path("rotations/schedules/<slug:level>/<slug:name>/", SetSchedule.as_page(), name="schedule"),
+    path("rotations/schedules/<slug:level>/<slug:name>/remove/", RemoveSchedule.as_page(), name="remove-schedule"),
+    path("rotations/freezes/new/", AddFreeze.as_page(), name="add-freeze"),
+    path("rotations/freezes/<uuid:pk>/lift/", LiftFreeze.as_page(), name="lift-freeze"),
     path("rotations/emergencies/", emergencies.emergencies, name="emergencies"),
-    path("rotations/emergencies/new/", emergencies.declare, name="declare"),
+    path("rotations/emergencies/new/", DeclareEmergency.as_page(), name="declare"),
     path("rotations/emergencies/<uuid:pk>/", emergencies.emergency, name="emergency"),
-    path("rotations/emergencies/<uuid:pk>/review/", emergencies.review, name="review"),
+    path("rotations/emergencies/<uuid:pk>/review/", ReviewEmergency.as_page(), name="review"),
     path("rotations/vault/", vault.vault, name="vault"),
-    path("rotations/vault/compare/", vault.compare, name="compare"),
-    path("rotations/vault/<uuid:pk>/remedy/", vault.remedy, name="remedy"),
+    path("rotations/vault/compare/", require_POST(CompareWithVault.as_page()), name="compare"),
+    path("rotations/vault/<uuid:pk>/remedy/", Remedy.as_page(), name="remedy"),
 ]

@@ -1,5 +1,6 @@
 from django.urls import path
 
+from usage.operations import AcknowledgeAlert
 from usage.views import alerts, statements, traffic
 
 app_name = "usage"
@@ -12,5 +13,5 @@ urlpatterns = [
     path("statement/csv/", statements.download, name="statement-csv"),
     path("alerts/", alerts.alerts, name="alerts"),
     path("alerts/<uuid:pk>/", alerts.alert, name="alert"),
-    path("alerts/<uuid:pk>/acknowledge/", alerts.acknowledge, name="acknowledge"),
+    path("alerts/<uuid:pk>/acknowledge/", AcknowledgeAlert.as_page(), name="acknowledge"),
 ]

@@ -54,6 +54,20 @@ class Input(serializers.Serializer):
         return dict(serializer.validated_data)
 
 
+class Named(serializers.SlugRelatedField):
+    """One of `queryset`, by its slug or name. A page lists them all, unless it is to be `typed`."""
+
+    def __init__(self, slug_field: str, queryset: Any, unknown: str, typed: bool = False, **options: Any) -> None:
+        style = {"required": options.get("required", True), "error_messages": {"invalid_choice": unknown}}
+        style["widget"] = forms.TextInput if typed else forms.Select
+        options |= {"style": style | options.get("style", {}), "error_messages": {"does_not_exist": unknown}}
+        super().__init__(slug_field, queryset=queryset, **options)
+
+    def to_internal_value(self, data: Any) -> Any:
+        # DRF hands the value to the database unchecked, where a NUL would be a server error.
+        return super().to_internal_value(serializers.SlugField(max_length=50).run_validation(data))
+
+
 def reason_field(help_text: str = "Kept in the change record.", optional: bool = False, **options: Any) -> Any:
     options |= {"required": not optional, "allow_blank": optional, "style": {"widget": forms.Textarea({"rows": 2})}}
     return serializers.CharField(max_length=REASON_LENGTH, help_text=help_text, **options)

@@ -135,7 +135,7 @@ class Operation:
                 operation = cls(request, **url)
                 result = operation.perform(**cls.input.read(request) if cls.input else {})
                 context = getattr(view, "get_serializer_context", lambda: {"request": request})()
-                data = reply and reply(operation.shown(result), context=context).data
+                data = reply(operation.shown(result), context=context).data if reply else None
                 headers = {"Cache-Control": "no-store"} if isinstance(operation, SecretOperation) else {}
                 return Response(data, status=status, headers=headers)
 

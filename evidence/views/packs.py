@@ -1,23 +1,16 @@
-from functools import partial
 from typing import Any
 
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit import signing
-from audit.actors import require
 from audit.errors import Conflict
 from evidence import queries, storage
-from evidence.actions.packs import remove_pack, request_pack
-from evidence.forms import PackForm
-from evidence.models import Pack
 from evidence.permissions import can_remove, can_request_any
 from gateway.vault import VaultError
-from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
 
@@ -31,24 +24,6 @@ def packs(request: Any) -> HttpResponse:
         "retention": settings.PACK_RETENTION_DAYS,
     }
     return render(request, "evidence/packs.html", context)
-
-
-def new(request: Any) -> HttpResponse:
-    require(request.user, can_request_any)
-
-    def perform(tenant: str, **period: Any) -> Pack:
-        return request_pack(actor=request.user, tenant=queries.tenant_named(request.user, tenant), **period)
-
-    return action_page(
-        request,
-        PackForm(posted(request), request.user),
-        perform,
-        then=Pack.get_absolute_url,
-        back=reverse("evidence:packs"),
-        title="New evidence pack",
-        intro=f"What happened on these days ({settings.TIME_ZONE}), how things stand now, and the gaps in both.",
-        submit="Build the pack",
-    )
 
 
 @require_safe
@@ -66,22 +41,6 @@ def download(request: Any, pk: Any) -> HttpResponseBase:
     except Conflict as error:
         messages.warning(request, error.messages[0])
         return redirect(found)
-
-
-def remove(request: Any, pk: Any) -> HttpResponse:
-    found = get_object_or_404(queries.packs_for(request.user), pk=pk)
-    require(request.user, can_remove, found)
-    return action_page(
-        request,
-        ReasonForm(posted(request)),
-        partial(remove_pack, found, actor=request.user),
-        then=found.get_absolute_url(),
-        done="The pack is removed.",
-        title=f"Remove {found}",
-        intro="Its file is deleted. Copies that were downloaded still verify.",
-        submit="Remove",
-        danger=True,
-    )
 
 
 @require_safe

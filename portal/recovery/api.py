@@ -5,11 +5,9 @@ from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers, views
 from rest_framework.response import Response
 
-from audit.actors import require
-from portal.recovery import actions, queries
-from portal.recovery.forms import EVERY_KEY, EVERY_TOKEN, FALSE_ALARM
+from portal.recovery import queries
+from portal.recovery.operations import Reconcile
 from tenants.authentication import SeesAll
-from web.api import ReasonInput
 
 
 class WitnessSerializer(serializers.Serializer):
@@ -63,13 +61,6 @@ class ReconciliationSerializer(serializers.Serializer):
     unheard = serializers.ListField(child=serializers.CharField())
 
 
-class ReconcileInput(ReasonInput):
-    revision = serializers.CharField(required=False, max_length=64, help_text="Of the plan. A stale one gets 409.")
-    every_key = serializers.BooleanField(required=False, help_text=EVERY_KEY)
-    every_token = serializers.BooleanField(required=False, help_text=EVERY_TOKEN)
-    false_alarm = serializers.BooleanField(required=False, help_text=f"{FALSE_ALARM}. Refused if Vault is a witness.")
-
-
 class Restore(views.APIView):
     """Whether a restored database has frozen config, and what reconciling it would do."""
 
@@ -82,16 +73,6 @@ class Restore(views.APIView):
         return Response(RestoreSerializer({"frozen": bool(plan), "plan": plan, "already_withdrawn": withdrawn}).data)
 
 
-class Reconcile(views.APIView):
-    """Run the plan, and let gateways accept the new history."""
-
-    @extend_schema(request=ReconcileInput, responses={201: ReconciliationSerializer})
-    def post(self, request: Any) -> Response:
-        require(request.user, actions.can_reconcile)
-        done = actions.reconcile(actor=request.user, **ReconcileInput.read(request))
-        return Response(ReconciliationSerializer(done).data, status=201)
-
-
 class Reconciliations(generics.ListAPIView):
     """Earlier recoveries, newest first."""
 
@@ -102,6 +83,6 @@ class Reconciliations(generics.ListAPIView):
 
 urlpatterns = [
     path("restore/", Restore.as_view(), name="restore"),
-    path("restore/reconcile/", Reconcile.as_view(), name="restore-reconcile"),
+    path("restore/reconcile/", Reconcile.as_api_view(ReconciliationSerializer, 201), name="restore-reconcile"),
     path("restore/reconciliations/", Reconciliations.as_view(), name="restore-reconciliations"),
 ]

@@ -6,22 +6,16 @@ from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import generics, routers, serializers, views, viewsets
-from rest_framework.response import Response
 
-from audit.actors import require
-from rotation import actions, icalendar
+from rotation import icalendar
 from rotation.filters import RotationFilter, RunFilter
 from rotation.models import PlannedRun, Rotation
+from rotation.operations.rotations import Rotate
 from rotation.queries import plans
 from rotation.queries import rotations as queries
 from tenants.api.serializers import RolloutSerializer, WithFleet
-from tenants.permissions import can_secure
 from tenants.queries.register import tenant_for
-from web.api import UUID_PATTERN, ReasonInput
-
-
-class RotateInput(ReasonInput):
-    emergency = serializers.BooleanField(default=False, help_text="As `POST emergencies/` for this tenant.")
+from web.api import UUID_PATTERN
 
 
 class RotationSerializer(WithFleet, serializers.ModelSerializer):
@@ -82,13 +76,7 @@ class TenantRotations(generics.ListAPIView):
         viewer = self.request.user
         return queries.rotations_for(viewer).filter(tenants=tenant_for(viewer, self.kwargs["slug"]))
 
-    @extend_schema(request=RotateInput, responses={201: RotationSerializer})
-    def post(self, request: Any, slug: str) -> Response:
-        """Rotate the tenant's salt now, as a security owner."""
-        tenant = tenant_for(request.user, slug)
-        require(request.user, can_secure)
-        rotation = actions.rotate(tenant, actor=request.user, **RotateInput.read(request))
-        return Response(self.get_serializer(rotation).data, status=201)
+    post = Rotate.as_api_method(RotationSerializer, 201)
 
 
 class PlannedRuns(generics.ListAPIView):

@@ -1,43 +1,19 @@
-import uuid
 from typing import Any
 
 from django.db.models import QuerySet
-from django.shortcuts import get_object_or_404
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers, views
 from rest_framework.response import Response
 
-from audit.actors import require
-from rotation.actions import schedules as actions
-from rotation.api.fields import TenantSlug
 from rotation.api.rotations import DueRunSerializer
-from rotation.models import Freeze, Schedule
-from rotation.models.schedules import WEEKDAYS
+from rotation.models import Freeze
+from rotation.operations import schedules as operations
+from rotation.operations.schedules import FreezeFields, OneOffInput, TimingFields
 from rotation.queries import schedules as queries
 from rotation.queries.outlook import outlook_of
 from tenants.authentication import SeesAll
-from tenants.permissions import can_secure
 from tenants.queries.register import tenant_for
-from web.api import Input, ReasonInput
-
-
-class TimingFields(serializers.Serializer):
-    every_days = serializers.IntegerField(required=False, allow_null=True, help_text="Give this or `cron`.")
-    cron = serializers.CharField(required=False, allow_blank=True, max_length=100)
-    time_zone = serializers.CharField(required=False, max_length=64, help_text="An IANA name. The default is UTC.")
-    window_days = serializers.ListField(child=serializers.ChoiceField(WEEKDAYS), required=False, max_length=7)
-    window_start = serializers.TimeField(required=False, allow_null=True, input_formats=["%H:%M", "%H:%M:00"])
-    window_end = serializers.TimeField(required=False, allow_null=True, input_formats=["%H:%M", "%H:%M:00"])
-    max_age_days = serializers.IntegerField(required=False, allow_null=True)
-
-
-class PreviewInput(Input, TimingFields):
-    pass
-
-
-class ScheduleInput(ReasonInput, TimingFields):
-    pass
 
 
 class ScheduleSerializer(TimingFields):
@@ -54,32 +30,13 @@ class PreviewSerializer(serializers.Serializer):
     runs = DueRunSerializer(many=True)
 
 
-class FreezeFields(serializers.Serializer):
-    name = serializers.CharField(max_length=100)
-    starts_at = serializers.DateTimeField()
-    ends_at = serializers.DateTimeField()
-    tenant = TenantSlug(required=False, allow_null=True, help_text="Without one it covers everyone.")
-
-
-class FreezeInput(ReasonInput, FreezeFields):
-    pass
-
-
 class FreezeSerializer(FreezeFields):
     id = serializers.UUIDField()
-
-
-class OneOffInput(ReasonInput):
-    at = serializers.DateTimeField()
 
 
 class OneOffSerializer(OneOffInput):
     id = serializers.UUIDField()
     owner = serializers.CharField(allow_null=True)
-
-
-class PostponeInput(ReasonInput):
-    until = serializers.DateTimeField()
 
 
 class OutlookSerializer(serializers.Serializer):
@@ -112,32 +69,8 @@ class Overrides(generics.ListAPIView):
     serializer_class = ScheduleSerializer
 
 
-class SetSchedule(views.APIView):
-    """Replace the whole schedule of a `sensitivity`, `tenant` or `group`."""
-
-    @extend_schema(request=ScheduleInput, responses=ScheduleSerializer)
-    def put(self, request: Any, level: str, name: str) -> Response:
-        target = _target(request, level, name)
-        saved = actions.set_schedule(target, actor=request.user, **ScheduleInput.read(request))
-        return Response(ScheduleSerializer(saved).data)
-
-
-class PreviewSchedule(views.APIView):
-    """The next five runs of a schedule, or why it would be refused. Nothing is saved."""
-
-    @extend_schema(request=PreviewInput, responses=PreviewSerializer)
-    def post(self, request: Any, level: str, name: str) -> Response:
-        runs = actions.preview(_target(request, level, name), **PreviewInput.read(request))
-        return Response(PreviewSerializer({"runs": runs}).data)
-
-
-class RemoveSchedule(views.APIView):
-    """Go back to the next wider schedule, or for a sensitivity to the built-in one."""
-
-    @extend_schema(request=ReasonInput, responses={204: None})
-    def post(self, request: Any, level: str, name: str) -> Response:
-        actions.remove_schedule(_target(request, level, name), actor=request.user, **ReasonInput.read(request))
-        return Response(status=204)
+class OneSchedule(views.APIView):
+    put = operations.SetSchedule.as_api_method(ScheduleSerializer)
 
 
 class Freezes(generics.ListAPIView):
@@ -150,23 +83,7 @@ class Freezes(generics.ListAPIView):
     def get_queryset(self) -> QuerySet[Freeze]:
         return queries.freezes_for(self.request.user)
 
-    @extend_schema(request=FreezeInput, responses={201: FreezeSerializer})
-    def post(self, request: Any) -> Response:
-        """Hold routine rotations back for a time."""
-        require(request.user, can_secure)
-        freeze = actions.add_freeze(actor=request.user, **FreezeInput.read(request))
-        return Response(FreezeSerializer(freeze).data, status=201)
-
-
-class LiftFreeze(views.APIView):
-    """End a change freeze now."""
-
-    @extend_schema(request=ReasonInput, responses={204: None})
-    def post(self, request: Any, pk: uuid.UUID) -> Response:
-        require(request.user, can_secure)
-        freeze = get_object_or_404(queries.current_freezes(), pk=pk)
-        actions.lift_freeze(freeze, actor=request.user, **ReasonInput.read(request))
-        return Response(status=204)
+    post = operations.AddFreeze.as_api_method(FreezeSerializer, 201)
 
 
 class TenantPlan(views.APIView):
@@ -177,51 +94,32 @@ class TenantPlan(views.APIView):
         return Response(OutlookSerializer(outlook_of(tenant_for(request.user, slug))).data)
 
 
-class Postpone(views.APIView):
-    """Move the next scheduled rotation later, within the salt's maximum age."""
-
-    @extend_schema(request=PostponeInput, responses=OutlookSerializer)
-    def post(self, request: Any, slug: str) -> Response:
-        tenant = tenant_for(request.user, slug)
-        actions.postpone(tenant, actor=request.user, **PostponeInput.read(request))
-        return Response(OutlookSerializer(outlook_of(tenant)).data)
-
-
-class AddOneOff(views.APIView):
-    """Plan one more rotation, on a chosen date."""
-
-    @extend_schema(request=OneOffInput, responses={201: OneOffSerializer})
-    def post(self, request: Any, slug: str) -> Response:
-        one_off = actions.add_one_off(tenant_for(request.user, slug), actor=request.user, **OneOffInput.read(request))
-        return Response(OneOffSerializer(one_off).data, status=201)
-
-
-class CancelOneOff(views.APIView):
-    """Take back a one-off rotation that has not begun."""
-
-    @extend_schema(request=ReasonInput, responses={204: None})
-    def post(self, request: Any, pk: uuid.UUID) -> Response:
-        one_off = get_object_or_404(queries.one_offs_for(request.user), pk=pk)
-        actions.cancel_one_off(one_off, actor=request.user, **ReasonInput.read(request))
-        return Response(status=204)
-
-
-def _target(request: Any, level: str, name: str) -> Schedule:
-    """Permission comes first, or a 404 would tell an owner which tenants exist."""
-    require(request.user, can_secure)
-    return queries.schedule_at(level, name)
-
-
 urlpatterns = [
     path("schedules/defaults/", Defaults.as_view(), name="schedule-defaults"),
     path("schedules/overrides/", Overrides.as_view(), name="schedule-overrides"),
-    path("schedules/<slug:level>/<slug:name>/", SetSchedule.as_view(), name="schedule"),
-    path("schedules/<slug:level>/<slug:name>/preview/", PreviewSchedule.as_view(), name="schedule-preview"),
-    path("schedules/<slug:level>/<slug:name>/remove/", RemoveSchedule.as_view(), name="schedule-remove"),
+    path("schedules/<slug:level>/<slug:name>/", OneSchedule.as_view(), name="schedule"),
+    path(
+        "schedules/<slug:level>/<slug:name>/preview/",
+        operations.PreviewSchedule.as_api_view(PreviewSerializer),
+        name="schedule-preview",
+    ),
+    path(
+        "schedules/<slug:level>/<slug:name>/remove/",
+        operations.RemoveSchedule.as_api_view(None, 204),
+        name="schedule-remove",
+    ),
     path("freezes/", Freezes.as_view(), name="freeze-list"),
-    path("freezes/<uuid:pk>/lift/", LiftFreeze.as_view(), name="freeze-lift"),
+    path("freezes/<uuid:pk>/lift/", operations.LiftFreeze.as_api_view(None, 204), name="freeze-lift"),
     path("tenants/<slug:slug>/rotation-plan/", TenantPlan.as_view(), name="rotation-plan"),
-    path("tenants/<slug:slug>/rotation-plan/postpone/", Postpone.as_view(), name="rotation-postpone"),
-    path("tenants/<slug:slug>/rotation-plan/one-offs/", AddOneOff.as_view(), name="one-off-add"),
-    path("one-offs/<uuid:pk>/cancel/", CancelOneOff.as_view(), name="one-off-cancel"),
+    path(
+        "tenants/<slug:slug>/rotation-plan/postpone/",
+        operations.Postpone.as_api_view(OutlookSerializer),
+        name="rotation-postpone",
+    ),
+    path(
+        "tenants/<slug:slug>/rotation-plan/one-offs/",
+        operations.AddOneOff.as_api_view(OneOffSerializer, 201),
+        name="one-off-add",
+    ),
+    path("one-offs/<uuid:pk>/cancel/", operations.CancelOneOff.as_api_view(None, 204), name="one-off-cancel"),
 ]

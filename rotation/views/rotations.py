@@ -1,29 +1,22 @@
 import uuid
-from functools import partial
 from typing import Any
 
 from django.http import HttpResponse, StreamingHttpResponse
 from django.shortcuts import get_object_or_404, render
-from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from audit.actors import require
-from rotation import actions, icalendar
+from rotation import icalendar
 from rotation.actions.schedules import can_postpone
-from rotation.announcements import COLD_CACHE
 from rotation.filters import RotationFilter, RunFilter
-from rotation.models import Rotation
 from rotation.queries import plans
 from rotation.queries import rotations as queries
 from rotation.queries.calendar import month_for
 from rotation.queries.outlook import outlook_of
-from tenants import permissions
 from tenants.models import DutyKind
 from tenants.queries.duties import holder_of
 from tenants.queries.register import tenant_for
 from tenants.rollout.queries import Fleet
-from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
 NEXT_SHOWN = 5
@@ -87,23 +80,6 @@ def of_tenant(request: Any, slug: str) -> HttpResponse:
         **history(queries.rotations_for(viewer).filter(tenants=tenant), request),
     }
     return render(request, "rotation/tenant.html", context)
-
-
-def rotate(request: Any, slug: str) -> HttpResponse:
-    tenant = tenant_for(request.user, slug)
-    require(request.user, permissions.can_secure)
-    return action_page(
-        request,
-        ReasonForm(posted(request)),
-        partial(actions.rotate, tenant, actor=request.user),
-        then=Rotation.get_absolute_url,
-        template="rotation/rotate.html",
-        tenant=tenant,
-        title=f"Rotate the salt of {tenant.name}",
-        intro=COLD_CACHE,
-        submit="Rotate now",
-        back=reverse("rotation:tenant", args=[slug]),
-    )
 
 
 def history(found: Any, request: Any) -> dict[str, Any]:

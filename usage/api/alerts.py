@@ -1,16 +1,13 @@
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
 from rest_framework import routers, serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from audit.actors import require
-from usage import actions, queries
+from usage import queries
 from usage.filters import AlertFilter
 from usage.models import Alert
-from web.api import UUID_PATTERN, ReasonInput
+from usage.operations import AcknowledgeAlert
+from web.api import UUID_PATTERN
 
 
 class AlertSerializer(serializers.ModelSerializer):
@@ -35,14 +32,7 @@ class Alerts(viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[Alert]:
         return queries.alerts_for(self.request.user)
 
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def acknowledge(self, request: Any, pk: str) -> Response:
-        """Say that someone is dealing with it. It stays open until its cause has gone."""
-        alert = self.get_object()
-        require(request.user, actions.can_acknowledge, alert)
-        actions.acknowledge_alert(alert, actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
+    acknowledge = AcknowledgeAlert.as_api_action("acknowledge", AlertSerializer)
 
 
 router = routers.SimpleRouter()

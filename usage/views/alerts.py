@@ -1,4 +1,3 @@
-from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -6,10 +5,8 @@ from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_safe
 
-from audit.actors import require
 from usage import actions, queries
 from usage.filters import AlertFilter
-from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
 
@@ -25,18 +22,3 @@ def alert(request: Any, pk: UUID) -> HttpResponse:
     found = get_object_or_404(queries.alerts_for(request.user), pk=pk)
     can_acknowledge = not found.acknowledged_at and actions.can_acknowledge(request.user, found)
     return render(request, "usage/alert.html", {"alert": found, "can_acknowledge": can_acknowledge})
-
-
-def acknowledge(request: Any, pk: UUID) -> HttpResponse:
-    found = get_object_or_404(queries.alerts_for(request.user), pk=pk)
-    require(request.user, actions.can_acknowledge, found)
-    return action_page(
-        request,
-        ReasonForm(posted(request)),
-        partial(actions.acknowledge_alert, found, actor=request.user),
-        then=found.get_absolute_url(),
-        done="The alert is acknowledged.",
-        title=f"Acknowledge: {found}",
-        intro=f"{found.summary} Say what you found or will do. The alert stays open until its cause has gone.",
-        submit="Acknowledge",
-    )

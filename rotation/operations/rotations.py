@@ -1,0 +1,184 @@
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.urls import reverse
+from rest_framework import serializers
+
+from audit.actors import require
+from rotation.actions import emergencies, findings, rotate
+from rotation.announcements import COLD_CACHE
+from rotation.models import Comparison, Emergency, Finding
+from rotation.queries import rotations as queries
+from rotation.queries.findings import needing_remedy
+from tenants.models import Server, Tenant
+from tenants.models.register import APPROVED
+from tenants.permissions import can_administer, can_secure
+from tenants.queries.register import tenant_for
+from web.api import Input, Named, ReasonInput, reason_field
+from web.operations import Operation
+
+REVIEW_LENGTH = 4000
+SCOPES = {"tenant": "One tenant", "server": "Every tenant on one server", "everyone": "Everyone"}
+
+
+def tenant_field(**options: Any) -> Named:
+    """Typed, because a list of ten thousand would make the page slow and be of no use."""
+    approved = Tenant.objects.filter(status__in=APPROVED)
+    return Named("slug", approved, "No approved tenant has that slug.", typed=True, required=False, **options)
+
+
+class RotateInput(ReasonInput):
+    emergency = serializers.BooleanField(default=False, help_text="As `POST emergencies/` for this tenant.")
+
+
+class EmergencyInput(Input):
+    tenant = tenant_field(label="Tenant's slug")
+    server = Named("name", Server.objects.all(), "No server has that name.", required=False)
+    revoke_keys = serializers.BooleanField(
+        label="Revoke their keys too",
+        default=False,
+        help_text="Their programs stop working until the owners issue new keys. This cannot be undone.",
+    )
+    reason = reason_field("Kept in the change record. Staff can read it, as can the tenant if you name one.")
+    confirmation = serializers.CharField(
+        label="Type to confirm", max_length=100, help_text="The tenant's slug, the server's name, or “everyone”."
+    )
+
+
+class EmergencyReviewInput(Input):
+    review = serializers.CharField(
+        label="What happened, what was exposed, and what follows from it",
+        max_length=REVIEW_LENGTH,
+        style={"widget": forms.Textarea({"rows": 5})},
+    )
+
+
+class RemedyInput(ReasonInput):
+    findings = serializers.ListField(child=serializers.UUIDField(), min_length=1, max_length=20_000)
+
+
+class SaltOperation(Operation):
+    """Done by a security owner. To anyone else, another's tenant is still one that does not exist."""
+
+    def find(self, url: dict[str, Any]) -> Tenant:
+        tenant = tenant_for(self.user, url["slug"])
+        require(self.user, can_secure)
+        return tenant
+
+    def back_url(self) -> str:
+        return reverse("rotation:tenant", args=[self.subject.slug])
+
+
+class Rotate(SaltOperation):
+    """Rotate the tenant's salt now, as a security owner."""
+
+    action = rotate
+    input = RotateInput
+    title, submit = "Rotate the salt of {subject.name}", "Rotate now"
+    template = "rotation/rotate.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        del form.fields["emergency"]
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {"tenant": self.subject, "intro": COLD_CACHE}
+
+
+class DeclareEmergency(Operation):
+    """Replace the salts of one tenant, of all on a server, or of everyone. Gateways stop using the old salts at once,
+    whatever the windows and freezes, and all these caches go cold together. Tenants that share a cache with them get
+    new salts too. A review must be signed afterwards."""
+
+    action = emergencies.declare
+    input = EmergencyInput
+    permission = can_secure
+    title = "Declare an emergency"
+    template = "rotation/declare.html"
+    back = "rotation:rotations"
+
+    def perform(self, **values: Any) -> Emergency:
+        emergencies.confirm(values.pop("confirmation"), values.get("tenant"), values.get("server"))
+        return super().perform(**values)
+
+    def prepare_form(self, form: forms.Form) -> None:
+        named = {scope: self.request.GET[scope] for scope in ("tenant", "server") if scope in self.request.GET}
+        form.initial = {**named, "scope": next(iter(named), "tenant")}
+        form.fields["scope"] = forms.ChoiceField(label="Replace the salts of", choices=SCOPES, widget=forms.RadioSelect)
+        form.order_fields(["scope", "tenant", "server", "revoke_keys", "reason"])
+        # The page hides the fields of other scopes, so what was left in them does not count.
+        hidden = {"tenant", "server"} - {form.data.get("scope")}
+        form.data = {name: value for name, value in form.data.items() if name not in hidden}
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        if (scope := form.cleaned_data.pop("scope")) != "everyone" and not form.cleaned_data[scope]:
+            raise ValidationError({scope: f"Name the {scope}."})
+        return form.cleaned_data
+
+
+class ReviewEmergency(Operation):
+    """Sign the review, once the new salts are live."""
+
+    action = emergencies.sign_review
+    input = EmergencyReviewInput
+    permission = can_secure
+    queryset = queries.emergencies()
+    subject_permission = emergencies.can_review
+    title, submit = "Review the {subject}", "Sign review"
+    done = "The review is signed."
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {"intro": f"Declared by {self.subject.declared_by}: {self.subject.reason}"}
+
+
+class CompareWithVault(Operation):
+    """Have the worker compare the register with Vault now."""
+
+    action = findings.request_comparison
+    input = None
+    permission = can_administer
+    title, submit = "Compare with Vault", "Compare now"
+    back = "rotation:vault"
+
+    def shown(self, result: None) -> Comparison:
+        return Comparison.latest()
+
+
+class Remedy(Operation):
+    """Replace missing and overwritten salts in one emergency, and have left-over ones destroyed."""
+
+    input = RemedyInput
+    permission = can_secure
+    queryset = Finding.objects.all()
+    submit, danger = "Apply remedy", True
+    done = "The remedy is under way."
+    back = "rotation:vault"
+
+    def perform(self, **values: Any) -> None:
+        chosen = list(Finding.objects.filter(pk__in=values["findings"]))
+        if unknown := set(values["findings"]) - {finding.pk for finding in chosen}:
+            raise ValidationError({"findings": f"There is no finding {min(unknown)}."})
+        findings.remedy(chosen, actor=self.user, reason=values["reason"])
+
+    def prepare_form(self, form: forms.Form) -> None:
+        """For this finding, or with `?earlier` for every one up to it: never for one that the person has not seen."""
+        del form.fields["findings"]
+        earlier = needing_remedy().filter(noticed_at__lte=self.subject.noticed_at)
+        self.chosen = list(earlier) if "earlier" in self.request.GET else [self.subject]
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        return {**form.cleaned_data, "findings": [finding.pk for finding in self.chosen]}
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        count, replaced = len(self.chosen), sum(1 for finding in self.chosen if finding.salt_id)
+        title = f"Remedy {self.subject if count == 1 else f'{count} findings'}"
+        return {"title": title, "intro": _consequences(replaced, count - replaced)}
+
+
+def _consequences(replaced: int, destroyed: int) -> str:
+    def salts(count: int, kind: str = "salt") -> str:
+        return f"One {kind} is" if count == 1 else f"{count:,} {kind}s are"
+
+    cold = f"{salts(replaced)} replaced at once, as an emergency. The tenants' caches go cold. "
+    gone = f"{salts(destroyed, 'left-over salt')} destroyed for good, once every gateway holds the newest config."
+    return (cold if replaced else "") + (gone if destroyed else "")
