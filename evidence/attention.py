@@ -7,15 +7,15 @@ from evidence.models import EXPIRY_WARNING, Pack
 from evidence.permissions import can_state
 from evidence.queries import Requirement, missing_by_server, packs_for, requirements
 from tenants.models import Person
-from web.attention import MOST, Item
+from web.attention import MAX_ITEMS, Item
 from web.times import stamp
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:
     if can_state(viewer):
         required, url = requirements(), reverse("evidence:statements")
-        yield from sorted(_lapsing(required, url), key=lambda item: str(item.since))[:MOST]
-        for server, titles in islice(missing_by_server(required).items(), MOST):
+        yield from sorted(_lapsing(required, url), key=lambda item: str(item.since))[:MAX_ITEMS]
+        for server, titles in islice(missing_by_server(required).items(), MAX_ITEMS):
             title = f"Statements are missing for {server or 'the installation'}"
             yield Item("Statement", title, f"{'; '.join(titles)}.", None, "Sign", f"{url}#{server or ''}")
     for pack in packs_for(viewer).filter(requested_by=viewer, status__in=Pack.UNFINISHED).exclude(error=""):

@@ -79,6 +79,12 @@ MOVED = {
     "tenants.imports.sheets.MOST_BYTES": "tenants.imports.sheets.MAX_BYTES",
     "tenants.imports.sheets.MOST_ROWS": "tenants.imports.sheets.MAX_ROWS",
     "tenants.rollout.actions.hear_from": "tenants.rollout.actions.record_heartbeat",
+    "tenants.actions.credentials.renewed": "tenants.actions.credentials.successor_expiry",
+    "tenants.actions.keys.MOST_KEYS": "tenants.actions.keys.MAX_KEYS",
+    "tenants.actions.tokens.MOST_TOKENS": "tenants.actions.tokens.MAX_TOKENS",
+    "tenants.attention.SET_UP": "tenants.attention.SETUP_TIMEOUT",
+    "tenants.queries.duties.Post": "tenants.queries.duties.DutyAssignment",
+    "tenants.queries.duties.posts": "tenants.queries.duties.assignments",
     # usage
     "tenants.usage.traffic.MOST_EVENTS": "usage.traffic.MAX_EVENTS",
     "tenants.usage.prometheus.MOST_BYTES": "usage.prometheus.MAX_BYTES",
@@ -91,4 +97,6 @@ MOVED = {
     "tenants.usage.statements.Statement": "usage.statements.ChargebackStatement",
     "tenants.usage": "usage",
     # web
+    "web.attention.MOST": "web.attention.MAX_ITEMS",
+    "web.charts.ticks.MOST_TIMES": "web.charts.ticks.MAX_TIMES",
 }

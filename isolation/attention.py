@@ -14,7 +14,7 @@ from isolation.queries.board import Panel, latest_of_replicas, panels
 from isolation.queries.runs import results_for
 from tenants.models import Person, Status
 from tenants.rollout.queries import Fleet
-from web.attention import MOST, Item
+from web.attention import MAX_ITEMS, Item
 
 EXPIRY_WARNING = timedelta(days=3)
 #: An upload has no schedule that would ever clear its failure, unless someone runs it again.
@@ -25,8 +25,10 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     yield from map(_failure, _lasting_failures(viewer))
     if viewer.sees_all:
         found = panels(Fleet.now())
-        yield from islice((item for panel in found for item in _review(viewer, panel)), MOST)
-        yield from sorted((item for panel in found for item in _evidence(panel)), key=lambda i: not i.urgent)[:MOST]
+        yield from islice((item for panel in found for item in _review(viewer, panel)), MAX_ITEMS)
+        yield from sorted((item for panel in found for item in _evidence(panel)), key=lambda i: not i.urgent)[
+            :MAX_ITEMS
+        ]
         if (replicas := latest_of_replicas()) and replicas.outcome == Outcome.FAILED:
             yield _failure(replicas)
 
@@ -44,7 +46,7 @@ def _lasting_failures(viewer: Person) -> list[Result]:
         run__trigger="outside",
         at__gt=timezone.now() - OUTSIDE_MEMORY,
     )
-    return [*of_tenants[:MOST], *from_outside[:MOST]]
+    return [*of_tenants[:MAX_ITEMS], *from_outside[:MAX_ITEMS]]
 
 
 def _failure(result: Result) -> Item:

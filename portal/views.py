@@ -45,5 +45,5 @@ def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 def not_found(request: HttpRequest, exception: Exception) -> HttpResponse:
     if request.path.startswith("/api/"):
-        return JsonResponse({"detail": "There is no such route. Routes end with a slash."}, status=404)
+        return JsonResponse({"detail": "Route not found. Routes end with a slash."}, status=404)
     return defaults.page_not_found(request, exception)

@@ -9,7 +9,7 @@ from rotation.queries import plans
 from rotation.queries.findings import needing_remedy
 from rotation.queries.rotations import emergencies, rotations_for
 from tenants.models import Person
-from web.attention import MOST, Item
+from web.attention import MAX_ITEMS, Item
 from web.times import stamp
 
 
@@ -22,7 +22,7 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
 
 
 def _rotations(viewer: Person) -> Iterator[Item]:
-    for rotation in rotations_for(viewer).filter(stalled() | Q(failures__gt=0)).order_by("requested_at")[:MOST]:
+    for rotation in rotations_for(viewer).filter(stalled() | Q(failures__gt=0)).order_by("requested_at")[:MAX_ITEMS]:
         names = ", ".join(tenant.name for tenant in rotation.tenants.all())
         title = (
             f"The rotation for {names} has stalled" if rotation.is_open else f"An old salt of {names} is not destroyed"
@@ -32,13 +32,13 @@ def _rotations(viewer: Person) -> Iterator[Item]:
 
 
 def _plans(viewer: Person) -> Iterator[Item]:
-    for plan in plans.overdue(plans.plans_for(viewer))[:MOST]:
+    for plan in plans.overdue(plans.plans_for(viewer))[:MAX_ITEMS]:
         if plan.run_at and (tenants := plan.salt.tenants.all()):
             title = f"The salt of {', '.join(tenant.name for tenant in tenants)} is overdue"
             detail = f"It is past its maximum age. The next run is at {stamp(plan.run_at)}."
             action, url = "Rotate" if viewer.is_security else "Inspect", reverse("rotation:tenant", args=[tenants[0]])
             yield Item("Rotation", title, detail, plan.deadline, action, url, urgent=True)
-    for plan in plans.soon(plans.plans_for(viewer)).filter(salt__tenants__owner=viewer).distinct()[:MOST]:
+    for plan in plans.soon(plans.plans_for(viewer)).filter(salt__tenants__owner=viewer).distinct()[:MAX_ITEMS]:
         for tenant in plan.salt.tenants.all():
             if tenant.owner_id == viewer.pk and plan.run_at and not plan.is_overdue:
                 title, url = f"The salt of {tenant.name} rotates soon", reverse("rotation:tenant", args=[tenant])
@@ -46,7 +46,7 @@ def _plans(viewer: Person) -> Iterator[Item]:
 
 
 def _reviews(viewer: Person) -> Iterator[Item]:
-    for emergency in emergencies().filter(reviewed_at=None).order_by("declared_at")[:MOST]:
+    for emergency in emergencies().filter(reviewed_at=None).order_by("declared_at")[:MAX_ITEMS]:
         title, action = f"The {emergency} awaits its review", "Review" if viewer.is_security else "Inspect"
         yield Item("Emergency", title, emergency.reason, emergency.declared_at, action, emergency.get_absolute_url())
 

@@ -13,22 +13,22 @@ from tenants.queries import approvals
 from tenants.queries.duties import holders
 from tenants.queries.register import keys_for, tenants_for
 from tenants.rollout.queries import Fleet
-from web.attention import MOST, Item
+from web.attention import MAX_ITEMS, Item
 
 EXPIRY_WARNING = timedelta(days=14)
 
-#: Setting a tenant up takes seconds, so one that has been at it for longer than this is held up.
-SET_UP = timedelta(minutes=2)
+#: Setting a tenant up takes seconds, so one that takes longer than this is stalled.
+SETUP_TIMEOUT = timedelta(minutes=2)
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:
     yield from _signatures(viewer)
     yield from _keys(viewer)
-    yield from _held_up(viewer)
+    yield from _stalled(viewer)
     if viewer.sees_all:
         yield from _vacancies(viewer)
         yield from _offboardings()
-        for server in Server.objects.filter(retired_at=None).exclude(discovery_error="")[:MOST]:
+        for server in Server.objects.filter(retired_at=None).exclude(discovery_error="")[:MAX_ITEMS]:
             url = server.get_absolute_url()
             yield Item(
                 "Server", f"{server} is unreachable", server.discovery_error, server.discovered_at, "Inspect", url
@@ -36,14 +36,14 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
 
 
 def _signatures(viewer: Person) -> Iterator[Item]:
-    for request in approvals.awaiting(viewer)[:MOST]:
+    for request in approvals.awaiting(viewer)[:MAX_ITEMS]:
         detail = f"{request.requested_by}: {request.review or request.reason or 'no reason given'}"
         verb = "Review and approve" if request.approver == viewer else "Confirm isolation"
         title = f"{request.kind.capitalize()} of {request.tenant.name}"
         yield Item("Approval", title, detail, request.opened_at, verb, request.get_absolute_url())
     asked = viewer.owned_tenants.filter(group__requests__state="open").distinct()
-    for partner in asked[:MOST]:
-        for request in approvals.asking_to_share_with(partner)[:MOST]:
+    for partner in asked[:MAX_ITEMS]:
+        for request in approvals.asking_to_share_with(partner)[:MAX_ITEMS]:
             url = reverse("tenants:sharing-request", args=[partner.slug, request.pk])
             title = f"{request.tenant.name} asks to share a cache with {partner.name}"
             yield Item("Sharing", title, "Each could learn the other's prompts.", request.opened_at, "Decide", url)
@@ -53,15 +53,15 @@ def _keys(viewer: Person) -> Iterator[Item]:
     working = keys_for(viewer).filter(usable(), replaced_at=None)
     inherited = Q(owner__is_active=False) | Q(owner__isnull=False) & ~Q(owner=F("tenant__owner"))
     expiring = Q(expires_at__lt=timezone.now() + EXPIRY_WARNING)
-    for key in working.filter(inherited | expiring, tenant__owner=viewer)[:MOST]:
+    for key in working.filter(inherited | expiring, tenant__owner=viewer)[:MAX_ITEMS]:
         detail = "A former owner has seen it." if key.needs_replacing else f"It expires on {key.expires_at:%Y-%m-%d}."
         url = reverse("tenants:replace-key", args=[key.pk])
         yield Item("Key", f"The key {key} of {key.tenant.name} needs replacing", detail, key.created_at, "Replace", url)
 
 
-def _held_up(viewer: Person) -> Iterator[Item]:
+def _stalled(viewer: Person) -> Iterator[Item]:
     setting_up = tenants_for(viewer).prefetch_related(None).filter(status__in=[Status.PROVISIONING, Status.VERIFYING])
-    for tenant in setting_up.filter(status_since__lt=timezone.now() - SET_UP)[:MOST]:
+    for tenant in setting_up.filter(status_since__lt=timezone.now() - SETUP_TIMEOUT)[:MAX_ITEMS]:
         title, detail = f"{tenant.name} is still {tenant.status}", tenant.verification_note
         yield Item("Tenant", title, detail, tenant.status_since, "See what blocks it", tenant.get_absolute_url())
 
@@ -75,7 +75,9 @@ def _vacancies(viewer: Person) -> Iterator[Item]:
                 "Duty", title, detail, holder.deactivated_at if holder else None, verb, reverse("tenants:duties")
             )
     leavers = Person.objects.filter(is_active=False)
-    for tenant in Tenant.objects.filter(owner__in=leavers).exclude(status__in=ENDED).select_related("owner")[:MOST]:
+    for tenant in (
+        Tenant.objects.filter(owner__in=leavers).exclude(status__in=ENDED).select_related("owner")[:MAX_ITEMS]
+    ):
         transfer = reverse("tenants:transfer", args=[tenant.slug])
         verb, url = ("Transfer", transfer) if can_administer(viewer) else ("Inspect", tenant.get_absolute_url())
         detail = f"{tenant.owner} has left. Their keys need replacing too."
@@ -85,7 +87,9 @@ def _vacancies(viewer: Person) -> Iterator[Item]:
 def _offboardings() -> Iterator[Item]:
     slowest = min((replica.applied or 0 for replica in Fleet.now().replicas), default=2**62)
     unfinished = Q(config_version__gt=slowest) | Q(salt__destroyed_at=None)
-    overdue = Tenant.objects.filter(unfinished, status=Status.OFFBOARDED, status_since__lt=timezone.now() - SET_UP)
-    for tenant in overdue[:MOST]:
+    overdue = Tenant.objects.filter(
+        unfinished, status=Status.OFFBOARDED, status_since__lt=timezone.now() - SETUP_TIMEOUT
+    )
+    for tenant in overdue[:MAX_ITEMS]:
         title, detail = f"Offboarding {tenant.name} is incomplete", "A gateway or Vault has not confirmed it."
         yield Item("Tenant", title, detail, tenant.status_since, "Inspect", tenant.get_absolute_url(), urgent=True)

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from web.forms import REASON_LENGTH
 
-MOST_BYTES = 1_000_000
+MAX_BYTES = 1_000_000
 UUID_PATTERN = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
@@ -23,8 +23,8 @@ class TooLarge(exceptions.APIException):
 
 class JsonParser(parsers.JSONParser):
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MOST_BYTES:
-            raise TooLarge(f"The body is over the limit of {MOST_BYTES:,} bytes.")
+        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MAX_BYTES:
+            raise TooLarge(f"The body is over the limit of {MAX_BYTES:,} bytes.")
         try:
             return super().parse(stream, media_type, parser_context)
         except RecursionError:
@@ -43,7 +43,7 @@ class Input(serializers.Serializer):
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields]):
-            problem = f"There is no such field. The fields are: {', '.join(self.fields)}."
+            problem = f"Unknown field. The fields are: {', '.join(self.fields)}."
             raise exceptions.ValidationError({ascii(name[:80])[1:-1]: [problem] for name in unknown[:10]})
         return super().to_internal_value(data)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 #: No kind of item lists more than this, so that the overview costs the same however much is waiting.
-MOST = 8
+MAX_ITEMS = 8
 
 
 @dataclass(frozen=True)

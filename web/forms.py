@@ -97,7 +97,7 @@ def _form_field_class(field: Any) -> Callable[..., forms.Field]:
             return partial(forms.EmailField, max_length=field.max_length)
         case serializers.CharField():
             return partial(forms.CharField, max_length=field.max_length)
-    raise TypeError(f"No form field stands for a {type(field).__name__}. Add one in {__name__}.")
+    raise TypeError(f"There is no form field for a {type(field).__name__}. Add one in {__name__}.")
 
 
 def _validate(field: serializers.Field, value: Any) -> None:

@@ -44,7 +44,7 @@ class ApiPages(CursorPagination):
         try:
             return super().paginate_queryset(queryset, request, view)
         except (ValueError, OverflowError, ValidationError, DataError):
-            raise NotFound("That cursor was not made by this route. Start again without one.") from None
+            raise NotFound("The cursor is invalid. Start again without one.") from None
 
     def get_ordering(self, request: Any, queryset: QuerySet[Any], view: Any) -> tuple[str, ...]:
         return tuple(map(str, queryset.query.order_by or queryset.model._meta.ordering or ["pk"]))

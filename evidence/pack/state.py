@@ -8,7 +8,7 @@ from evidence import queries
 from evidence.pack.scope import Scope
 from evidence.pack.table import CHUNK, Row, streamed, table
 from tenants.models import ApiToken, Key, Person, Signature
-from tenants.queries.duties import posts
+from tenants.queries.duties import assignments
 from tenants.queries.register import terms_of, with_terms
 from tenants.rollout.models import GatewayCredential
 from tenants.rollout.queries import newest_version, replica_state
@@ -111,9 +111,9 @@ def access_tokens(scope: Scope) -> Iterator[Row]:
 @table("Duties", "duty* purpose* -holder* state*")
 def duties(scope: Scope) -> Iterator[Row]:
     """The recurring jobs, each of which needs one accountable person."""
-    for post in posts():
-        state = "vacant" if post.vacant else "held"
-        yield {"duty": post.kind.label, "purpose": post.purpose, "holder": post.holder, "state": state}
+    for duty in assignments():
+        state = "vacant" if duty.vacant else "held"
+        yield {"duty": duty.kind.label, "purpose": duty.purpose, "holder": duty.holder, "state": state}
 
 
 @table("Gateway replicas", "name* state* applied* policy* last_seen*", whole_only=True)

@@ -1,4 +1,4 @@
-"""The life that keys, API tokens and gateway tokens share. Callers hold the transaction and check permission."""
+"""The lifecycle of keys, API tokens and gateway tokens. Callers hold the transaction and check permission."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -24,7 +24,7 @@ def issue(
 ) -> tuple[str, ChangeRecord]:
     """Save a new credential, and give its secret: this is the only time that it exists in the portal."""
     if credential.expires_at and credential.expires_at <= timezone.now():
-        raise ValidationError({"expires_at": "That moment has passed."})
+        raise ValidationError({"expires_at": "That time is in the past. Give a later one."})
     secret = credential.new_secret()
     credential.clean_fields()
     credential.save(force_insert=True)
@@ -51,7 +51,7 @@ def begin_grace(credential: Credential, action: str, *, actor: Actor, reason: st
     return record(actor, action, credential, reason=reason, **update(credential, replaced_at=now, expires_at=deadline))
 
 
-def renewed(credential: Credential) -> datetime | None:
+def successor_expiry(credential: Credential) -> datetime | None:
     """The expiry of a successor with the same lifetime. Ask before `begin_grace`, which shortens it."""
     if credential.expires_at is None:
         return None

@@ -15,7 +15,7 @@ from tenants.permissions import can_issue_keys, can_manage, can_replace_key, can
 from tenants.rollout.publishing import publish
 from tenants.terms import LIMITS
 
-MOST_KEYS = 200
+MAX_KEYS = 200
 
 
 @audited_transaction
@@ -35,9 +35,9 @@ def issue_key(
     if probe:
         require(actor, only_saltern)
     else:
-        _require_room(tenant)
-    if strangers := set(models) - {model.name for model in tenant.allowlist.all()}:
-        raise ValidationError({"models": f"Not on the tenant's allowlist: {', '.join(sorted(strangers))}."})
+        _check_key_limit(tenant)
+    if unknown := set(models) - {model.name for model in tenant.allowlist.all()}:
+        raise ValidationError({"models": f"Not on the tenant's allowlist: {', '.join(sorted(unknown))}."})
     key = Key(tenant=tenant, name=name, expires_at=expires_at, only_models=sorted(set(models)), probe=probe, **limits)
     return key, _issue(key, actor)
 
@@ -48,12 +48,12 @@ def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tup
     key.refresh_from_db()
     require(actor, can_replace_key, key)
     in_grace = key.tenant.keys.filter(usable(), replaced_at__isnull=False)
-    if grace and in_grace.count() >= MOST_KEYS:
-        raise Conflict(f"A tenant can have {MOST_KEYS} keys in a grace period. Revoke one, or give this one none.")
+    if grace and in_grace.count() >= MAX_KEYS:
+        raise Conflict(f"A tenant can have {MAX_KEYS} keys in a grace period. Revoke one, or give this one none.")
     if not key.is_usable:
-        _require_room(key.tenant)
+        _check_key_limit(key.tenant)
     inherited = {name: getattr(key, name) for name in ("tenant", "name", "account", "only_models", *LIMITS)}
-    successor = Key(expires_at=credentials.renewed(key), **inherited)
+    successor = Key(expires_at=credentials.successor_expiry(key), **inherited)
     _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
     return successor, _issue(successor, actor)
 
@@ -72,9 +72,9 @@ def revoke_all_keys(tenant: Tenant, *, actor: Actor, reason: str) -> None:
         revoke_key(key, actor=actor, reason=reason)
 
 
-def _require_room(tenant: Tenant) -> None:
-    if tenant.keys.filter(usable(), probe=False).count() >= MOST_KEYS:
-        raise Conflict(f"A tenant can have {MOST_KEYS} working keys. Revoke one first.")
+def _check_key_limit(tenant: Tenant) -> None:
+    if tenant.keys.filter(usable(), probe=False).count() >= MAX_KEYS:
+        raise Conflict(f"A tenant can have {MAX_KEYS} working keys. Revoke one first.")
 
 
 def _issue(key: Key, actor: Actor) -> str:

@@ -57,7 +57,7 @@ def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: s
 
 @audited_transaction
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
-    """End the person's access at once. Their signatures stand, and what they answer for is flagged for a successor."""
+    """End the person's access at once. Their signatures stay valid, and their tenants and duties are flagged."""
     require(actor, can_secure)
     person.refresh_from_db()
     if not person.is_active:
@@ -92,7 +92,7 @@ def unlink(person: Person, *, actor: Actor, reason: str) -> None:
 
 @audited_transaction
 def release_address(person: Person, *, actor: Actor, reason: str) -> None:
-    """Free a leaver's address for a newcomer, who then inherits nothing of theirs."""
+    """Free a deactivated person's address for someone else, who inherits nothing of theirs."""
     require(actor, can_secure)
     person.refresh_from_db()
     if person.is_active or person.email.endswith(".invalid"):

@@ -13,7 +13,7 @@ from tenants.queries.policy import rules
 
 @audited_transaction
 def change_rule(sensitivity: str, *, actor: Actor, reason: str, needs_dedicated: bool, may_share: bool) -> None:
-    """A rule cannot be tightened over the heads of approved tenants: they must be moved first."""
+    """A rule that an approved tenant would break is refused: that tenant must be moved first."""
     require(actor, can_secure)
     rule = rules()[sensitivity]
     before = {"needs_dedicated": rule.needs_dedicated, "may_share": rule.may_share}

@@ -133,7 +133,5 @@ def _turn_down(request: TenantRequest, state: State, *, actor: Actor, reason: st
         request.content, request.approver, request.joining = current.as_json(), tenant.owner, None
         request.save()
     else:
-        raise Conflict(
-            "A review cannot be set aside. Change the terms until they can be signed, or suspend the tenant."
-        )
+        raise Conflict("A review cannot be rejected or withdrawn. Make the terms fit to sign, or suspend the tenant.")
     record(actor, f"request.{state}", request, reason=reason, **dropped)

@@ -11,7 +11,7 @@ from tenants.models import ApiToken, Person
 from tenants.models.credentials import usable
 from tenants.queries.tokens import longest_life
 
-MOST_TOKENS = 25
+MAX_TOKENS = 25
 
 
 def can_issue_token(person: Person, holder: Person) -> bool:
@@ -40,8 +40,8 @@ def issue_token(
     if through and through.expires_at and expires_at > through.expires_at:
         problem = f"A token cannot issue one that outlives it. Stay within {through.expires_at.isoformat()}"
         raise ValidationError({"expires_at": f"{problem}, or issue it in the portal."})
-    if not isinstance(actor, System) and holder.apitokens.filter(usable()).count() >= MOST_TOKENS:
-        raise Conflict(f"An account can have {MOST_TOKENS} working tokens. Revoke one first.")
+    if not isinstance(actor, System) and holder.apitokens.filter(usable()).count() >= MAX_TOKENS:
+        raise Conflict(f"An account can have {MAX_TOKENS} working tokens. Revoke one first.")
     token = ApiToken(owner=holder, name=name, expires_at=expires_at)
     details: dict[str, object] = {"issued_through": f"{through} ({through.pk})"} if through else {}
     if isinstance(actor, Person) and actor != holder:

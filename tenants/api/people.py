@@ -15,7 +15,7 @@ from tenants.models import DutyKind, Person, Role
 from tenants.operations import people
 from tenants.operations.tokens import IssueToken
 from tenants.queries import people as queries
-from tenants.queries.duties import posts
+from tenants.queries.duties import assignments
 from tenants.queries.tokens import pauses_at
 
 MAX_TIES = 1000
@@ -144,7 +144,7 @@ class Duties(views.APIView):
         ),
     )
     def get(self, request: Any) -> Response:
-        return Response({"results": DutySerializer(posts(), many=True).data, "next": None})
+        return Response({"results": DutySerializer(assignments(), many=True).data, "next": None})
 
 
 router = routers.SimpleRouter()

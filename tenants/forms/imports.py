@@ -15,7 +15,7 @@ class UploadForm(forms.Form):
     sheet = forms.CharField(required=False, max_length=100, help_text="Where several sheets list tenants.")
     encoding = forms.ChoiceField(
         required=False,
-        choices=[("", "Find out"), *ENCODINGS.items()],
+        choices=[("", "Detect"), *ENCODINGS.items()],
         help_text="Where accents in a CSV file come out wrong.",
     )
 

@@ -10,7 +10,7 @@ from tenants.actions import people
 from tenants.models import Person, Role
 from tenants.models.servers import validate_slug
 from tenants.permissions import can_secure
-from tenants.queries.duties import Post, posts
+from tenants.queries.duties import DutyAssignment, assignments
 from tenants.queries.people import people_for
 from web.api import ReasonInput
 from web.operations import Operation
@@ -134,16 +134,16 @@ class AssignDuty(Operation):
     submit, done = "Assign duty", "{subject.kind.label} is assigned."
     back = "tenants:duties"
 
-    def find(self, url: dict[str, Any]) -> Post:
-        if (post := next((post for post in posts() if post.kind == url["kind"]), None)) is None:
+    def find(self, url: dict[str, Any]) -> DutyAssignment:
+        if (duty := next((duty for duty in assignments() if duty.kind == url["kind"]), None)) is None:
             raise Http404
-        return post
+        return duty
 
-    def perform(self, **values: Any) -> Post:
+    def perform(self, **values: Any) -> DutyAssignment:
         if (holder := Person.objects.filter(email=values["holder"].lower()).first()) is None:
             raise ValidationError({"holder": "Nobody has this address. Add the person first."})
         people.assign_duty(self.subject.kind, actor=self.user, holder=holder, reason=values["reason"])
-        return Post(self.subject.kind, holder)
+        return DutyAssignment(self.subject.kind, holder)
 
     def prepare_form(self, form: forms.Form) -> None:
         with_role = Q(granted_roles__len__gt=0) | Q(provider_roles__len__gt=0)

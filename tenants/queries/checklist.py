@@ -15,7 +15,7 @@ from tenants.rollout.queries import Fleet, Rollout
 class Step:
     name: str
     done: bool
-    #: What was done, or else what stands in the way.
+    #: What was done, or else what blocks it.
     detail: str
     blocks: bool = True
 
@@ -70,7 +70,7 @@ def _salt(tenant: Tenant, fleet: Fleet) -> Step:
     if tenant.salt is None:
         return Step("Salt", False, "Created once the tenant is approved.")
     if not tenant.salt.path:
-        return Step("Salt", False, "The worker has yet to store it in Vault.")
+        return Step("Salt", False, "The worker has not stored it in Vault yet.")
     return _confirmation("Salt", fleet.rollout(tenant.config_version, tenant.salt.path), "the salt")
 
 
@@ -107,7 +107,9 @@ def _offboarding(tenant: Tenant, fleet: Fleet) -> list[Step]:
         gateways = Step("Gateways", True, "No gateway still holds a config.")
     return [
         Step("Keys", not tenant.keys.filter(usable()).exists(), "All are revoked."),
-        Step("Salt", destroyed, "Destroyed in Vault." if destroyed else "The worker has yet to destroy it in Vault."),
+        Step(
+            "Salt", destroyed, "Destroyed in Vault." if destroyed else "The worker has not destroyed it in Vault yet."
+        ),
         gateways,
     ]
 

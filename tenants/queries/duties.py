@@ -13,7 +13,7 @@ PURPOSES = {
 
 
 @dataclass(frozen=True)
-class Post:
+class DutyAssignment:
     """A duty, with whoever was last named for it."""
 
     kind: DutyKind
@@ -34,8 +34,8 @@ def holders() -> dict[DutyKind, Person | None]:
     return {kind: named.get(kind) for kind in DutyKind}
 
 
-def posts() -> list[Post]:
-    return [Post(kind, holder) for kind, holder in holders().items()]
+def assignments() -> list[DutyAssignment]:
+    return [DutyAssignment(kind, holder) for kind, holder in holders().items()]
 
 
 def holder_of(kind: DutyKind) -> Person | None:
@@ -43,4 +43,4 @@ def holder_of(kind: DutyKind) -> Person | None:
 
 
 def vacant_duties() -> list[DutyKind]:
-    return [post.kind for post in posts() if post.vacant]
+    return [duty.kind for duty in assignments() if duty.vacant]

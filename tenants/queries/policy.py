@@ -82,7 +82,7 @@ class Facts:
 
 
 def clashes(tenant: Tenant, terms: Terms, facts: Facts | None = None) -> list[Clash]:
-    """All that stands against `tenant` having these terms, given everyone else's."""
+    """Every way in which these terms break the policy or conflict with another tenant's."""
     facts = facts or Facts()
     policy = facts.rules
     found = []

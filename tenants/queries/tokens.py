@@ -23,7 +23,7 @@ def longest_life(holder: Person) -> timedelta:
 def pauses_at(holder: Person) -> datetime | None:
     """When the holder's tokens stop, unless they sign in first.
 
-    Saltern hears from the provider only at a sign-in. Without this limit, someone whom the provider has disabled or
+    Saltern asks the provider only at a sign-in. Without this limit, someone whom the provider has disabled or
     taken out of a group would keep their access for as long as a token lasts.
     """
     if not holder.subject or holder.last_login is None:

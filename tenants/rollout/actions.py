@@ -33,7 +33,7 @@ def replace_gateway_credential(
     credential: GatewayCredential, *, actor: Actor, reason: str, grace: timedelta
 ) -> tuple[GatewayCredential, str]:
     require(actor, can_operate)
-    expires_at = credentials.renewed(credential)
+    expires_at = credentials.successor_expiry(credential)
     credentials.begin_grace(credential, "gateway_credential.replaced", actor=actor, reason=reason, grace=grace)
     return issue_gateway_credential(actor=actor, name=credential.name, expires_at=expires_at)
 

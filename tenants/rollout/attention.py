@@ -8,7 +8,7 @@ from audit.models import ChangeRecord
 from tenants.models import Person
 from tenants.rollout import queries
 from tenants.rollout.models import GatewayCredential
-from web.attention import MOST, Item
+from web.attention import MAX_ITEMS, Item
 from web.times import stamp
 
 #: A replica that is behind for less than this is only busy applying.
@@ -25,11 +25,11 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
         yield Item("Gateway", "No gateway has reported", "Nothing can go live without one.", None, "Connect one", url)
     running_out = GatewayCredential.objects.filter(expires_at__lt=timezone.now() + TOKEN_WARNING)
     deadlines = {token.pk: token.expires_at for token in running_out if token.expires_at}
-    for replica in [replica for replica in fleet.replicas if replica.credential_id in deadlines][:MOST]:
+    for replica in [replica for replica in fleet.replicas if replica.credential_id in deadlines][:MAX_ITEMS]:
         detail = f"Restart it with a new one before {stamp(deadlines[replica.credential_id])}."
         yield Item("Gateway", f"{replica} uses a token that is about to expire", detail, None, "Inspect", url)
     troubled = [(replica, queries.replica_state(replica, newest)) for replica in fleet.replicas]
-    for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MOST]:
+    for replica, state in [pair for pair in troubled if pair[1] not in {"current", "diverged"}][:MAX_ITEMS]:
         since, detail = replica.last_seen, replica.error or " ".join(replica.degraded)
         if state == "stalled":
             detail = "It has stopped reporting. Changes wait until it returns, is retired or its config expires."

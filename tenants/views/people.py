@@ -10,7 +10,7 @@ from tenants.filters import PersonFilter
 from tenants.models import Role
 from tenants.permissions import can_administer
 from tenants.queries import people as queries
-from tenants.queries.duties import posts
+from tenants.queries.duties import assignments
 from tenants.views.tokens import listing
 from web.paging import page_of
 
@@ -50,5 +50,5 @@ def person(request: Any, pk: int) -> HttpResponse:
 @require_safe
 def duties(request: Any) -> HttpResponse:
     require(request.user, can_see_all)
-    found = posts()
-    return render(request, "people/duties.html", {"posts": found, "vacancies": sum(post.vacant for post in found)})
+    found = assignments()
+    return render(request, "people/duties.html", {"posts": found, "vacancies": sum(duty.vacant for duty in found)})

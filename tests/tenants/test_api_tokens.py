@@ -82,7 +82,7 @@ def test_a_deactivated_account_gets_no_token_that_reactivation_would_wake(cast, 
 
 
 def test_an_account_has_a_limited_number_of_working_tokens(cast, monkeypatch):
-    monkeypatch.setattr(tokens, "MOST_TOKENS", 1)
+    monkeypatch.setattr(tokens, "MAX_TOKENS", 1)
     first, _ = tokens.issue_token(cast.owner, actor=cast.owner, name="first", expires_at=later(days=1))
     with pytest.raises(Conflict, match="Revoke one first"):
         tokens.issue_token(cast.owner, actor=cast.owner, name="second", expires_at=later(days=1))

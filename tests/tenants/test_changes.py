@@ -130,7 +130,7 @@ def test_a_rise_in_sensitivity_reopens_both_signatures_and_asks_for_a_new_salt(c
     assert tenant.sensitivity == "confidential"
     assert [line.signature for line in approvals.lines(review)] == [None, None]
     assert "rose from internal" in Salt.objects.get().renewal_reason
-    with pytest.raises(Conflict, match="cannot be set aside"):
+    with pytest.raises(Conflict, match="cannot be rejected or withdrawn"):
         signing.reject(tenant, actor=cast.owner, reason="Not now")
     assert approvals.open_request(cast.sign(tenant)) is None
 

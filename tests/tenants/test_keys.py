@@ -88,7 +88,7 @@ def test_a_key_that_expires_at_the_end_of_time_can_be_replaced(cast):
 
 
 def test_replacing_again_and_again_is_no_way_around_the_limit_on_keys(cast, monkeypatch):
-    monkeypatch.setattr(keys, "MOST_KEYS", 1)
+    monkeypatch.setattr(keys, "MAX_KEYS", 1)
     key, _ = keys.issue_key(cast.tenant(), actor=cast.owner, name="bot")
     key, _ = keys.replace_key(key, actor=cast.owner, reason="Routine", grace=timedelta(days=30))
     with pytest.raises(Conflict, match="grace period"):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from web.charts import COUNT, SECONDS, SHARE, Chart, Limit, Line, Mark
-from web.charts.ticks import MOST_TIMES, number_ticks, time_ticks
+from web.charts.ticks import MAX_TIMES, number_ticks, time_ticks
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
 
@@ -92,5 +92,5 @@ def test_time_axis_has_a_few_rising_labels_within_the_span(start, seconds, zone)
     end = start + timedelta(seconds=seconds)
     with timezone.override(zone):
         ticks = [tick.timestamp() for tick, _ in time_ticks(start, end)]
-    assert 1 <= len(ticks) <= MOST_TIMES + 1
+    assert 1 <= len(ticks) <= MAX_TIMES + 1
     assert all(early <= late for early, late in pairwise([start.timestamp(), *ticks, end.timestamp()]))

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from django.utils import timezone
 
 #: This many time labels fit side by side on a phone.
-MOST_TIMES = 6
+MAX_TIMES = 6
 
 _DAY = 86_400
 _TIME_STEPS = (1, 5, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, 43_200, _DAY, 2 * _DAY, 7 * _DAY)
@@ -23,8 +23,8 @@ def number_ticks(low: float, high: float) -> list[float]:
 def time_ticks(start: datetime, end: datetime) -> list[tuple[datetime, str]]:
     """Each with its label. Midnight is labelled with its date."""
     seconds = end.timestamp() - start.timestamp()
-    weeks = 7 * _DAY * math.ceil(seconds / (MOST_TIMES * 7 * _DAY))
-    step = next((step for step in _TIME_STEPS if seconds / step <= MOST_TIMES), weeks)
+    weeks = 7 * _DAY * math.ceil(seconds / (MAX_TIMES * 7 * _DAY))
+    step = next((step for step in _TIME_STEPS if seconds / step <= MAX_TIMES), weeks)
     local = timezone.localtime(start)
     # Arithmetic within one zone follows the wall clock, so ticks stay round across a change to summer time.
     tick = local.replace(hour=0, minute=0, second=0, microsecond=0)
