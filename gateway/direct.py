@@ -60,10 +60,11 @@ def fetch(
 ) -> Fetched:
     """One request on a `direct_session`, within `timeout` seconds in all. `fields` are those of `requests.Request`."""
     limit: Any = urllib3.Timeout(total=timeout, connect=connect_timeout)
+    verify: Any = session.verify
     try:
         request = session.prepare_request(requests.Request(method, url, **fields))
         # Not `session.send`, which reads the whole body of a redirect even when it does not follow it.
-        with session.get_adapter(url).send(request, stream=True, timeout=limit, verify=session.verify) as reply:
+        with session.get_adapter(url).send(request, stream=True, timeout=limit, verify=verify) as reply:
             body = bytearray()
             for chunk in reply.raw.stream(65_536, decode_content=True):
                 body += chunk
