@@ -20,6 +20,12 @@ MOVED = {
     "isolation.evidence.builder.MOST_ATTEMPTS": "evidence.builder.BACKOFF.max_attempts",
     "isolation.evidence.builder.PAUSE": "evidence.builder.BACKOFF.first_pause",
     # gateway
+    "gateway.limits.limiter.Limiter.beat": "gateway.limits.limiter.Limiter.heartbeat",
+    "gateway.limits.meter.Meter.objection": "gateway.limits.meter.Meter.exceeded_limit",
+    "gateway.policy.fields": "gateway.routes",
+    "gateway.policy.fields.FIELDS": "gateway.routes.ROUTE_TABLE",
+    "gateway.policy.fields.Fields": "gateway.routes.Route",
+    "gateway.sync.beat": "gateway.sync.periodic",
     # isolation
     # notices
     "rotation.notices.mail.MailServer.hang_up": "notices.mail.MailServer.disconnect",

@@ -11,6 +11,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from gateway.routes import ROUTE_TABLE
+
 KEY_PREFIX = "sk-saltern-"
 
 #: Starts the slug of a tenant that exists only for the length of an isolation check. No other slug can.
@@ -43,14 +45,7 @@ SALT_FIELD = "salt"
 API_KEY_FIELD = "api_key"
 
 #: The inference routes by name. Each takes POST alone.
-ROUTES = {
-    "chat": "/v1/chat/completions",
-    "completions": "/v1/completions",
-    "responses": "/v1/responses",
-    "messages": "/v1/messages",
-    "embeddings": "/v1/embeddings",
-    "rerank": "/v1/rerank",
-}
+ROUTES = {name: route.path for name, route in ROUTE_TABLE.items()}
 
 
 class Shape(StrEnum):

@@ -16,7 +16,7 @@ from gateway.visit import Visit
 
 logger = logging.getLogger(__name__)
 
-_MOST_BYTES_WAITING = 16 * 1024 * 1024
+_MAX_BYTES_WAITING = 16 * 1024 * 1024
 _NO_TOKENS = Tokens(0, 0, 0)
 
 
@@ -53,7 +53,7 @@ class RequestLog:
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="log")
 
     def add(self, visit: Visit, duration: float) -> None:
-        if len(self._waiting) > _MOST_BYTES_WAITING:
+        if len(self._waiting) > _MAX_BYTES_WAITING:
             self._lost += 1
             return
         caller, tokens = visit.caller, visit.tokens or _NO_TOKENS

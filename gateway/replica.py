@@ -24,8 +24,8 @@ from gateway.policy.routing import pinned_engine, pinned_url
 from gateway.policy.tokens import Tokens
 from gateway.series import Reason
 from gateway.settings import Settings
-from gateway.sync.beat import repeat
 from gateway.sync.keyring import Keyring
+from gateway.sync.periodic import repeat
 from gateway.sync.portal import Portal, PortalError
 from gateway.sync.rollout import Rollout
 from gateway.sync.spool import Spool
@@ -34,9 +34,9 @@ from gateway.vault import Vault
 from gateway.visit import Visit
 
 # How long a starting replica waits for the portal, and then for Vault, before it serves what it has.
-_PORTAL_PATIENCE = 10
-_VAULT_PATIENCE = 5
-_FAREWELL_PATIENCE = 3
+_PORTAL_TIMEOUT = 10
+_VAULT_TIMEOUT = 5
+_SHUTDOWN_TIMEOUT = 3
 _LEDGER_INTERVAL = 300
 
 #: One tenant's open requests may hold this many bodies of the largest size. Its limits cannot see to this, because
@@ -173,12 +173,12 @@ class Replica:
         """Returns when it is time to serve: the saved config may hold a key that was revoked since."""
         self._rollout.restore()
         self._spawn(self._rollout.run(), self._keyring.run(), self._limiter.run())
-        await self._limiter.beat()
-        for tried, patience in ((self._rollout.tried, _PORTAL_PATIENCE), (self._keyring.tried, _VAULT_PATIENCE)):
+        await self._limiter.heartbeat()
+        for tried, timeout in ((self._rollout.tried, _PORTAL_TIMEOUT), (self._keyring.tried, _VAULT_TIMEOUT)):
             with suppress(TimeoutError):
-                await asyncio.wait_for(tried.wait(), patience)
+                await asyncio.wait_for(tried.wait(), timeout)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._read_ledger(), 0.1 if self._rollout.problem else _FAREWELL_PATIENCE)
+            await asyncio.wait_for(self._read_ledger(), 0.1 if self._rollout.problem else _SHUTDOWN_TIMEOUT)
 
     def announce(self) -> None:
         """Call once requests are being accepted: the portal sends its checks to a replica that has reported."""
@@ -187,7 +187,7 @@ class Replica:
         self._report_due.set()
         self._spawn(
             repeat(self._report, interval, self._report_due),
-            repeat(self._limiter.beat, interval),
+            repeat(self._limiter.heartbeat, interval),
             repeat(self._spool.write, interval / 2),
             repeat(self._spool.send, interval / 2),
             repeat(self._read_ledger, _LEDGER_INTERVAL, self._ledger_due),
@@ -206,10 +206,10 @@ class Replica:
         if self.settings.retire_on_exit:
             self._state.discard()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._spool.send(), _FAREWELL_PATIENCE)
+            await asyncio.wait_for(self._spool.send(), _SHUTDOWN_TIMEOUT)
         if self._announced or self.settings.retire_on_exit:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._report(leaving=self.settings.retire_on_exit), _FAREWELL_PATIENCE)
+                await asyncio.wait_for(self._report(leaving=self.settings.retire_on_exit), _SHUTDOWN_TIMEOUT)
         await self._portal.close()
         self._state.close()
 

@@ -7,8 +7,8 @@ local time = redis.call('TIME')
 local now = time[1] + time[2] / 1e6
 local PRESUMED_DEAD, KEPT = 15, 40 * 86400
 
-local newcomer = redis.call('ZADD', KEYS[1], now, process)
-if newcomer == 1 then redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - KEPT) end
+local is_new = redis.call('ZADD', KEYS[1], now, process)
+if is_new == 1 then redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - KEPT) end
 
 local running = {}
 local function is_running(other)
@@ -51,7 +51,7 @@ local function load(key, rpm, tpm, concurrency, budget, slots, reserved, tokens,
 end
 
 -- A limit of -1 is none.
-local function objection(meter, requests, tokens)
+local function exceeded_limit(meter, requests, tokens)
   if meter.budget >= 0 and meter.spent + meter.reserved + meter.other_reserved >= meter.budget then return 'budget' end
   if meter.rpm >= 0 and meter.requests + requests > meter.rpm then return 'rpm' end
   if meter.tpm >= 0 and meter.tokens + math.min(tokens, math.max(meter.tpm, 1)) > meter.tpm then return 'tpm' end
@@ -68,7 +68,7 @@ for position, ask in ipairs(asks) do
   local indexes, requests, tokens, cost = unpack(ask)
   local reason
   for which, index in ipairs(indexes) do
-    reason = objection(meters[index], requests, tokens)
+    reason = exceeded_limit(meters[index], requests, tokens)
     if reason then
       refusals[#refusals + 1] = { position - 1, which - 1, reason }
       break
@@ -92,4 +92,4 @@ for i, meter in ipairs(meters) do
   if meter.is_new then redis.call('EXPIRE', key, KEPT) end
   levels[i] = { meter.requests, meter.tokens, meter.spent, meter.slots + meter.other_slots }
 end
-return cmsgpack.pack({ newcomer, refusals, levels })
+return cmsgpack.pack({ is_new, refusals, levels })

@@ -21,8 +21,8 @@ from gateway.policy.tokens import Tokens
 logger = logging.getLogger(__name__)
 
 #: How long a settlement waits to share a round trip with the next reservation.
-_LINGER = 0.02
-_MOST_PER_TRIP = 500
+_BATCH_DELAY = 0.02
+_MAX_PER_TRIP = 500
 _IDLE = 120
 
 
@@ -41,7 +41,7 @@ class Limiter:
         self._waiting: list[tuple[Reservation, asyncio.Future[Refusal | None]]] = []
         self._unsent: set[Meter] = set()
         self._due = asyncio.Event()
-        self._lingering = False
+        self._batching = False
         self._pruned_at = time.time()
         #: Set while Redis is not deciding.
         self.problem = ""
@@ -95,17 +95,17 @@ class Limiter:
             self._due.clear()
             await self.exchange()
 
-    async def beat(self) -> None:
+    async def heartbeat(self) -> None:
         """Show the other replicas that this one's slots are still in use, or find out that Redis is back."""
         self._due.set()
         now = time.time()
         if now - self._pruned_at > _IDLE:
             self._pruned_at = now
-            self._meters = {name: meter for name, meter in self._meters.items() if self._matters(meter, now)}
+            self._meters = {name: meter for name, meter in self._meters.items() if self._is_in_use(meter, now)}
 
     async def exchange(self) -> None:
-        waiting, self._waiting = self._waiting[:_MOST_PER_TRIP], self._waiting[_MOST_PER_TRIP:]
-        involved = set(islice(self._unsent, _MOST_PER_TRIP))
+        waiting, self._waiting = self._waiting[:_MAX_PER_TRIP], self._waiting[_MAX_PER_TRIP:]
+        involved = set(islice(self._unsent, _MAX_PER_TRIP))
         for reservation, _ in waiting:
             involved.update(reservation.meters)
         self._unsent -= involved
@@ -138,7 +138,7 @@ class Limiter:
                 self._release(reservation, 0, 0, now)
         if answer.newcomer or self.problem:
             self._rejoin()
-        if self._waiting or len(self._unsent) >= _MOST_PER_TRIP or (self._unsent and not self._lingering):
+        if self._waiting or len(self._unsent) >= _MAX_PER_TRIP or (self._unsent and not self._batching):
             self._due.set()
 
     async def close(self) -> None:
@@ -154,7 +154,7 @@ class Limiter:
             meter.hold_to(limits)
         return meter
 
-    def _matters(self, meter: Meter, now: float) -> bool:
+    def _is_in_use(self, meter: Meter, now: float) -> bool:
         has_budget = meter.budget is not None and meter.spent > 0 and meter.month == month_of(now)
         return has_budget or meter.users > 0 or now - meter.at < _IDLE or meter in self._unsent
 
@@ -162,7 +162,7 @@ class Limiter:
         demand = reservation.demand
         for meter in reservation.meters:
             meter.advance(now)
-            if reason := meter.objection(demand):
+            if reason := meter.exceeded_limit(demand):
                 return meter.refusal(reason, demand, now)
         for meter in reservation.meters:
             meter.requests += demand.requests
@@ -193,12 +193,12 @@ class Limiter:
             return
         if limits_are_near:
             self._due.set()  # The caller's next request may go to another replica, which must see this one gone.
-        elif not self._lingering:
-            self._lingering = True
-            asyncio.get_running_loop().call_later(_LINGER, self._stop_lingering)
+        elif not self._batching:
+            self._batching = True
+            asyncio.get_running_loop().call_later(_BATCH_DELAY, self._end_batch)
 
-    def _stop_lingering(self) -> None:
-        self._lingering = False
+    def _end_batch(self) -> None:
+        self._batching = False
         if self._unsent and not self._waiting:
             self._due.set()
 

@@ -75,7 +75,7 @@ class Meter:
         if (month := month_of(now)) > self.month:
             self.month, self.spent, self.unsent_spend = month, 0, 0
 
-    def objection(self, demand: Demand) -> Reason | None:
+    def exceeded_limit(self, demand: Demand) -> Reason | None:
         limits = self.limits
         if self.budget is not None and self.spent + self.reserved >= self.budget:
             return Reason.BUDGET

@@ -1,1 +1,1 @@
-"""Makes a LiteLLM proxy a replica. See docs/litellm.md for its two settings and for what it cannot guarantee."""
+"""Makes a LiteLLM proxy a replica. See docs/gateway.md for its settings and for what it cannot guarantee."""

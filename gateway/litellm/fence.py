@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from gateway.contract import ROUTES
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
 from gateway.policy.register import Caller
 from gateway.policy.replies import MAX_ERROR_BYTES, Reply, upstream_error
 from gateway.replica import Replica
+from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 from gateway.visit import Visit
 
@@ -43,25 +43,23 @@ class Fence:
         visit = self._replica.arrive(scope["method"], scope["raw_path"].decode("latin-1"), headers)
         answer = _Answer(visit, send)
         try:
-            await self._serve(visit, scope, headers, receive, answer)
+            await self._serve(visit, scope, receive, answer)
         except ConnectionError:
             return
         except Exception as fault:
-            await answer.fail(visit.fail(fault), headers)
+            await answer.fail(visit.fail(fault))
         finally:
             self._replica.leave(visit)
 
-    async def _serve(
-        self, visit: Visit, scope: Message, headers: dict[str, str], receive: Receive, answer: "_Answer"
-    ) -> None:
-        replica = self._replica
+    async def _serve(self, visit: Visit, scope: Message, receive: Receive, answer: "_Answer") -> None:
+        replica, headers = self._replica, visit.headers
         caller = replica.authenticate(visit)
         if visit.route == "models":
             visit.succeed()
             await answer.whole(200, endpoints.model_list(replica.register.models_of(caller)))
             return
-        if visit.route == "rerank":
-            raise Refusal(403, Reason.ROUTE, f"{ROUTES['rerank']} is closed: LiteLLM sends it without the salt.")
+        if not ROUTE_TABLE[visit.route].via_litellm:
+            raise Refusal(403, Reason.ROUTE, f"{visit.path} is closed: LiteLLM sends it without the salt.")
         endpoints.require_readable(headers, replica.settings.max_body_bytes)
         raw = await self._read(receive, visit, caller)
         caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
@@ -150,7 +148,7 @@ class _Answer:
                 await self.whole(200, visit.pass_whole(reply, bytes(text)))
             elif is_last:
                 visit.tokens = None
-                await self.fail(visit.fail(upstream_error(call, status, bytes(text[:MAX_ERROR_BYTES]), api_keys)), {})
+                await self.fail(visit.fail(upstream_error(call, status, bytes(text[:MAX_ERROR_BYTES]), api_keys)))
 
         return send
 
@@ -159,11 +157,11 @@ class _Answer:
         await self._start(status)
         await self._write(body, is_last=True)
 
-    async def fail(self, error: RequestError, headers: dict[str, str]) -> None:
+    async def fail(self, error: RequestError) -> None:
         if not self._started:
-            await self.whole(error.status, endpoints.error_body(error, self._visit.route, headers))
+            await self.whole(error.status, endpoints.error_body(error, self._visit.route, self._visit.headers))
         elif not self.complete:
-            await self._write(error.event(anthropic=self._visit.route == "messages"), is_last=True)
+            await self._write(error.event(anthropic=endpoints.is_anthropic(self._visit.route)), is_last=True)
 
     async def _start(self, status: int) -> None:
         self._started = True

@@ -7,10 +7,11 @@ import msgspec
 
 from gateway.contract import ROUTES, Model
 from gateway.policy.errors import Refusal, RequestError
+from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 
 #: Compared with the path as it was sent, so no spelling of another path can be normalised into one of these.
-_ENDPOINTS = {path: ("POST", name) for name, path in ROUTES.items()} | {"/v1/models": ("GET", "models")}
+_PATHS = {path: ("POST", name) for name, path in ROUTES.items()} | {"/v1/models": ("GET", "models")}
 
 #: Each in the only form that it may take.
 _FORWARDED = {
@@ -21,15 +22,15 @@ _FORWARDED = {
 
 def route_of(method: str, path: str) -> str:
     """A name from `ROUTES`, `models`, or empty."""
-    expected, route = _ENDPOINTS.get(path, ("", ""))
+    expected, route = _PATHS.get(path, ("", ""))
     return route if method == expected else ""
 
 
 def no_route(path: str) -> Refusal:
-    if path in _ENDPOINTS:
-        method = _ENDPOINTS[path][0]
+    if path in _PATHS:
+        method = _PATHS[path][0]
         return Refusal(405, Reason.PATH, f"This path takes only {method}.", headers={"Allow": method})
-    return Refusal(404, Reason.PATH, f"The gateway serves only {', '.join(_ENDPOINTS)}.")
+    return Refusal(404, Reason.PATH, f"The gateway serves only {', '.join(_PATHS)}.")
 
 
 def secret_of(headers: Mapping[str, str]) -> str:
@@ -60,8 +61,12 @@ def forwarded(headers: Mapping[str, str]) -> dict[str, str]:
     return chosen
 
 
+def is_anthropic(route: str) -> bool:
+    return route in ROUTE_TABLE and ROUTE_TABLE[route].family == "anthropic"
+
+
 def error_body(error: RequestError, route: str, headers: Mapping[str, str]) -> bytes:
-    return error.body(anthropic=route == "messages" or "anthropic-version" in headers)
+    return error.body(anthropic=is_anthropic(route) or "anthropic-version" in headers)
 
 
 def model_list(models: list[Model]) -> bytes:

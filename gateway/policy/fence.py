@@ -9,11 +9,11 @@ from msgspec import Struct
 from gateway.contract import Model, Server
 from gateway.policy.content import Content, fence_tools
 from gateway.policy.errors import Refusal, bad_field
-from gateway.policy.fields import FIELDS, REFUSED, REFUSED_TEMPLATE_ARGUMENTS, Fields
 from gateway.policy.register import Caller, Register
 from gateway.policy.routing import Routing
 from gateway.policy.salts import scoped
 from gateway.policy.shapes import shapes_of
+from gateway.routes import REFUSED, REFUSED_TEMPLATE_ARGUMENTS, ROUTE_TABLE, Route
 from gateway.series import Reason
 
 MAX_SEQUENCES = 128
@@ -79,7 +79,7 @@ def fence(
     routing = routing or Routing(server, model)
     if not caller.key.probe:
         routing.require_route(route)
-    fields = FIELDS[route]
+    fields = ROUTE_TABLE[route]
     body, dropped = _allowed(given, fields, server)
     _fence_template_arguments(body.get("chat_template_kwargs"))
     fence_tools(body.get("tools"))
@@ -89,7 +89,7 @@ def fence(
 
     stream = _flag(body, "stream")
     hide_usage = stream and "stream_options" in fields.allowed and not _ask_for_usage(body)
-    if route == "responses":
+    if fields.family == "responses":
         body["store"] = False  # The server's default is to keep the reply, where any caller could fetch it.
     body["model"] = model.upstream_name
     body["cache_salt"] = salt = scoped(salt, caller, route, body)
@@ -99,7 +99,7 @@ def fence(
     output = 0
     if fields.output_caps:
         output = caps[0] if caps and caps[0] else UNSTATED_OUTPUT_TOKENS
-    if route == "rerank" and type(query := body.get("query")) is str:
+    if type(query := body.get("query")) is str:
         size += len(query) * (prompts - 1)  # The query is read again with each document.
     prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM
     if model.max_tokens:
@@ -124,7 +124,7 @@ def fence(
     )
 
 
-def _allowed(given: dict[str, Any], fields: Fields, server: Server) -> tuple[dict[str, Any], list[str]]:
+def _allowed(given: dict[str, Any], fields: Route, server: Server) -> tuple[dict[str, Any], list[str]]:
     body: dict[str, Any] = {}
     dropped: list[str] = []
     for name, value in given.items():
@@ -165,7 +165,7 @@ def _ask_for_usage(body: dict[str, Any]) -> bool:
     return wanted
 
 
-def _fan_out(body: dict[str, Any], fields: Fields) -> tuple[int, int]:
+def _fan_out(body: dict[str, Any], fields: Route) -> tuple[int, int]:
     """How many prompts the body holds, and how many sequences it generates (1 where it generates none)."""
     prompts = 1
     for name in fields.batches:

@@ -22,7 +22,7 @@ def parse(raw: bytes) -> dict[str, Any]:
     """Of two equal keys the last wins, and only that one is written again, so the server cannot read it otherwise."""
     openers = raw.translate(None, _NOT_OPENERS)
     if len(openers) > MAX_VALUES or len(openers) - openers.count(b",") > MAX_DEPTH:
-        _require_modest(raw)
+        _require_within_limits(raw)
     try:
         return _decode(raw)
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -33,7 +33,7 @@ def _cause(error: Exception) -> str:
     return "it has bytes that are not UTF-8" if isinstance(error, UnicodeError) else str(error)
 
 
-def _require_modest(raw: bytes) -> None:
+def _require_within_limits(raw: bytes) -> None:
     """Measure the structure outside strings without building it: 32 MB of `[],` would take a gigabyte to parse."""
     marks = raw.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
     too_many = Refusal(413, Reason.BODY, f"The body has more than {MAX_VALUES:,} values. Split the request.")

@@ -12,6 +12,7 @@ from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
 from gateway.policy.routing import urls_of
 from gateway.policy.tokens import Tokens, read_report
+from gateway.routes import ROUTE_TABLE
 
 REDACTED = b"[redacted]"
 MAX_ERROR_BYTES = 64 * 1024
@@ -25,17 +26,6 @@ _FRAGMENT = 8
 #: Finds a shorter start of the salt by its place. An error also repeats the caller's text, so from a known start the
 #: caller could learn the rest a character at a time, by seeing which of its guesses are cut out.
 _ECHOED_SALT = re.compile(rb"""(cache_salt\\*['"]?\s*[:=]\s*\\*['"])[\w-]{1,43}""")
-
-#: In a stream, each of these stands for about one token.
-_TOKEN_MARKS = {
-    "chat": b'"delta"',
-    "completions": b'"text"',
-    "responses": b'"delta"',
-    "messages": b'"delta"',
-}
-
-#: These routes report usage once, at the end of a stream. The others end with `[DONE]`.
-_ENDED_BY_USAGE = ("responses", "messages")
 
 
 def scrub(text: bytes, salt: str, api_keys: Sequence[str] = ()) -> bytes:
@@ -153,16 +143,17 @@ class Reply:
         return self._events(_scrub_error(bytes(self._pending), self._call, self._api_keys)) if self._pending else b""
 
     def _events(self, events: bytes) -> bytes:
-        marks = events.count(_TOKEN_MARKS.get(self._call.route, b"data:"))
-        if marks and not self.tokens_seen and self._call.route == "chat":
+        route = ROUTE_TABLE[self._call.route]
+        marks = events.count(route.token_mark)
+        if marks and not self.tokens_seen and route.family == "openai":
             # Chat opens with a chunk that names the role and holds no token.
             marks -= len(re.findall(rb'"role": ?"assistant"(?:, ?"content": ?(?:""|null))?}', events))
         self.tokens_seen += max(marks, 0)
         if b'"usage"' in events or b'"error"' in events:
             events = b"\n\n".join(event for event in map(self._inspect, events.split(b"\n\n")) if event is not None)
         if self._reported is not None or self._running is not None:
-            # Generated text cannot hold a bare newline.
-            self.ended = self._call.route in _ENDED_BY_USAGE or b"data: [DONE]\n" in events
+            # The other families report usage once, at the end. Generated text cannot hold a bare newline.
+            self.ended = route.family != "openai" or b"data: [DONE]\n" in events
             if self.ended and not self.failed:
                 self._reported = self._reported or self._running
         return self._clean(events)
@@ -171,7 +162,7 @@ class Reply:
         if b'"usage"' not in event and b'"error"' not in event:
             return event
         report = read_report(event.partition(b"data:")[2])
-        if report is not None and (report.is_usage_alone or self._call.route in _ENDED_BY_USAGE):
+        if report is not None and (report.is_usage_alone or ROUTE_TABLE[self._call.route].family != "openai"):
             self._reported = report.tokens() or self._reported
         elif report is not None:
             self._running = report.tokens() or self._running

@@ -7,6 +7,7 @@ from typing import Any
 
 from gateway.policy.errors import bad_field
 from gateway.policy.register import Caller
+from gateway.routes import ROUTE_TABLE
 
 
 def derive(secret: str, *labels: str) -> str:
@@ -27,7 +28,7 @@ def scoped(salt: str, caller: Caller, route: str, body: dict[str, Any]) -> str:
 
 
 def _user(route: str, body: dict[str, Any]) -> str | None:
-    if route == "messages":
+    if ROUTE_TABLE[route].family == "anthropic":
         metadata = body.get("metadata")
         name, user = "metadata.user_id", metadata.get("user_id") if type(metadata) is dict else None
     else:

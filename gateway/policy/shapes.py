@@ -4,7 +4,7 @@ from typing import Any
 
 from gateway.contract import Shape
 from gateway.policy.content import Content
-from gateway.policy.fields import Fields
+from gateway.routes import Route
 
 #: Tools from which the server compiles a grammar. Evidence about tools covers them, and a security owner's refusal
 #: of structured output refuses them, since that is about the grammar cache.
@@ -19,7 +19,7 @@ _FORMAT_HOLDERS = frozenset({"text", "output_config"})
 _STRUCTURING = _CONSTRAINTS | _FORMATS | _FORMAT_HOLDERS
 
 
-def shapes_of(body: dict[str, Any], fields: Fields, content: Content) -> set[str]:
+def shapes_of(body: dict[str, Any], fields: Route, content: Content) -> set[str]:
     """For a body that has passed the fence, which checked the types of `stream`, `n` and `tools`."""
     shapes = set(content.shapes)
     if body.get("stream"):

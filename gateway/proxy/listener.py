@@ -10,7 +10,7 @@ from aiohttp import web
 from gateway.environment import SettingError
 from gateway.policy.errors import RequestError
 from gateway.settings import Address
-from gateway.sync.beat import repeat
+from gateway.sync.periodic import repeat
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class _Connection(web.RequestHandler):
 
 class Listener:
     def __init__(self, handler: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]], patience: float) -> None:
-        self._patience = patience
+        self._timeout = patience
         # A caller that hangs up cancels its handler, which closes the upstream call.
         self._server = web.Server(handler, handler_cancellation=True)
         self._port: asyncio.Server | None = None
@@ -50,7 +50,7 @@ class Listener:
             return _Connection(
                 self._server,
                 loop=loop,
-                keepalive_timeout=self._patience,
+                keepalive_timeout=self._timeout,
                 access_log=None,  # type: ignore[arg-type]
                 auto_decompress=False,
             )
@@ -60,7 +60,7 @@ class Listener:
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise SettingError(f"Cannot listen at {address.url}: {cause}. Change SALTERN_{setting}.") from None
-        self._watch = asyncio.create_task(repeat(self._drop_stuck_readers, self._patience / 10))
+        self._watch = asyncio.create_task(repeat(self._drop_stuck_readers, self._timeout / 10))
 
     def stop_accepting(self) -> None:
         if self._port:
@@ -83,6 +83,6 @@ class Listener:
             if connection.transport and (unsent := connection.transport.get_write_buffer_size()):
                 before, since = self._stuck.get(connection, (0, now))
                 stuck[connection] = (unsent, since if unsent == before else now)
-                if unsent == before and now - since >= self._patience:
+                if unsent == before and now - since >= self._timeout:
                     connection.transport.abort()
         self._stuck = stuck

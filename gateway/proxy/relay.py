@@ -5,6 +5,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp import web
 
+from gateway.policy.endpoints import is_anthropic
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
 from gateway.policy.replies import MAX_ERROR_BYTES, Reply, upstream_error
@@ -67,7 +68,7 @@ async def _stream(
                 chunk = await answer.content.readany()
                 events = visit.pass_chunk(reply, chunk)
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, RequestError) as error:
-                chunk, events = b"", visit.fail(interruption(error)).event(anthropic=visit.route == "messages")
+                chunk, events = b"", visit.fail(interruption(error)).event(anthropic=is_anthropic(visit.route))
             if not chunk:
                 await response.write_eof(events)
                 break

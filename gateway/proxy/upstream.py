@@ -23,7 +23,7 @@ _CONNECT_TIMEOUT = 5
 #: Shorter than the five seconds after which vLLM closes an idle connection.
 _KEEPALIVE = 3
 #: How long a URL that failed is tried last.
-_REST = 5
+_COOLDOWN = 5
 #: What vLLM, or a proxy in front of it, answers without having started on the request.
 _NOT_SERVING = (502, 503)
 #: A larger body is sent in pieces, so that other requests are served in between.
@@ -59,11 +59,11 @@ class Upstream:
         urls = call.urls
         if len(urls) == 1:
             return urls
-        resting_since = time.monotonic() - _REST
+        cooling_since = time.monotonic() - _COOLDOWN
 
         def rank(url: str) -> tuple[bool, bytes]:
-            resting = url in self._failed_at and self._failed_at[url] > resting_since
-            return resting, hashlib.sha256(f"{call.salt} {url}".encode()).digest()
+            cooling = url in self._failed_at and self._failed_at[url] > cooling_since
+            return cooling, hashlib.sha256(f"{call.salt} {url}".encode()).digest()
 
         return sorted(urls, key=rank)
 
@@ -93,13 +93,13 @@ class Upstream:
                     target, data = _endpoint(url, call.route), BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body
                     reply = await session.post(target, data=data, headers=headers, allow_redirects=False)
                 except aiohttp.SocketTimeoutError:
-                    self._rest(call, url, "a timeout")
+                    self._mark_failed(call, url, "a timeout")
                     raise
                 except aiohttp.ClientError as error:
                     if may_reconnect and _was_disconnected(error):
                         may_reconnect = False
                         continue
-                    self._rest(call, url, type(error).__name__)
+                    self._mark_failed(call, url, type(error).__name__)
                     break
                 if reply.status in (401, 403) and len(keys) > 1:
                     reply.release()
@@ -108,7 +108,7 @@ class Upstream:
                 if reply.status not in _NOT_SERVING or url is urls[-1]:
                     return reply
                 reply.close()
-                self._rest(call, url, f"status {reply.status}")
+                self._mark_failed(call, url, f"status {reply.status}")
                 break
         if not tried:
             message = f"The route was closed for {call.model.name} just as the request arrived. Try again."
@@ -119,9 +119,9 @@ class Upstream:
         await self._pooled.close()
         await self._unpooled.close()
 
-    def _rest(self, call: Call, url: str, cause: str) -> None:
+    def _mark_failed(self, call: Call, url: str, cause: str) -> None:
         now = time.monotonic()
-        if url not in self._failed_at or now - self._failed_at[url] > _REST:
+        if url not in self._failed_at or now - self._failed_at[url] > _COOLDOWN:
             self._failed_at[url] = now
             logger.warning("%s of the server %s failed with %s.", URL(url).with_user(None), call.server.name, cause)
 

@@ -13,7 +13,7 @@ from redis.asyncio import Redis
 from gateway.contract import CONFIG_CHANNEL, Config, Version
 from gateway.policy.register import Change, ConfigError, Register
 from gateway.settings import Settings
-from gateway.sync.beat import repeat
+from gateway.sync.periodic import repeat
 from gateway.sync.portal import Portal, PortalError
 from gateway.sync.state import StateFolder
 

@@ -129,7 +129,7 @@ class Rig:
 def _long_timeouts():
     """A replica waits a few seconds for the portal, Vault and a server, which a busy machine can use up."""
     with (
-        patch.multiple("gateway.replica", _PORTAL_PATIENCE=60, _VAULT_PATIENCE=60, _FAREWELL_PATIENCE=60),
+        patch.multiple("gateway.replica", _PORTAL_TIMEOUT=60, _VAULT_TIMEOUT=60, _SHUTDOWN_TIMEOUT=60),
         patch("gateway.proxy.upstream._CONNECT_TIMEOUT", 60),
     ):
         yield

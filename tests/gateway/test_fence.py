@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from gateway.contract import ROUTES
 from gateway.policy.errors import Refusal
-from gateway.policy.fields import FIELDS, REFUSED
 from gateway.policy.parsing import MAX_DEPTH, MAX_VALUES, parse
+from gateway.routes import REFUSED, ROUTE_TABLE
 from tests.gateway.configs import SALT, body, fenced, key, model, server, tenant
 
 PICTURE = "data:image/png;base64,AAAA"
@@ -26,7 +26,7 @@ def saying(*parts):
 
 
 NAMES = st.sampled_from(
-    sorted({*REFUSED, *(name for fields in FIELDS.values() for name in fields.allowed)})
+    sorted({*REFUSED, *(name for fields in ROUTE_TABLE.values() for name in fields.allowed)})
     + 10 * ["cache_salt", "model", "extra_body", "Cache_Salt", "content", "type", "uuid", "url", "image_url"]
 ) | st.text(max_size=4)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
@@ -61,7 +61,10 @@ def test_no_body_changes_the_salt_or_the_model_that_goes_upstream(route, extras)
         sent = json.loads(msgspec.json.encode(call.body), object_pairs_hook=list)
         assert [value for name, value in sent if name == "cache_salt"] == [SALT]
         assert [value for name, value in sent if name == "model"] == ["served"]
-        assert {name for name, value in sent if value is not False} <= FIELDS[route].allowed | {"model", "cache_salt"}
+        assert {name for name, value in sent if value is not False} <= ROUTE_TABLE[route].allowed | {
+            "model",
+            "cache_salt",
+        }
     assert status in (200, 400, 403)
 
 

@@ -169,9 +169,9 @@ def test_a_budget_starts_again_with_the_month():
     meter, demand = Meter("tenant:a", new_year - 90), Demand(1, 1, 1)
     meter.hold_to(Limits(budget=Decimal(1)))
     meter.spent = meter.budget
-    assert meter.refusal(meter.objection(demand), demand, new_year - 90).headers["Retry-After"] == "90"
+    assert meter.refusal(meter.exceeded_limit(demand), demand, new_year - 90).headers["Retry-After"] == "90"
     meter.advance(new_year)
-    assert meter.objection(demand) is None
+    assert meter.exceeded_limit(demand) is None
 
 
 def some(values):

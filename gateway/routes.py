@@ -1,4 +1,6 @@
-"""The body fields that each route passes on, and those that no route does. Taken from vLLM 0.13.0 and 0.32.0."""
+"""The inference routes, with all that the gateway knows about each. Taken from vLLM 0.13.0 and 0.32.0."""
+
+from typing import Literal
 
 from msgspec import Struct
 
@@ -36,7 +38,9 @@ REFUSED = {
 REFUSED_TEMPLATE_ARGUMENTS = {**REFUSED, "tokenize": _COSTLY, "cache_salt": _ENGINE}
 
 
-class Fields(Struct, frozen=True):
+class Route(Struct, frozen=True):
+    """Which shapes a request can have follows from its fields."""
+
     allowed: frozenset[str]
     #: The fields that can hold content parts, and so media.
     content: tuple[str, ...]
@@ -44,6 +48,13 @@ class Fields(Struct, frozen=True):
     batches: tuple[str, ...] = ()
     #: The fields that cap the output, in the server's order of precedence. A route without any generates nothing.
     output_caps: tuple[str, ...] = ()
+    path: str = ""
+    #: Whose API it follows, which decides how its errors look, how its streams end and where it names the user.
+    family: Literal["openai", "responses", "anthropic"] = "openai"
+    #: In a stream, each of these stands for about one token.
+    token_mark: bytes = b'"delta"'
+    #: Whether LiteLLM is known to pass the salt on. The plug-in refuses any other route.
+    via_litellm: bool = False
 
 
 def _names(*groups: str) -> frozenset[str]:
@@ -58,8 +69,8 @@ _COMPLETING = """max_tokens min_tokens n echo logprobs logprob_token_ids prompt_
 _TEMPLATE = "add_generation_prompt continue_final_message chat_template_kwargs"
 _POOLING = "truncate_prompt_tokens truncation_side use_activation user"
 
-FIELDS = {
-    "chat": Fields(
+ROUTE_TABLE = {
+    "chat": Route(
         _names(
             _SAMPLING,
             _COMPLETING,
@@ -69,14 +80,19 @@ FIELDS = {
         ),
         content=("messages",),
         output_caps=("max_completion_tokens", "max_tokens"),
+        path="/v1/chat/completions",
+        via_litellm=True,
     ),
-    "completions": Fields(
+    "completions": Route(
         _names(_SAMPLING, _COMPLETING, "prompt suffix"),
         content=("prompt",),
         batches=("prompt",),
         output_caps=("max_tokens",),
+        path="/v1/completions",
+        token_mark=b'"text"',
+        via_litellm=True,
     ),
-    "responses": Fields(
+    "responses": Route(
         _names(
             _SAMPLING,
             "input instructions max_output_tokens max_tool_calls tools tool_choice parallel_tool_calls text",
@@ -84,27 +100,36 @@ FIELDS = {
         ),
         content=("input",),
         output_caps=("max_output_tokens",),
+        path="/v1/responses",
+        family="responses",
+        via_litellm=True,
     ),
-    "messages": Fields(
+    "messages": Route(
         _names(
             "messages system max_tokens stream temperature top_p top_k stop_sequences tools tool_choice",
             "thinking output_config metadata chat_template_kwargs",
         ),
         content=("messages", "system"),
         output_caps=("max_tokens",),
+        path="/v1/messages",
+        family="anthropic",
+        via_litellm=True,
     ),
-    "embeddings": Fields(
+    "embeddings": Route(
         _names(
             _POOLING, _TEMPLATE, "input messages dimensions encoding_format embed_dtype endianness add_special_tokens"
         ),
         content=("input", "messages"),
         batches=("input", "messages"),
+        path="/v1/embeddings",
+        via_litellm=True,
     ),
-    "rerank": Fields(
+    "rerank": Route(
         _names(
             _POOLING, "query documents top_n instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs"
         ),
         content=("query", "documents"),
         batches=("documents",),
+        path="/v1/rerank",
     ),
 }

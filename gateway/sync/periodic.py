@@ -1,4 +1,4 @@
-"""The shape of every background job: on a beat, sooner when woken, and never ended by an error."""
+"""Runs a background job at an interval, sooner when woken, and never ended by an error."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ logger = logging.getLogger(__name__)
 
 
 async def repeat(job: Callable[[], Awaitable[object]], interval: float, wake: asyncio.Event | None = None) -> None:
-    """Waits first. Wakings during a run add up to one more run."""
+    """Waits first. Any number of wake-ups during a run cause one more run."""
     wake = wake or asyncio.Event()
     while True:
         with suppress(TimeoutError):
