@@ -47,7 +47,7 @@ def shares_the_stack(item):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Each file goes to one worker, and so do all files that share the stack, so that nothing starts twice.
+    """Each file goes to one worker, and so do the files that share the stack or the release, so nothing starts twice.
 
     Slow files go first, which leaves the short ones to even the workers out. The shared stack comes last in tests/e2e,
     so it stops as soon as its tests are done.
@@ -59,6 +59,7 @@ def pytest_collection_modifyitems(config, items):
     slow = {item.path for item in items if is_slow(item)}
     for item in items:
         lane = "stack" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
+        lane = "upgrade" if item.path.parent.name == "upgrade" else lane
         item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
     items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing, item.path not in slow))
