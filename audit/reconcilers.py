@@ -38,6 +38,8 @@ class _Unsent(threading.local):
 
 
 _unsent = _Unsent()
+#: A run in this process repeats at once if a message came while it held the lock.
+_found_busy: set[str] = set()
 _timers: dict[str, tuple[float, threading.Timer]] = {}
 _timers_lock = threading.Lock()
 
@@ -53,13 +55,18 @@ def reconciler(lock: str = "") -> Callable[[Callable[[], datetime | None]], Any]
             try:
                 with try_advisory_lock(lock) if lock else nullcontext(True) as held:
                     if not held:
-                        _wake_later(name, BUSY_SECONDS)
-                    elif due := job():
-                        seconds = (due - timezone.now()).total_seconds()
-                        _wake_later(name, seconds if seconds > 0 else POLL_SECONDS)
+                        _found_busy.add(name)
+                        return _wake_later(name, BUSY_SECONDS)
+                    _found_busy.discard(name)
+                    due = job()
             except Exception:
                 _wake_later(name, POLL_SECONDS)
                 raise
+            if name in _found_busy:
+                _wake_later(name, 0)
+            elif due:
+                seconds = (due - timezone.now()).total_seconds()
+                _wake_later(name, seconds if seconds > 0 else POLL_SECONDS)
 
         return task
 

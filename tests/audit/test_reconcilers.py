@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from queue import Queue
 from threading import current_thread, main_thread
@@ -115,6 +116,22 @@ def test_a_message_that_finds_the_lock_held_is_not_lost(db, asked):
         other_worker.execute("SELECT pg_advisory_lock(%s)", [crc32(b"test")])
         job()
     assert asked == [reconcilers.BUSY_SECONDS]
+
+
+def test_a_run_repeats_at_once_if_a_message_came_during_it(db, asked):
+    def another_thread():
+        try:
+            interrupted()
+        finally:
+            connection.close()
+
+    @reconcilers.reconciler(lock="interrupted")
+    def interrupted():
+        with ThreadPoolExecutor() as threads:
+            threads.submit(another_thread).result()
+
+    interrupted()
+    assert asked == [reconcilers.BUSY_SECONDS, 0]
 
 
 def test_only_the_earliest_timer_is_kept(monkeypatch):
