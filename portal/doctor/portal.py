@@ -156,7 +156,7 @@ def _mail() -> Finding:
         remedy = "Check the SALTERN_EMAIL_* settings, and SALTERN_NOTICES_CA for a private CA."
         return Finding("failed", "Mail", f"Cannot log in to {settings.EMAIL_HOST} ({type(error).__name__}).", remedy)
     finally:
-        server.hang_up()
+        server.disconnect()
     return Finding("ok", "Mail", f"{settings.EMAIL_HOST} accepts the login.")
 
 
