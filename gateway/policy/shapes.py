@@ -21,7 +21,7 @@ _STRUCTURING = _CONSTRAINTS | _FORMATS | _FORMAT_HOLDERS
 
 def shapes_of(body: dict[str, Any], fields: Route, content: Content) -> set[str]:
     """For a body that has passed the fence, which checked the types of `stream`, `n` and `tools`."""
-    shapes = set(content.shapes)
+    shapes: set[str] = set(content.shapes)
     if body.get("stream"):
         shapes.add(Shape.STREAM)
     if fields.output_caps and (body.get("n") or 1) > 1:
