@@ -12,7 +12,7 @@ from gateway import series
 from gateway.direct import direct_session
 from portal.stack.prometheus import RULES, Prometheus
 from portal.stack.state import State
-from rotation.models import Rotation, StackPlan
+from rotation.models import Plan, Rotation
 from tenants.rollout.models import Divergence, Replica
 from tests.polling import wait_for
 from tests.services import running
@@ -86,9 +86,7 @@ def test_each_rule_is_silent_in_health_and_fires_on_its_fault(cast, relay, binar
 
         watch_tenants()  # It fails, for want of a Prometheus URL.
         Heartbeat(Heartbeat.Job.WORKER, now - timedelta(minutes=6)).save()
-        StackPlan.objects.update_or_create(
-            salt=tenant.salt, defaults={"run_at": now, "deadline": now - timedelta(days=1)}
-        )
+        Plan.objects.update_or_create(salt=tenant.salt, defaults={"run_at": now, "deadline": now - timedelta(days=1)})
         Rotation.objects.create(salt=tenant.salt, kind="routine", due_at=now - timedelta(days=1))
         cast.report("unwell", degraded=["Redis does not answer."])
         cast.report("away")
