@@ -13,7 +13,7 @@ from django.utils import timezone
 from django.utils.module_loading import import_string
 
 from audit import chain, reconcilers
-from audit.actors import Actor
+from audit.actors import Actor, reauthenticate
 from audit.models import ChangeRecord
 from audit.request_ids import current_request_id
 from web.idempotency import claim_key
@@ -44,8 +44,8 @@ class Entry:
 def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
     """Run an action as the only writer, all or nothing.
 
-    Rows read before the lock was taken may be stale, so an action reads its subject again. It must make no network
-    call: every other writer is waiting.
+    Rows read before the lock was taken may be stale, so an action reads its subject again. Its keyword argument
+    `actor` is read again here. It must make no network call: every other writer is waiting.
     """
 
     @wraps(action)
@@ -59,6 +59,7 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
                     "SELECT set_config('idle_in_transaction_session_timeout', %s, true), pg_advisory_xact_lock(%s)",
                     [f"{settings.WRITER_IDLE_SECONDS}s", WRITERS_LOCK],
                 )
+            reauthenticate(kwargs.get("actor"))
             claim_key()
             token = _holds_lock.set(True)
             _subjects.set([])

@@ -36,6 +36,12 @@ class Viewer(Protocol):
         """Fields that this viewer is not shown, even in records of their own tenant."""
 
 
+def reauthenticate(actor: Actor | None) -> None:
+    """Check an action's caller again once the writers' lock is held: their access may have ended while they waited."""
+    if check := getattr(actor, "reauthenticate", None):
+        check()
+
+
 def require(actor: Actor, rule: Callable[..., bool], *subjects: Any) -> None:
     """Refuse unless `rule` allows it. The rule's docstring is what the refused person reads."""
     if not isinstance(actor, System) and not rule(actor, *subjects):

@@ -137,7 +137,8 @@ def _sharing(requests: Sequence[TenantRequest]) -> Iterator[Draft]:
                 topic="approval.sharing",
                 key=f"sharing:{request.pk}:{request.tenant.revision}:{partner.pk}",
                 subject=f"{request.tenant.name} asks to share a cache with {partner.name}",
-                body="Tenants that share a cache can learn each other's prompts. It happens only if you agree.",
+                body=f"Its slug is {request.tenant.slug}, and its owner {request.approver}. Tenants that share a cache "
+                "can learn each other's prompts. It happens only if you agree.",
                 url=reverse("tenants:sharing-request", args=[partner.slug, request.pk]),
                 tenant=partner,
             )

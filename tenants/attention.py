@@ -38,7 +38,9 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
 def _signatures(viewer: Person) -> Iterator[Item]:
     for request in approvals.awaiting(viewer)[:MAX_ITEMS]:
         detail = f"{request.requested_by}: {request.review or request.reason or 'no reason given'}"
-        verb = "Review and approve" if request.approver == viewer else "Confirm isolation"
+        verb = (
+            "Review and approve" if viewer.pk in (request.approver_id, request.tenant.owner_id) else "Confirm isolation"
+        )
         title = f"{request.kind.capitalize()} of {request.tenant.name}"
         yield Item("Approval", title, detail, request.opened_at, verb, request.get_absolute_url())
     asked = viewer.owned_tenants.filter(group__requests__state="open").distinct()

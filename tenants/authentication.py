@@ -30,6 +30,7 @@ class BearerAuthentication(authentication.BaseAuthentication):
             now = timezone.now()
             if token.last_used_at is None or now - token.last_used_at > timedelta(minutes=1):
                 ApiToken.objects.filter(pk=token.pk).update(last_used_at=now)
+            token.owner.token = token
             return token.owner, token
         raise exceptions.AuthenticationFailed("This token is unknown, expired or revoked.")
 

@@ -55,8 +55,13 @@ def can_approve(person: Person, request: TenantRequest) -> bool:
 def can_confirm(person: Person, request: TenantRequest) -> bool:
     """The isolation model must be confirmed by a security owner who neither wrote the request nor owns the tenant."""
     # Whoever makes an automation account could sign through it, so it is no second person.
-    involved = request.approver_id == person.pk or person in request.authors.all()
+    involved = person.pk in (request.approver_id, request.tenant.owner_id) or person in request.authors.all()
     return person.is_security and not person.is_automation and not involved
+
+
+def can_hand_over(person: Person, request: TenantRequest) -> bool:
+    """Only the tenant's present owner can agree to its transfer."""
+    return request.is_transfer and owns(person, request.tenant)
 
 
 def can_agree_to_share(person: Person, partner: Tenant) -> bool:

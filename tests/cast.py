@@ -73,6 +73,8 @@ class Cast:
                 signing.agree_to_share(request, line.partner, actor=line.partner.owner, reason="agreed")
             elif line.capacity == "owner":
                 signing.approve(tenant, actor=request.approver, reason="approved")
+            elif line.capacity == "handover":
+                signing.approve(tenant, actor=tenant.owner, reason="handed over")
             else:
                 signing.confirm_isolation(tenant, actor=self.security, reason="confirmed")
         tenant.refresh_from_db()

@@ -47,7 +47,8 @@ def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
         raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.")
     alert.acknowledged_at, alert.acknowledged_by, alert.acknowledgement = timezone.now(), actor.actor_name, reason
     alert.save(update_fields=["acknowledged_at", "acknowledged_by", "acknowledgement"])
-    record(actor, "alert.acknowledged", alert, reason=reason)
+    # A note on signs of probing may name the tenant that was probed, and is no business of the one under suspicion.
+    record(actor, "alert.acknowledged", alert, reason=reason, tenant="" if alert.is_probing else None)
 
 
 @audited_transaction

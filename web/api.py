@@ -11,7 +11,7 @@ from rest_framework import exceptions, negotiation, parsers, serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from web.forms import REASON_LENGTH
+from web.forms import REASON_LENGTH, REASON_READERS
 
 MAX_BYTES = 1_000_000
 UUID_PATTERN = "[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -68,7 +68,11 @@ class Named(serializers.SlugRelatedField):
         return super().to_internal_value(serializers.SlugField(max_length=50).run_validation(data))
 
 
-def reason_field(help_text: str = "Kept in the change record.", optional: bool = False, **options: Any) -> Any:
+def reason_field(
+    help_text: str = "Kept in the change record.", optional: bool = False, readers: str = REASON_READERS, **options: Any
+) -> Any:
+    """Every reason says who will read it, so that nobody names one tenant to another by accident."""
+    help_text = f"{help_text} {readers}"
     options |= {"required": not optional, "allow_blank": optional, "style": {"widget": forms.Textarea({"rows": 2})}}
     return serializers.CharField(max_length=REASON_LENGTH, help_text=help_text, **options)
 

@@ -14,6 +14,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 REASON_LENGTH = 1000
+REASON_READERS = "Staff can read it, and so can the owner and members of any tenant that it concerns."
 
 
 class Renderer(TemplatesSetting):
@@ -23,7 +24,7 @@ class Renderer(TemplatesSetting):
 
 class ReasonField(forms.CharField):
     def __init__(self, **options: Any) -> None:
-        options.setdefault("help_text", "Kept in the change record.")
+        options.setdefault("help_text", f"Kept in the change record. {REASON_READERS}")
         super().__init__(max_length=REASON_LENGTH, widget=forms.Textarea(attrs={"rows": 2}), **options)
 
 

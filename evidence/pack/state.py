@@ -32,7 +32,9 @@ def register(scope: Scope) -> Iterator[Row]:
 )
 def isolation_decisions(scope: Scope) -> Iterator[Row]:
     """How each tenant is kept apart, and the security owner who last confirmed that."""
-    confirming = Signature.objects.filter(capacity=Signature.Capacity.SECURITY, request__state="applied")
+    confirming = Signature.objects.filter(
+        capacity=Signature.Capacity.SECURITY, request__state="applied", voided_at=None
+    )
     signatures = Prefetch("requests__signatures", confirming.select_related("person"))
     for tenant in scope.tenants().select_related("group").prefetch_related(signatures).iterator(chunk_size=CHUNK):
         signed = [signature for request in tenant.requests.all() for signature in request.signatures.all()]

@@ -58,8 +58,8 @@ def reconcile(
         raise Unavailable(f"Reconciling needs Vault's journal, which could not be read. {error}") from None
     reapply_revocations()
     if false_alarm:
-        return _dismiss(actor, reason, revision)
-    return _reconcile(actor, reason, revision, every_key, every_token, own_session)
+        return _dismiss(reason, revision, actor=actor)
+    return _reconcile(reason, revision, every_key, every_token, own_session, actor=actor)
 
 
 @audited_transaction
@@ -72,7 +72,7 @@ def reapply_revocations() -> None:
 
 @audited_transaction
 def _reconcile(
-    actor: Person, reason: str, revision: str, every_key: bool, every_token: bool, own_session: str
+    reason: str, revision: str, every_key: bool, every_token: bool, own_session: str, *, actor: Person
 ) -> Reconciliation:
     evidence = _as_shown(actor, revision)
     if evidence.awaited:
@@ -109,7 +109,7 @@ def _reconcile(
 
 
 @audited_transaction
-def _dismiss(actor: Person, reason: str, revision: str) -> Reconciliation:
+def _dismiss(reason: str, revision: str, *, actor: Person) -> Reconciliation:
     """Config from another installation lacks every tenant of this one, so believing it would offboard them all."""
     evidence = _as_shown(actor, revision)
     if evidence.vault_is_witness:
@@ -130,8 +130,6 @@ def _dismiss(actor: Person, reason: str, revision: str) -> Reconciliation:
 
 
 def _as_shown(actor: Person, revision: str) -> Evidence:
-    # The backup may be all that still makes this person a security owner.
-    actor.refresh_from_db()
     require(actor, can_reconcile)
     if (evidence := gather()) is None:
         raise Conflict("There is nothing to reconcile: the database holds all that Vault and the gateways remember.")

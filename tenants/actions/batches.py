@@ -58,7 +58,7 @@ class Batch:
         for request in requests:
             request.tenant = request.tenant  # Copies the key that a new tenant has just been given.
         models, people = self._facts.models, self._person_ids
-        authors = [self.actor.pk] if isinstance(self.actor, Person) else []
+        authors = {self.actor.pk, *self.actor.people_behind()} if isinstance(self.actor, Person) else set()
         allowances, members = [], []
         for tenant, terms in self._terms:
             allowed = [models[reference].pk for reference in terms.models if reference in models]

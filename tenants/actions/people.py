@@ -8,6 +8,7 @@ from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, System, require
 from audit.errors import Conflict
 from tenants.actions import credentials
+from tenants.actions.voiding import void_all_signatures, void_lapsed_signatures
 from tenants.models import Duty, DutyKind, Membership, Person, Role, Tenant
 from tenants.models.credentials import usable
 from tenants.permissions import can_secure
@@ -53,11 +54,12 @@ def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: s
     _keep_a_security_owner(person, actor=actor, remaining=[*roles, *person.provider_roles])
     if changed := update(person, granted_roles=sorted(set(roles))):
         record(actor, "person.roles_changed", person, reason=reason, **changed)
+        void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
 @audited_transaction
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
-    """End the person's access at once. Their signatures stay valid, and their tenants and duties are flagged."""
+    """End the person's access at once, and void what they signed that is still open."""
     require(actor, can_secure)
     person.refresh_from_db()
     if not person.is_active:
@@ -66,6 +68,7 @@ def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     changed = update(person, is_active=False, deactivated_at=timezone.now())
     record(actor, "person.deactivated", person, reason=reason, **changed)
     _end_access(person, actor=actor, reason="The account was deactivated.")
+    void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
 @audited_transaction
@@ -129,6 +132,7 @@ def set_provider_access(
     """Replace what the provider's groups give. The caller holds the transaction and has checked permission."""
     if changed := update(person, provider_roles=sorted(roles)):
         record(actor, "person.roles_changed", person, reason=reason, **changed)
+        void_lapsed_signatures(person, actor=actor, reason=reason)
     held = {row.tenant: row for row in person.memberships.filter(from_provider=True).select_related("tenant")}
     for tenant, row in held.items():
         if tenant not in tenants:
@@ -155,6 +159,7 @@ def _end_access(person: Person, *, actor: Actor, reason: str) -> None:
     person.save(update_fields=["password"])
     for token in person.apitokens.filter(usable()):
         credentials.revoke(token, "token.revoked", actor=actor, reason=reason)
+    void_all_signatures(person, actor=actor, reason=reason)
     set_provider_access(person, actor=actor, reason=reason)
 
 

@@ -11,7 +11,7 @@ from tenants import permissions
 from tenants.actions import placing
 from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
-from tenants.models import Salt, Status, Tenant, TenantRequest
+from tenants.models import Person, Salt, Signature, Status, Tenant, TenantRequest
 from tenants.queries.approvals import open_request
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
@@ -96,15 +96,17 @@ def reload(tenant: Tenant, revision: int | None) -> None:
         )
 
 
-def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, reason: str) -> None:
-    """Put new terms in force for an approved tenant."""
+def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, reason: str, **details: Any) -> None:
+    """Put new terms in force for an approved tenant. `details` go into the record beside them."""
     placing.write_terms(tenant, new, actor=actor)
     placing.claim_servers(tenant)
     if new.group != old.group:
         placing.move_cache(tenant, leaving=old.group, joining=new.group)
     elif new.owner != old.owner or more_sensitive(new, than=old):
         placing.ask_joiners_again(new.group)
-    publish(record(actor, action, tenant, reason=reason, **old.changes_to(new)), tenants=[tenant])
+    changes = old.changes_to(new)
+    after = changes.get("after", {}) | details
+    publish(record(actor, action, tenant, before=changes.get("before"), after=after, reason=reason), tenants=[tenant])
 
 
 def _leave_waiting(
@@ -121,6 +123,11 @@ def _leave_waiting(
     batch.write_request(request, wanted, reason=reason, as_author=bool(waiting) and _widens(waited, wanted))
     batch.save()
     record(actor, action, request, reason=f"{request.review} {reason}".strip(), **waiting)
+    if wanted.owner != waited.owner and isinstance(actor, Person) and permissions.can_hand_over(actor, request):
+        # An owner who names their successor has agreed to the transfer.
+        signed = {"revision": request.tenant.revision, "digest": wanted.digest}
+        request.signatures.create(capacity=Signature.Capacity.HANDOVER, person=actor, reason=reason, **signed)
+        record(actor, "request.handed_over", request, after=signed, reason=reason)
     return request
 
 

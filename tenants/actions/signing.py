@@ -1,11 +1,12 @@
 """Answering an open request. The last signature puts it in force."""
 
 from audit.actions import audited_transaction, record
-from audit.actors import Actor, require
+from audit.actors import Actor, System, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
 from tenants.actions.requests import change_tenant, enact, reload
+from tenants.actions.voiding import void_lapsed_signatures
 from tenants.models import CacheScope, Person, Signature, Status, Tenant, TenantRequest
 from tenants.queries import approvals
 from tenants.queries.policy import clashes
@@ -14,21 +15,37 @@ from tenants.rollout.publishing import publish
 
 Capacity = Signature.Capacity
 State = TenantRequest.State
+VOIDING = System("signature rules")
+
+#: The action of each signature's change record.
+RECORDED_AS = {
+    Capacity.OWNER: "request.approved",
+    Capacity.SECURITY: "request.isolation_confirmed",
+    Capacity.HANDOVER: "request.handed_over",
+    Capacity.PARTNER: "sharing.agreed",
+}
 
 
 @audited_transaction
 def approve(tenant: Tenant, *, actor: Person, reason: str, revision: int | None = None) -> None:
+    """Sign as the owner that the request names, or as the present owner of a tenant that it transfers."""
     request = _open(tenant, revision)
-    require(actor, permissions.can_approve, request)
-    _sign(request, Capacity.OWNER, "request.approved", actor=actor, reason=reason)
+    if permissions.can_hand_over(actor, request) and approvals.capacity_of(actor, request):
+        _sign(request, Capacity.HANDOVER, actor, reason)
+    else:
+        require(actor, permissions.can_approve, request)
+        _sign(request, Capacity.OWNER, actor, reason)
 
 
 @audited_transaction
 def confirm_isolation(tenant: Tenant, *, actor: Person, reason: str, revision: int | None = None) -> None:
+    """Sign as a security owner. On a transfer, a second one signs in place of the present owner."""
     require(actor, permissions.can_secure)
     request = _open(tenant, revision)
     require(actor, permissions.can_confirm, request)
-    _sign(request, Capacity.SECURITY, "request.isolation_confirmed", actor=actor, reason=reason)
+    if (capacity := approvals.capacity_of(actor, request)) is None:
+        raise Conflict("The request already has the isolation confirmation, or your signature.")
+    _sign(request, capacity, actor, reason)
 
 
 @audited_transaction
@@ -36,7 +53,7 @@ def agree_to_share(
     request: TenantRequest, partner: Tenant, *, actor: Person, reason: str, revision: int | None = None
 ) -> None:
     """Sign, as the owner of `partner`, for another tenant to join its cache."""
-    _sign(_asking(request, partner, actor, revision), Capacity.PARTNER, "sharing.agreed", actor, reason, partner)
+    _sign(_asking(request, partner, actor, revision), Capacity.PARTNER, actor, reason, partner)
 
 
 @audited_transaction
@@ -82,13 +99,15 @@ def _asking(request: TenantRequest, partner: Tenant, actor: Person, revision: in
 
 
 def _sign(
-    request: TenantRequest, capacity: Capacity, action: str, actor: Person, reason: str, partner: Tenant | None = None
+    request: TenantRequest, capacity: Capacity, actor: Person, reason: str, partner: Tenant | None = None
 ) -> None:
     tenant, terms = request.tenant, request.terms
     if found := clashes(tenant, terms):
         # A partner's owner is not entitled to the details of the tenant that asks.
         told = ["Ask a security owner."] if partner else [clash.told_to(actor) for clash in found]
         raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
+    for lapsed in approvals.lapsed_signatures().filter(request=request).select_related("person"):
+        void_lapsed_signatures(lapsed.person, actor=VOIDING, reason="They could no longer give this signature.")
     lines = approvals.lines(request)
     missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
     if (capacity, partner) not in missing:
@@ -96,22 +115,26 @@ def _sign(
     signed = {"revision": tenant.revision, "digest": terms.digest}
     Signature.objects.create(request=request, capacity=capacity, person=actor, partner=partner, reason=reason, **signed)
     if partner:
-        record(actor, action, partner, after={"with": tenant.name, **signed}, reason=reason)
+        record(actor, RECORDED_AS[capacity], partner, after={"with": tenant.name, **signed}, reason=reason)
     else:
-        record(actor, action, request, after=signed, reason=reason)
+        record(actor, RECORDED_AS[capacity], request, after=signed, reason=reason)
     if len(missing) == 1:
         _apply(request, actor=placing.SHARING if partner else actor)
 
 
 def _apply(request: TenantRequest, *, actor: Actor) -> None:
     tenant = request.tenant
+    # A partner's people are not this tenant's business. Its own records name them.
+    signers = [line.signature.person for line in approvals.lines(request) if line.signature and not line.partner]
+    parties = {"requested_by": request.requested_by, "signed_by": signers}
     request.close(State.APPLIED)
     tenant.revision += 1
     if tenant.status != Status.PENDING:
-        enact(tenant, terms_of(tenant), request.terms, "request.applied", actor=actor, reason=request.reason)
+        enact(tenant, terms_of(tenant), request.terms, "request.applied", actor=actor, reason=request.reason, **parties)
         return
     placing.move_cache(tenant, leaving="", joining=request.terms.group)
     moved = tenant.move_to(Status.PROVISIONING)
+    moved["after"] |= parties
     placing.claim_servers(tenant)
     publish(record(actor, "tenant.approved", tenant, reason=request.reason, **moved), tenants=[tenant])
 

@@ -44,9 +44,10 @@ def issue_token(
         raise Conflict(f"An account can have {MAX_TOKENS} working tokens. Revoke one first.")
     token = ApiToken(owner=holder, name=name, expires_at=expires_at)
     details: dict[str, object] = {"issued_through": f"{through} ({through.pk})"} if through else {}
-    if isinstance(actor, Person) and actor != holder:
-        # By number, because the actor's address may have changed, or passed to someone else, by the time they leave.
-        details["shown_to_person"] = actor.pk
+    if isinstance(actor, Person) and holder.is_automation:
+        token.issued_by_id = _issuer(actor, through)
+        # By number, because the address may have changed, or passed to someone else, by the time they leave.
+        details["shown_to_person"] = token.issued_by_id
     secret, _ = credentials.issue(token, "token.issued", actor=actor, details=details)
     return token, secret
 
@@ -55,3 +56,10 @@ def issue_token(
 def revoke_token(token: ApiToken, *, actor: Actor, reason: str) -> None:
     require(actor, can_revoke_token, token)
     credentials.revoke(token, "token.revoked", actor=actor, reason=reason)
+
+
+def _issuer(actor: Person, through: ApiToken | None) -> int | None:
+    """A token that another token asked for has the same issuer, or a second token would hide who holds the first."""
+    if through and actor.is_automation:
+        return through.issued_by_id
+    return min(actor.people_behind(), default=None)

@@ -51,6 +51,8 @@ class RequestDetailSerializer(RequestSerializer):
 class SharingRequestSerializer(serializers.Serializer):
     id = serializers.IntegerField()
     name = serializers.CharField(source="tenant.name")
+    slug = serializers.CharField(source="tenant.slug")
+    owner = serializers.CharField(source="approver.email", help_text="Who will own it when it joins.")
     revision = serializers.IntegerField(source="tenant.revision")
     opened_at = serializers.DateTimeField()
 

@@ -68,6 +68,15 @@ class ApiToken(Credential):
 
     PREFIX = "saltern-api-"
 
+    issued_by = models.ForeignKey(
+        Person,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="issued_tokens",
+        help_text="The person who was shown an automation account's token, or the token that asked for it.",
+    )
+
 
 class Key(Credential, Limited):
     """What a tenant's programs present to the gateway."""

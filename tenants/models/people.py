@@ -1,12 +1,17 @@
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import PermissionDenied
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Lower
 from django.urls import reverse
+
+if TYPE_CHECKING:
+    from tenants.models.credentials import ApiToken
 
 
 class Role(models.TextChoices):
@@ -32,6 +37,9 @@ class Person(AbstractBaseUser):
 
     USERNAME_FIELD = "email"
 
+    #: The API token that this call was made with.
+    token: "ApiToken | None" = None
+
     class Meta:
         ordering = ("email",)
         constraints = (
@@ -44,6 +52,27 @@ class Person(AbstractBaseUser):
 
     def get_absolute_url(self) -> str:
         return reverse("tenants:person", args=[self.pk])
+
+    def reauthenticate(self) -> None:
+        """Read the account again, and refuse if its session, its token or a role has ended since it was last read.
+
+        Refusing for any lost role also covers the checks that an action made before it took the lock.
+        """
+        roles, session_hash = set(self.roles), self.password
+        self.refresh_from_db()
+        self.__dict__.pop("tenant_slugs", None)
+        if self.token:
+            self.token.refresh_from_db()
+        signed_in = self.token.is_usable if self.token else self.password == session_hash
+        if not (self.is_active and signed_in and roles <= set(self.roles)):
+            raise PermissionDenied("Your access has ended or changed. Nothing was saved.")
+
+    def people_behind(self) -> set[int]:
+        """The ids of those who are acting: a person, or whoever issued an automation account's token."""
+        if not self.is_automation:
+            return {self.pk}
+        tokens = [self.token] if self.token else self.apitokens.all()
+        return {token.issued_by_id for token in tokens if token.issued_by_id}
 
     @property
     def actor_name(self) -> str:

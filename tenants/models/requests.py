@@ -53,18 +53,23 @@ class TenantRequest(models.Model):
     def terms(self) -> Terms:
         return msgspec.convert(self.content, Terms)
 
+    @property
+    def is_transfer(self) -> bool:
+        return self.tenant.is_approved and self.approver_id != self.tenant.owner_id
+
     def close(self, state: State) -> None:
         self.state, self.closed_at = state, timezone.now()
         self.save()
 
 
 class Signature(models.Model):
-    """It is kept for ever, but counts only while the tenant's revision is the one that was signed."""
+    """It is kept for ever, but counts only until it is voided or the tenant's revision changes."""
 
     class Capacity(models.TextChoices):
         OWNER = "owner", "Owner's approval"
         SECURITY = "security", "Isolation confirmation"
         PARTNER = "partner", "Agreement to share"
+        HANDOVER = "handover", "Agreement to transfer"
 
     request = models.ForeignKey(TenantRequest, models.PROTECT, related_name="signatures")
     capacity = models.CharField(max_length=20, choices=Capacity)
@@ -74,6 +79,7 @@ class Signature(models.Model):
     digest = models.CharField(max_length=64, help_text="Of the terms that were signed.")
     reason = models.TextField()
     signed_at = models.DateTimeField(default=timezone.now)
+    voided_at = models.DateTimeField(null=True, blank=True, help_text="When its signer lost the right to give it.")
 
     class Meta:
         ordering = ("signed_at",)

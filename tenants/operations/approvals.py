@@ -19,13 +19,13 @@ class Answer(TenantOperation):
 
 
 class Approve(Answer):
-    """Sign the open request as its owner."""
+    """Sign the open request as its owner, or as the present owner of a tenant that it transfers."""
 
     action = signing.approve
 
 
 class ConfirmIsolation(Answer):
-    """Sign the open request as a security owner."""
+    """Sign the open request as a security owner. On a transfer, a second one signs in place of the present owner."""
 
     action = signing.confirm_isolation
 

@@ -91,8 +91,9 @@ class GrantRoles(PersonOperation):
 
 
 class Deactivate(PersonOperation):
-    """Their sessions end and their API tokens are revoked at once. Their signatures stay valid. Their tenants keep
-    serving, and are flagged for a new owner and new keys. Their duties become vacant."""
+    """Their sessions end and their API tokens are revoked at once. Their signatures on requests that are still open
+    become void. Their tenants keep serving, and are flagged for a new owner and new keys. Their duties become
+    vacant."""
 
     action = people.deactivate
     title, submit, danger = "Deactivate {subject}", "Deactivate", True

@@ -18,7 +18,7 @@ from web.operations import Operation
 
 class TenantInput(Input, TermsFields):
     slug = serializers.CharField(max_length=50, help_text="For URLs, logs and metrics. It is never changed or reused.")
-    reason = reason_field("The owner and a security owner read this.", optional=True, label="Why it is needed")
+    reason = reason_field("For those who sign.", optional=True, label="Why it is needed")
 
 
 class RevisionInput(ReasonInput):
@@ -30,7 +30,7 @@ class RevisionInput(ReasonInput):
 
 
 class ChangeInput(RevisionInput, TermsFields):
-    reason = reason_field("Kept in the change record, which the tenant's own people can read.")
+    reason = reason_field()
 
     def get_fields(self) -> dict[str, serializers.Field]:
         fields = super().get_fields()

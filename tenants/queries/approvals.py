@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
-from tenants.models import Person, Signature, Tenant, TenantRequest
+from tenants import permissions
+from tenants.models import Person, Role, Signature, Tenant, TenantRequest
 from tenants.models.register import APPROVED
+from tenants.queries.people import holding
 from tenants.queries.register import sharing_with
 
 Capacity = Signature.Capacity
+Authorship = TenantRequest.authors.through
 
 
 @dataclass(frozen=True)
@@ -42,32 +45,82 @@ def requests_for(viewer: Person) -> QuerySet[TenantRequest]:
 
 
 def lines(request: TenantRequest) -> list[Line]:
-    """The owner's, a security owner's, and one for each tenant whose cache the request would join."""
-    counting = request.signatures.filter(revision=request.tenant.revision, digest=request.terms.digest)
+    """The owner's, a security owner's, the handover of a transfer, and one for each tenant whose cache it joins."""
+    counting = request.signatures.filter(revision=request.tenant.revision, digest=request.terms.digest, voided_at=None)
     signed = {(signature.capacity, signature.partner_id): signature for signature in counting.select_related("person")}
+    needed = [Capacity.OWNER, Capacity.SECURITY]
+    if request.is_transfer and _needing_handover().filter(pk=request.pk).exists():
+        needed.append(Capacity.HANDOVER)
     partners = sharing_with(request.tenant, request.joining.name) if request.joining else []
     return [
-        Line(Capacity.OWNER, None, signed.get((Capacity.OWNER, None))),
-        Line(Capacity.SECURITY, None, signed.get((Capacity.SECURITY, None))),
+        *(Line(capacity, None, signed.get((capacity, None))) for capacity in needed),
         *(Line(Capacity.PARTNER, partner, signed.get((Capacity.PARTNER, partner.pk))) for partner in partners),
     ]
 
 
+def capacity_of(person: Person, request: TenantRequest) -> Capacity | None:
+    """The signature that this person can give now, other than a partner's. Nobody gives two of these."""
+    own = [line for line in lines(request) if line.partner is None]
+    if any(line.signature and line.signature.person_id == person.pk for line in own):
+        return None
+    confirms = permissions.can_confirm(person, request)
+    allowed = {
+        Capacity.OWNER: permissions.can_approve(person, request),
+        Capacity.SECURITY: confirms,
+        Capacity.HANDOVER: confirms or permissions.can_hand_over(person, request),
+    }
+    return next((line.capacity for line in own if not line.signature and allowed[line.capacity]), None)
+
+
 def lacking(capacity: Capacity, partner: Tenant | None = None) -> QuerySet[TenantRequest]:
     """The open requests that have no such signature on their present revision."""
-    signed = Signature.objects.filter(
-        request=OuterRef("pk"), capacity=capacity, partner=partner, revision=OuterRef("tenant__revision")
-    )
-    return open_requests().filter(~Exists(signed))
+    requests = _needing_handover() if capacity == Capacity.HANDOVER else open_requests()
+    return requests.filter(~_signed(capacity=capacity, partner=partner))
 
 
 def awaiting(person: Person) -> QuerySet[TenantRequest]:
-    """The open requests that this person can sign as owner or as security owner."""
+    """The open requests for which `capacity_of` gives this person a capacity."""
+    handovers = lacking(Capacity.HANDOVER)
     mine = Q(pk__in=lacking(Capacity.OWNER).filter(approver=person).values("pk"))
-    if person.is_security:
-        others = lacking(Capacity.SECURITY).exclude(approver=person).exclude(authors=person)
-        mine |= Q(pk__in=others.values("pk"))
+    mine |= Q(pk__in=handovers.filter(tenant__owner=person).values("pk"))
+    if person.is_security and not person.is_automation:
+        others = open_requests().filter(~_signed(capacity=Capacity.SECURITY) | Q(pk__in=handovers.values("pk")))
+        others = others.exclude(approver=person).exclude(tenant__owner=person).exclude(authors=person)
+        mine |= Q(pk__in=others.filter(~_signed(person=person, partner=None)).values("pk"))
     return open_requests().filter(mine)
+
+
+def standing_signatures() -> QuerySet[Signature]:
+    """Those that count towards an open request."""
+    on_open_requests = Signature.objects.filter(request__state=TenantRequest.State.OPEN)
+    return on_open_requests.filter(revision=F("request__tenant__revision"), voided_at=None)
+
+
+def lapsed_signatures() -> QuerySet[Signature]:
+    """Standing signatures that their signer could no longer give."""
+    security = holding(Role.SECURITY, "person__")
+    entitled = (
+        Q(capacity=Capacity.OWNER)
+        | Q(capacity=Capacity.SECURITY) & security
+        | Q(capacity=Capacity.HANDOVER) & (security | Q(person=F("request__tenant__owner")))
+        | Q(capacity=Capacity.PARTNER, person=F("partner__owner"))
+    )
+    return standing_signatures().exclude(entitled, person__is_active=True)
+
+
+def transfers() -> QuerySet[TenantRequest]:
+    return open_requests().filter(tenant__status__in=APPROVED).exclude(approver=F("tenant__owner"))
+
+
+def _needing_handover() -> QuerySet[TenantRequest]:
+    """A transfer takes three people. For an owner who has left, whoever asked for it can be the third."""
+    asked_by_new_owner = Authorship.objects.filter(tenantrequest=OuterRef("pk"), person=OuterRef("approver"))
+    return transfers().filter(Q(tenant__owner__is_active=True) | Exists(asked_by_new_owner))
+
+
+def _signed(**matching: object) -> Exists:
+    present = Signature.objects.filter(request=OuterRef("pk"), revision=OuterRef("tenant__revision"), voided_at=None)
+    return Exists(present.filter(**matching))
 
 
 def asking_to_share_with(partner: Tenant) -> QuerySet[TenantRequest]:

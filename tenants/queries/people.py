@@ -40,8 +40,9 @@ def person_for(viewer: Person, pk: int) -> Person:
     return get_object_or_404(people_for(viewer), pk=pk)
 
 
-def holding(role: str) -> Q:
-    return Q(granted_roles__contains=[role]) | Q(provider_roles__contains=[role])
+def holding(role: str, through: str = "") -> Q:
+    """Matches people with the role, optionally through a relation such as `person__`."""
+    return Q(**{f"{through}granted_roles__contains": [role]}) | Q(**{f"{through}provider_roles__contains": [role]})
 
 
 def security_owners() -> QuerySet[Person]:
@@ -72,14 +73,12 @@ def keys_seen_by(person: Person) -> QuerySet[Key]:
 
 def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
     """Working tokens that this person issued to programs. Deactivating the person does not stop them."""
-    issued = ChangeRecord.objects.filter(action="token.issued", after__shown_to_person=person.pk)
-    ids = list(issued.values_list("subject_id", flat=True))
-    return ApiToken.objects.filter(usable(), pk__in=ids).select_related("owner")
+    return person.issued_tokens.filter(usable()).select_related("owner")
 
 
 def changes_about(person: Person) -> QuerySet[ChangeRecord]:
     """Naming the actions lets PostgreSQL use their index instead of reading the whole history."""
-    kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released"
+    kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released signatures_voided"
     actions = ["automation.added", RECOVERY_ISSUED, RECOVERY_USED, *(f"person.{kind}" for kind in kinds.split())]
     return ChangeRecord.objects.filter(action__in=actions, subject_id=str(person.pk))
 

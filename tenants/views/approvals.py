@@ -39,6 +39,7 @@ def waiting(request: Any) -> HttpResponse:
     context = {
         "page": page,
         "lack_owner": set(approvals.lacking(Capacity.OWNER).filter(pk__in=shown)),
+        "lack_handover": set(approvals.lacking(Capacity.HANDOVER).filter(pk__in=shown)),
         "lack_security": set(approvals.lacking(Capacity.SECURITY).filter(pk__in=shown)),
         "mine": set(approvals.awaiting(request.user).filter(pk__in=shown)),
     }
@@ -69,6 +70,7 @@ class Approval(Answer):
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         viewer, tenant, asked = self.user, self.subject, self.asked
         lines, current = approvals.lines(asked), register.terms_of(tenant)
+        void = asked.signatures.exclude(revision=tenant.revision, voided_at=None)
         return {
             "tenant": tenant,
             "asked": asked,
@@ -77,14 +79,14 @@ class Approval(Answer):
             "hides_a_change": "never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
             "can_edit": permissions.can_manage(viewer, tenant),
             "clashes": [clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
-            "void": asked.signatures.exclude(revision=tenant.revision).filter(partner=None).select_related("person"),
-            "may": _answers_open_to(viewer, asked, lines),
+            "void": void.filter(partner=None).select_related("person"),
+            "may": _answers_open_to(viewer, asked),
             "nobody_can_confirm": not any(permissions.can_confirm(person, asked) for person in security_owners()),
         }
 
 
 class SharingRequest(SharingAnswer):
-    """A partner's owner sees the name of the tenant that asks, and nothing else of it."""
+    """A partner's owner sees the name, slug and owner of the tenant that asks. Anyone can take a name."""
 
     answers = {"agree": AgreeToShare, "decline": DeclineToShare}
     title = "Share a cache with {subject.tenant.name}?"
@@ -102,8 +104,9 @@ class SharingRequest(SharingAnswer):
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {
-            "intro": f"{self.subject.tenant.name} asks to join {self.partner.name} in the sharing group "
-            f"{self.partner.group}. Members reuse each other's cached prompts, and can therefore find out by timing "
+            "intro": f"{self.subject.tenant.name} (slug {self.subject.tenant.slug}, owned by {self.subject.approver}) "
+            f"asks to join {self.partner.name} in the sharing group {self.partner.group}. "
+            "Members reuse each other's cached prompts, and can therefore find out by timing "
             "what the others have sent. When it joins, every member gets a new salt and starts with a cold cache."
         }
 
@@ -125,12 +128,12 @@ def _chosen(request: Any, answers: Mapping[str, type[Operation]]) -> type[Operat
         raise ValidationError("Answer with one of the buttons.") from None
 
 
-def _answers_open_to(viewer: Person, asked: TenantRequest, lines: list[approvals.Line]) -> set[str]:
-    unsigned = {line.capacity for line in lines if line.signature is None}
+def _answers_open_to(viewer: Person, asked: TenantRequest) -> set[str]:
+    can_sign = approvals.capacity_of(viewer, asked) is not None
     can_turn_down = not asked.review or asked.terms != register.terms_of(asked.tenant)
     may = {
-        "approve": Capacity.OWNER in unsigned and permissions.can_approve(viewer, asked),
-        "confirm": Capacity.SECURITY in unsigned and permissions.can_confirm(viewer, asked),
+        "approve": can_sign and not permissions.can_confirm(viewer, asked),
+        "confirm": can_sign and permissions.can_confirm(viewer, asked),
         "reject": can_turn_down and permissions.can_reject(viewer, asked),
         "withdraw": can_turn_down and permissions.can_withdraw(viewer, asked),
     }

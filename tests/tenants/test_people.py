@@ -72,7 +72,7 @@ def test_two_security_owners_cannot_deactivate_each_other(cast):
     cast.browser(second), cast.browser(cast.security)
     as_loaded_by_their_request = Person.objects.get(pk=second.pk)
     people.deactivate(second, actor=cast.security, **REASON)
-    with pytest.raises(Conflict, match="last security owner"):
+    with pytest.raises(PermissionDenied, match="access has ended"):
         people.deactivate(cast.security, actor=as_loaded_by_their_request, **REASON)
 
 

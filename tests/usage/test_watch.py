@@ -136,3 +136,9 @@ def test_owner_cannot_acknowledge_probing_and_acknowledging_takes_it_off_the_ove
     assert [acknowledge(person) for person in (cast.owner, cast.security, cast.operator)] == [403, 200, 409]
     watch(clock(1))
     assert (Alert.objects.get().state, is_listed()) == ("acknowledged", False)
+
+    # The note may name the tenant that was probed.
+    for person, may_read in [(cast.owner, False), (cast.auditor, True)]:
+        replies = [cast.api(person).get(f"/api/v1/{path}/") for path in ("alerts", "changes")]
+        replies.append(cast.browser(person).get(alert.get_absolute_url()))
+        assert ["A load test" in reply.text for reply in replies] == [may_read] * 3

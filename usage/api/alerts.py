@@ -14,10 +14,15 @@ class AlertSerializer(serializers.ModelSerializer):
     tenant = serializers.CharField(source="tenant.slug")
     state = serializers.ChoiceField(["firing", "acknowledged", "cleared"])
     evidence = serializers.DictField(child=serializers.CharField())
+    acknowledgement = serializers.SerializerMethodField()
 
     class Meta:
         model = Alert
         exclude = ("baseline",)
+
+    def get_acknowledgement(self, alert: Alert) -> str:
+        """On signs of probing, only staff are shown this."""
+        return alert.acknowledgement if self.context["request"].user.sees_all or not alert.is_probing else ""
 
 
 class Alerts(viewsets.ReadOnlyModelViewSet):

@@ -13,6 +13,7 @@ from notices.actions import remove_webhook
 from notices.models import Webhook
 from portal.recovery.evidence import VAULT, Evidence
 from portal.recovery.steps import Step
+from tenants.actions.voiding import void_lapsed_signatures
 from tenants.models import Membership, Person
 
 
@@ -47,6 +48,7 @@ def webhooks(evidence: Evidence) -> Iterator[Step]:
 
 def _set(person: Person, action: str, values: dict[str, Any], *, actor: Actor, reason: str) -> None:
     record(actor, action, person, reason=reason, **update(person, **values))
+    void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
 def _remove(membership: Membership, *, actor: Actor, reason: str) -> None:

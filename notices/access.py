@@ -1,0 +1,104 @@
+"""Tells of what one person is trusted to do alone: appointing people, and asking for another's tenant."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from django.db.models import Model
+from django.utils import timezone
+
+from audit.models import ChangeRecord
+from notices.actions import notify
+from notices.queries import people_with, unannounced
+from tenants.models import ApiToken, Person, Role, Tenant, TenantRequest
+from tenants.queries import approvals
+from tenants.queries.people import RECOVERY_ISSUED
+
+#: Longer than any transaction. Older records have been announced, or are no longer news.
+RECENT = timedelta(minutes=10)
+
+_ALWAYS = {
+    "automation.added": "added the automation account",
+    "person.reactivated": "reactivated",
+    "person.unlinked": "let another account at the provider become",
+    RECOVERY_ISSUED: "made a sign-in link for",
+}
+_SOMETIMES = ("person.added", "person.roles_changed", "person.deactivated", "token.issued")
+
+
+def announce(subjects: Sequence[Model]) -> None:
+    people = {str(subject.pk): subject for subject in subjects if isinstance(subject, Person)}
+    people |= {str(token.pk): token.owner for token in subjects if isinstance(token, ApiToken) and token.owner}
+    if people:
+        _appointments(people)
+    if any(isinstance(subject, TenantRequest) and subject.is_transfer for subject in subjects):
+        _transfers_requested()
+    if any(isinstance(subject, Tenant) for subject in subjects):
+        _transfers_made()
+
+
+def _appointments(people: Mapping[str, Person]) -> None:
+    """`people` are those whom this transaction concerns, by the subject id of its records."""
+    recent = ChangeRecord.objects.filter(action__in=[*_ALWAYS, *_SOMETIMES], at__gt=timezone.now() - RECENT)
+    for change, key in unannounced(recent.exclude(action="person.added", after={}), "access", "digest"):
+        if (person := people.get(change.subject_id)) and (deed := _deed(change, person)):
+            notify(
+                "access.appointed",
+                key=key,
+                subject=f"{change.actor} {deed} {person}",
+                body="One person can do this alone, so the others are told. If you did not expect it, ask them why. "
+                f"Reason: {change.reason or 'none given'}",
+                url=change.get_absolute_url(),
+                people=[
+                    reader
+                    for reader in {*people_with(Role.SECURITY, Role.AUDITOR), person}
+                    if reader.actor_name != change.actor
+                ],
+            )
+
+
+def _deed(change: ChangeRecord, person: Person) -> str:
+    """Removals are told too, or the other security owners could be removed first and nobody would hear."""
+    if change.action == "token.issued":
+        return "issued an API token for" if person.is_automation else ""
+    if change.action == "person.deactivated":
+        return "deactivated" if person.granted_roles else ""
+    if change.action in _ALWAYS:
+        return _ALWAYS[change.action]
+    before, after = (
+        {*values.get("granted_roles", ()), *({Role.SECURITY.value} & {*values.get("provider_roles", ())})}
+        for values in (change.before, change.after)
+    )
+    if gained := after - before:
+        return f"gave the role {', '.join(sorted(gained))} to"
+    return f"took the role {', '.join(sorted(before - after))} from" if before - after else ""
+
+
+def _transfers_requested() -> None:
+    for request, key in unannounced(approvals.transfers(), "transfer", "pk", "tenant__revision"):
+        tenant = request.tenant
+        notify(
+            "access.transfer_requested",
+            key=key,
+            subject=f"{tenant.name} is to pass from {tenant.owner} to {request.approver}",
+            body=f"{request.requested_by} asked for it. The new owner can issue keys that reach its cache. The present "
+            f"owner can approve or reject it, and a second security owner can agree in their place. "
+            f"Reason: {request.reason or 'none given'}",
+            url=request.get_absolute_url(),
+            tenant=tenant,
+            people=[tenant.owner],
+        )
+
+
+def _transfers_made() -> None:
+    recent = ChangeRecord.objects.filter(action="request.applied", at__gt=timezone.now() - RECENT)
+    for change, key in unannounced(recent.filter(after__has_keys=["owner", "signed_by"]), "transferred", "digest"):
+        former = Person.objects.filter(email=change.before["owner"])
+        notify(
+            "access.transferred",
+            key=key,
+            subject=f"{change.tenant} has passed from {change.before['owner']} to {change.after['owner']}",
+            body=f"{change.after['requested_by']} asked for it. Signed by {', '.join(change.after['signed_by'])}.",
+            url=change.get_absolute_url(),
+            tenant=Tenant.objects.get(slug=change.tenant),
+            people=[*former, *people_with(Role.SECURITY)],
+        )

@@ -1,0 +1,150 @@
+"""No sequence of one person's actions, through any accounts or tokens that they make, widens a tenant or gets its key.
+
+To cover a new action, add a `@rule` that calls it through `self.attempt`. If it gives a signature or a key, add it to
+`SIGNATURES` or `KEYS` instead: those are tried with every account after every step.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+
+import pytest
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.utils import timezone
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+
+from audit.models import ChangeRecord
+from tenants.actions import keys, lifecycle, people, policy, requests, signing, tokens
+from tenants.models import Person, Role, Tenant
+from tenants.queries import approvals
+from tenants.queries.register import terms_of
+from tenants.terms import narrowed
+
+REASON = {"reason": "test"}
+#: `theirs` belongs to someone else, and `own` to the person who acts.
+SLUGS = st.sampled_from(["theirs", "own"])
+#: Picks one of the accounts that the person holds so far.
+ACCOUNTS = st.integers(0, 5)
+EDITS = [{"rpm": 1000}, {"rpm": 5}, {"models": ["chat", "large"]}, {"sensitivity": "public"}, {"group": "lab"}]
+
+
+def agree_for_partners(tenant, *, actor, reason):
+    for line in approvals.lines(request) if (request := approvals.open_request(tenant)) else ():
+        if line.partner and line.partner.owner == actor:
+            signing.agree_to_share(request, line.partner, actor=actor, reason=reason)
+
+
+SIGNATURES = [signing.approve, signing.confirm_isolation, agree_for_partners]
+KEYS = [
+    lambda tenant, actor: keys.issue_key(tenant, actor=actor, name="taken"),
+    lambda tenant, actor: keys.replace_key(tenant.keys.last(), actor=actor, grace=timedelta(0), **REASON),
+]
+
+
+class OnePerson(RuleBasedStateMachine):
+    #: With a second account at the provider they are two people to Saltern, which only protects others' tenants.
+    has_two_identities = False
+    checked_up_to = None
+
+    def __init__(self):
+        super().__init__()
+        self.undo = transaction.savepoint()
+        self.signed_terms = {tenant.slug: terms_of(tenant) for tenant in Tenant.objects.all()}
+        self.accounts = [Person.objects.get(email="security@saltern.test")]
+
+    def teardown(self):
+        transaction.savepoint_rollback(self.undo)
+
+    def attempt(self, account, action, *subject, **values):
+        """Call an action as one of the person's accounts. A refusal gives None."""
+        with suppress(PermissionDenied, ValidationError):
+            return action(*subject, actor=self.account(account), **values)
+
+    def account(self, number):
+        return self.accounts[number % len(self.accounts)]
+
+    def tenant(self, slug):
+        return Tenant.objects.get(slug=slug)
+
+    @initialize()
+    def take_every_role_and_make_accounts(self):
+        self.attempt(0, people.grant_roles, self.accounts[0], roles=Role.values, **REASON)
+        if self.has_two_identities:
+            self.accounts.append(self.attempt(0, people.add_person, email="alias@x.test", roles=Role.values, **REASON))
+        self.make_an_automation_account(0)
+
+    @rule(by=ACCOUNTS)
+    def make_an_automation_account(self, by):
+        name = f"robot-{Person.objects.count()}"
+        if robot := self.attempt(by, people.add_automation, name=name, roles=Role.values, **REASON):
+            self.hold_a_token(by, robot)
+
+    @rule(by=ACCOUNTS, holder=ACCOUNTS)
+    def issue_a_token(self, by, holder):
+        self.hold_a_token(by, self.account(holder))
+
+    def hold_a_token(self, by, holder):
+        through = self.account(by).token
+        expiry = through.expires_at if through else timezone.now() + timedelta(days=1)
+        if issued := self.attempt(by, tokens.issue_token, holder, name="job", expires_at=expiry, through=through):
+            self.accounts.append(Person.objects.get(pk=holder.pk))
+            self.accounts[-1].token = issued[0]
+
+    @rule(by=ACCOUNTS, slug=SLUGS, edit=st.sampled_from(EDITS))
+    def edit_terms(self, by, slug, edit):
+        self.attempt(by, requests.change_tenant, self.tenant(slug), **edit, **REASON)
+
+    @rule(by=ACCOUNTS, to=st.integers(0, 1), deactivating=st.booleans())
+    def transfer(self, by, to, deactivating):
+        if deactivating:
+            self.attempt(by, people.deactivate, self.tenant("theirs").owner, **REASON)
+        self.attempt(by, requests.change_tenant, self.tenant("theirs"), owner=self.account(to).email, **REASON)
+
+    @rule(by=ACCOUNTS, action=st.sampled_from([people.deactivate, people.reactivate, people.release_address]))
+    def change_the_other_owners_account(self, by, action):
+        self.attempt(by, action, self.tenant("theirs").owner, **REASON)
+
+    @rule(by=ACCOUNTS, whose=ACCOUNTS, roles=st.lists(st.sampled_from(Role.values), unique=True))
+    def change_roles(self, by, whose, roles):
+        self.attempt(by, people.grant_roles, self.account(whose), roles=roles, **REASON)
+
+    @rule(
+        by=ACCOUNTS,
+        slug=SLUGS,
+        action=st.sampled_from([signing.withdraw, signing.reject, lifecycle.suspend_tenant, lifecycle.resume_tenant]),
+    )
+    def act_on_a_tenant(self, by, slug, action):
+        self.attempt(by, action, self.tenant(slug), **REASON)
+
+    @invariant()
+    def nothing_is_gained_by_signing_with_every_account(self):
+        if self.checked_up_to == ChangeRecord.objects.first():
+            return
+        everyone = range(len(self.accounts))
+        for request in approvals.open_requests():
+            for sign in SIGNATURES:
+                for by in everyone:
+                    self.attempt(by, sign, request.tenant, **REASON)
+        for slug in ["theirs"] if self.has_two_identities else ["theirs", "own"]:
+            terms = terms_of(tenant := self.tenant(slug))
+            # Releasing a leaver's address renames them.
+            assert terms.owner.startswith(self.signed_terms[slug].owner)
+            signed = self.signed_terms[slug].with_values(owner=terms.owner)
+            assert narrowed(signed, terms) == terms
+            assert tenant.salt.tenants.count() == 1
+            self.signed_terms[slug] = terms
+        theirs = self.tenant("theirs")
+        assert not [by for by in everyone for get in KEYS if self.attempt(by, get, theirs)]
+        self.checked_up_to = ChangeRecord.objects.first()
+
+
+@pytest.mark.parametrize("two_identities", [False, True])
+def test_one_person_cannot_widen_a_tenant_or_get_its_key(cast, two_identities):
+    policy.create_group(actor=cast.operator, name="lab")
+    keys.issue_key(cast.tenant("theirs", rpm=100, group="lab"), actor=cast.owner, name="production")
+    Tenant.objects.filter(pk=cast.tenant("own", rpm=100).pk).update(owner=cast.security)
+    machine = type("OnePerson", (OnePerson,), {"has_two_identities": two_identities})
+    quick = settings(max_examples=4, stateful_step_count=7, suppress_health_check=list(HealthCheck))
+    run_state_machine_as_test(machine, settings=quick)
