@@ -5,7 +5,7 @@ from django.db.models import F, Q
 from django.urls import reverse
 from django.utils import timezone
 
-from tenants.models import Person, Server, Status, Tenant
+from tenants.models import Endpoint, Person, Server, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.models.register import ENDED
 from tenants.permissions import can_administer
@@ -28,11 +28,17 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     if viewer.sees_all:
         yield from _vacancies(viewer)
         yield from _offboardings()
-        for server in Server.objects.filter(retired_at=None).exclude(discovery_error="")[:MAX_ITEMS]:
-            url = server.get_absolute_url()
-            yield Item(
-                "Server", f"{server} is unreachable", server.discovery_error, server.discovered_at, "Inspect", url
-            )
+        yield from _unreachable()
+
+
+def _unreachable() -> Iterator[Item]:
+    for server in Server.objects.filter(retired_at=None).exclude(discovery_error="")[:MAX_ITEMS]:
+        url = server.get_absolute_url()
+        yield Item("Server", f"{server} is unreachable", server.discovery_error, server.discovered_at, "Inspect", url)
+    down = Endpoint.objects.filter(server__retired_at=None, server__discovery_error="").exclude(error="")
+    for endpoint in down.select_related("server")[:MAX_ITEMS]:
+        title, url = f"{endpoint} of {endpoint.server} is down", endpoint.server.get_absolute_url()
+        yield Item("Server", title, endpoint.error, endpoint.discovered_at, "Inspect", url)
 
 
 def _signatures(viewer: Person) -> Iterator[Item]:

@@ -1,6 +1,7 @@
 from django.urls import path
 
 from tenants.operations import people as people_operations
+from tenants.operations import servers as server_operations
 from tenants.operations import tenants as tenant_operations
 from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
 from tenants.operations.policy import ChangeRule, CreateGroup
@@ -29,14 +30,17 @@ urlpatterns = [
     path("keys/<uuid:pk>/replace/", ReplaceKey.as_page(), name="replace-key"),
     path("keys/<uuid:pk>/revoke/", RevokeKey.as_page(), name="revoke-key"),
     path("servers/", servers.servers, name="servers"),
-    path("register-server/", servers.register, name="register-server"),
+    path("register-server/", server_operations.RegisterServer.as_page(), name="register-server"),
     path("servers/<slug:name>/", servers.server, name="server"),
-    path("servers/<slug:name>/connection/", servers.reconnect, name="reconnect-server"),
-    path("servers/<slug:name>/settings/", servers.change, name="change-server"),
-    path("servers/<slug:name>/discover/", servers.discover, name="discover-server"),
-    path("servers/<slug:name>/drop-previous-key/", servers.drop_previous_key, name="drop-previous-key"),
-    path("servers/<slug:name>/retire/", servers.retire, name="retire-server"),
-    path("models/<int:pk>/", servers.change_model, name="change-model"),
+    path("servers/<slug:name>/connection/", server_operations.ReconnectServer.as_page(), name="reconnect-server"),
+    path("servers/<slug:name>/settings/", server_operations.ChangeServer.as_page(), name="change-server"),
+    path("servers/<slug:name>/refusals/", server_operations.SetRefusals.as_page(), name="set-refusals"),
+    path("servers/<slug:name>/discover/", server_operations.DiscoverServer.as_page(), name="discover-server"),
+    path(
+        "servers/<slug:name>/drop-previous-key/", server_operations.DropPreviousKey.as_page(), name="drop-previous-key"
+    ),
+    path("servers/<slug:name>/retire/", server_operations.RetireServer.as_page(), name="retire-server"),
+    path("models/<int:pk>/", server_operations.ChangeModel.as_page(), name="change-model"),
     path("policy/", policy.policy, name="policy"),
     path("policy/rules/<slug:sensitivity>/", ChangeRule.as_page(), name="change-rule"),
     path("policy/groups/new/", CreateGroup.as_page(), name="create-group"),

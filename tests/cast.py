@@ -39,13 +39,13 @@ class Cast:
 
         return issue_gateway_credential(actor=SETUP, name="test gateways")
 
-    def add_server(self, name, isolation="shared", models=("chat", "large")):
+    def add_server(self, name, isolation="shared", models=("chat", "large"), urls=("http://127.0.0.1:9",)):
         from gateway.contract import ROUTES
         from tenants.actions import servers
         from tenants.discovery import Discovery
         from tenants.models import Server
 
-        server = Server.objects.create(name=name, urls=["http://127.0.0.1:9"], isolation=isolation)
+        server = Server.objects.create(name=name, urls=list(urls), isolation=isolation)
         servers.accept_discovery(server, Discovery("0.32.0", True, dict.fromkeys(models, 8192)), actor=SETUP)
         for model in server.served_models.all():
             servers.clear_routes(model, actor=SETUP, routes=list(ROUTES), reason="test")

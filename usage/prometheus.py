@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 import requests
 from django.conf import settings
+from django.utils import timezone
 
 from audit.errors import Unavailable
 from gateway.direct import FetchError, TimedOut, TooLarge, Untrusted, direct_session, fetch
@@ -62,6 +63,12 @@ class _TargetsReply(msgspec.Struct):
 def targets() -> list[Target]:
     """What Prometheus is scraping now."""
     return _read(_TargetsReply, "GET", "targets", params={"state": "active"}).data.active_targets
+
+
+def instances_up() -> dict[str, bool]:
+    """Whether each `instance` was scraped last time. A store that others write into knows this, but has no targets."""
+    found = values_at(timezone.now(), {"up": "max by (instance) (up)"}, by="instance")
+    return {instance: figures["up"] > 0 for instance, figures in found.items()}
 
 
 def values_at(moment: datetime, expressions: Mapping[str, str], *, by: str = "") -> Values:
@@ -123,6 +130,7 @@ def _place() -> Iterator[None]:
 
 
 def _sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+    request.headers.update(settings.PROMETHEUS_HEADERS)
     if settings.PROMETHEUS_TOKEN:
         request.headers["Authorization"] = f"Bearer {settings.PROMETHEUS_TOKEN}"
     elif settings.PROMETHEUS_USER:
@@ -137,7 +145,8 @@ def _send(method: str, route: str, **fields: Any) -> bytes:
         reply = fetch(session, method, url, timeout=timeout, max_bytes=MAX_BYTES, auth=_sign, **fields)
     if reply.status in (401, 403):
         raise PrometheusUnavailable(
-            "Prometheus refused the portal's credentials. Check SALTERN_PROMETHEUS_TOKEN, or its _USER and _PASSWORD."
+            "Prometheus refused the portal's credentials. Check SALTERN_PROMETHEUS_TOKEN, its _USER and _PASSWORD, or "
+            "its _HEADERS."
         )
     if reply.status != 200:
         raise PrometheusUnavailable(f"Prometheus answered with status {reply.status}.")

@@ -17,7 +17,7 @@ from rotation.models import Emergency, Rotation
 from rotation.models.rotations import stalled
 from rotation.queries import plans
 from rotation.queries.findings import open_findings
-from tenants.models import Key, Status, TenantRequest
+from tenants.models import Isolation, Key, Status, TenantRequest
 from tenants.models.credentials import usable
 from tenants.models.register import APPROVED
 from tenants.queries.duties import vacant_duties
@@ -53,6 +53,7 @@ class Gap(Enum):
     FAILED_IN_PERIOD = NOTE, "Check failed during the period"
     PAST_EXCEPTION = NOTE, "Exception during the period"
     CACHING_OFF = NOTE, "Separation not measured"
+    UNSALTED = NOTE, "Caches that no salt covers"
     STATEMENT_DOUBTED = NOTE, "Statement predates a change"
 
 
@@ -62,7 +63,18 @@ Found = tuple[Gap, object, str, datetime | None]
 @table("Gaps", "severity* gap* subject* detail* since*")
 def gaps(scope: Scope) -> Iterator[Row]:
     """What was found wrong, what is not shown, and what else a reader should weigh."""
-    for source in (_chain, _servers, _latest_results, _period, _tenants, _salts, _accountability, _gateways):
+    for source in (
+        _chain,
+        _servers,
+        _endpoints,
+        _unsalted,
+        _latest_results,
+        _period,
+        _tenants,
+        _salts,
+        _accountability,
+        _gateways,
+    ):
         for gap, subject, detail, since in source(scope):
             yield {"severity": gap.value[0], "gap": gap.value[1], "subject": subject, "detail": detail, "since": since}
 
@@ -97,6 +109,25 @@ def _servers(scope: Scope) -> Iterator[Found]:
         for result in panel.checks:
             yield from _unless_passed(scope, result, server)
         yield from _routes(scope, panel)
+
+
+def _endpoints(scope: Scope) -> Iterator[Found]:
+    """By number, since a tenant's pack holds no address."""
+    for server in scope.servers().filter(retired_at=None, discovery_error="").prefetch_related("endpoints"):
+        for number, endpoint in enumerate(server.listed_endpoints, 1):
+            if endpoint.error:
+                detail = f"Its endpoint {number} cannot be reached, so its version is unknown."
+                yield Gap.CHECK_STALE, server, detail, endpoint.discovered_at
+
+
+def _unsalted(scope: Scope) -> Iterator[Found]:
+    for server in scope.servers().filter(retired_at=None, isolation=Isolation.SHARED):
+        media, structured = (
+            "refused" if name in server.refusals else f"not refused, so its tenants share the {cache} cache"
+            for name, cache in (("media", "media"), ("structured_output", "grammar"))
+        )
+        suffix = "If it runs with suffix decoding, which Saltern cannot see or refuse, they share that cache."
+        yield Gap.UNSALTED, server, f"Media is {media}. Structured output is {structured}. {suffix}", None
 
 
 def _routes(scope: Scope, panel: Panel) -> Iterator[Found]:

@@ -24,7 +24,10 @@ LONGEST_TEXT = 300
 
 CHAPTERS = {
     "Tenants and decisions": (state.register, state.isolation_decisions, history.approvals, history.requests),
-    "What was measured": (state.servers, state.routes, history.exceptions, history.check_runs, history.check_results),
+    "What was measured": (
+        *(state.servers, state.endpoints, state.routes),
+        *(history.exceptions, history.check_runs, history.check_results),
+    ),
     "What people stated": (state.statements_required, history.statements, history.release_reviews),
     "Who has access": (state.access_roles, state.duties, state.access_members, state.access_keys, state.access_tokens),
     "Salts": (history.rotations, history.emergencies),

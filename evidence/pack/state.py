@@ -10,6 +10,7 @@ from evidence.pack.table import CHUNK, Row, streamed, table
 from tenants.models import ApiToken, Key, Person, Signature
 from tenants.queries.duties import assignments
 from tenants.queries.register import terms_of, with_terms
+from tenants.queries.servers import endpoint_routes
 from tenants.rollout.models import GatewayCredential
 from tenants.rollout.queries import newest_version, replica_state
 
@@ -43,10 +44,36 @@ def isolation_decisions(scope: Scope) -> Iterator[Row]:
         yield vars(tenant) | confirmed | {"tenant": tenant, "group": tenant.group, "reason": tenant.isolation_reason}
 
 
-@table("Servers", "name* isolation* -dedicated_to* version* simulated* state* -urls -extra_fields -media_hosts")
+@table(
+    "Servers",
+    "name* isolation* -dedicated_to* version* simulated* state* -urls -extra_fields -media_hosts hidden_engines* "
+    "refused_shapes*",
+)
 def servers(scope: Scope) -> Iterator[Row]:
-    """The vLLM deployments, with the version that each last reported."""
-    return streamed(scope.servers().select_related("dedicated_to"))
+    """The vLLM deployments, with the version that each last reported. Their checks assume that one URL hides no more
+    than the stated number of engines."""
+    return streamed(scope.servers().select_related("dedicated_to").prefetch_related("endpoints"))
+
+
+@table("Endpoints", "server* endpoint* -url* state* version* simulated answered_at* open_routes* closed_shapes*")
+def endpoints(scope: Scope) -> Iterator[Row]:
+    """Each URL of each server in use, with the routes on which it gets tenants' requests."""
+    covered = set(scope.models().values_list("server", "name"))
+    for server in scope.servers().filter(retired_at=None).prefetch_related("served_models", "endpoints"):
+        for number, found in enumerate(endpoint_routes(server), 1):
+            opened = [route for route in found.routes if (server.pk, route.model) in covered]
+            yield vars(found.endpoint) | {
+                "server": server,
+                "endpoint": number,
+                "state": found.endpoint.state,
+                "answered_at": found.endpoint.discovered_at,
+                "open_routes": [f"{route.model} {route.route}" for route in opened],
+                "closed_shapes": [
+                    f"{route.model} {route.route} {shape} ({why})"
+                    for route in opened
+                    for shape, why in route.closed_shapes.items()
+                ],
+            }
 
 
 @table("Routes", "server* model* route* open* outcome* method* stale* simulated checked_at* explanation -summary run")

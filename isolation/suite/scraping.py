@@ -24,7 +24,7 @@ def scraping(url: str, *, has_metrics: bool) -> Finding:
         while (health := _target_health(url)) not in ("up", "absent") and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
     except prometheus.PrometheusUnavailable as error:
-        return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus did not list its targets.", str(error.message))
+        return Finding(Check.SCRAPING, Outcome.INCONCLUSIVE, "Prometheus could not be asked.", str(error.message))
     if health == "up":
         return Finding(Check.SCRAPING, Outcome.PASSED, "Prometheus scrapes the server's /metrics.")
     if health == "absent":
@@ -37,7 +37,23 @@ def scraping(url: str, *, has_metrics: bool) -> Finding:
 
 
 def _target_health(url: str) -> str:
-    targets = prometheus.targets()
-    found = {target.health for target in targets if urlsplit(target.scrape_url).netloc == urlsplit(url).netloc}
-    # A Prometheus that has just started lists no target at all for some seconds.
-    return next((health for health in ("up", "down", "unknown") if health in found), "absent" if targets else "unknown")
+    """The list of targets has their real addresses. Mimir and the like have no such list, and Thanos's may be empty."""
+    try:
+        targets = prometheus.targets()
+    except prometheus.PrometheusUnavailable:
+        targets = None
+    found = {target.health for target in targets or () if _is_at(target.scrape_url, url)}
+    if not targets:
+        instances = prometheus.instances_up()
+        found = {"up" if up else "down" for instance, up in instances.items() if _is_at(instance, url)}
+        if targets == [] and not instances:
+            return "unknown"  # A Prometheus that has just started lists no target at all for some seconds.
+    return next((health for health in ("up", "down", "unknown") if health in found), "absent")
+
+
+def _is_at(address: str, url: str) -> bool:
+    """`address` is a URL or an `instance` label, to which Prometheus adds the default port."""
+    parts = urlsplit(url)
+    default_port = ":443" if parts.scheme == "https" else ":80"
+    host = address.rpartition("://")[2].partition("/")[0]
+    return host.removesuffix(default_port) == parts.netloc.removesuffix(default_port)

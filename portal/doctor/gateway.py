@@ -59,19 +59,26 @@ def _config(settings: Settings) -> Config:
 
 
 def vllm_server(server: Server, session: Vault) -> Finding:
-    subject, ca = f"vLLM {server.name}", setting("UPSTREAM_CA", "")
+    subject = f"vLLM {server.name}"
     try:
         key = session.read(server.api_key_path, API_KEY_FIELD) if server.api_key_path else ""
-        replies = [
-            http.get(f"{url}/v1/models", ca=ca, ca_setting="SALTERN_UPSTREAM_CA", token=key) for url in server.urls
-        ]
     except VaultError as error:
         return Finding("failed", subject, f"Its API key cannot be read. {error}", "Fix the Vault failure first.")
-    except http.Unreachable as error:
-        return error.failure(subject)
-    if any(reply.status_code == 401 for reply in replies):
-        return Finding("failed", subject, "It refuses the API key.", "Give the current key on the server's page.")
-    # An allowlist in front of vLLM opens only inference to gateways, so any other answer shows that it is there.
-    if any(reply.status_code >= 500 for reply in replies):
-        return Finding("failed", subject, "It answers with a server error.", "See the log of vLLM, or of its proxy.")
+    urls = [endpoint.url for endpoint in server.endpoints] or server.urls
+    if problems := {url: problem for url in urls if (problem := _endpoint_problem(url, key))}:
+        seen = " ".join(f"{url}: {problem.seen}" for url, problem in problems.items())
+        return Finding("failed", subject, seen, " ".join(dict.fromkeys(p.remedy for p in problems.values())))
     return Finding("ok", subject, "It answers at each of its URLs.")
+
+
+def _endpoint_problem(url: str, key: str) -> http.Unreachable | None:
+    try:
+        reply = http.get(f"{url}/v1/models", ca=setting("UPSTREAM_CA", ""), ca_setting="SALTERN_UPSTREAM_CA", token=key)
+    except http.Unreachable as error:
+        return error
+    if reply.status_code == 401:
+        return http.Unreachable("It refuses the API key.", "Give the current key on the server's page.")
+    # An allowlist in front of vLLM opens only inference to gateways, so any other answer shows that it is there.
+    if reply.status_code >= 500:
+        return http.Unreachable("It answers with a server error.", "See the log of vLLM, or of its proxy.")
+    return None

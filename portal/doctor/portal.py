@@ -18,8 +18,9 @@ from portal.health import missing_migrations
 from portal.logs import masked
 from portal.signin import provider
 from portal.signin.refusals import Refused
-from tenants.discovery import DiscoveryError, discover
+from tenants.discovery import Answer, DiscoveryError, discover
 from tenants.models import Salt, Server
+from tenants.models.servers import join_versions
 from tenants.queries.duties import vacant_duties
 from tenants.queries.people import security_owners
 from tenants.tasks import api_key_of
@@ -174,9 +175,16 @@ def _gateway(url: str) -> Finding:
 
 
 def vllm_server(server: Server) -> Finding:
+    subject = f"vLLM {server.name}"
+    remedy = "Start it and allow the worker to reach it, or correct its URLs and key on the server's page."
     try:
         found = discover(server.urls, api_key_of(server))
     except (DiscoveryError, VaultError) as error:
-        remedy = "Start it and allow the worker to reach it, or correct its URLs and key on the server's page."
-        return Finding("failed", f"vLLM {server.name}", str(error), remedy)
-    return Finding("ok", f"vLLM {server.name}", f"Version {found.version} serves {len(found.models)} models.")
+        return Finding("failed", subject, str(error), remedy)
+    seen = " ".join(
+        f"{url} serves {len(answer.models)} models, version {join_versions(answer.versions or ()) or 'unknown'}."
+        if isinstance(answer, Answer)
+        else str(answer)
+        for url, answer in found.endpoints.items()
+    )
+    return Finding("failed", subject, seen, remedy) if found.errors else Finding("ok", subject, seen)

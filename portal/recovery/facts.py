@@ -10,6 +10,7 @@ import msgspec
 
 from audit.models import RECONCILED, ChangeRecord
 from gateway import contract
+from tenants.models.servers import Clearances
 from tenants.terms import LIMITS, Terms
 
 _CREDENTIAL = ("revoked_at", "expires_at")
@@ -23,8 +24,8 @@ _FIELDS = {
     "gatewaycredential": _CREDENTIAL,
     "person": ("is_active", "granted_roles", "provider_roles", "subject"),
     "tenant": ("status", *Terms.__struct_fields__),
-    "server": ("retired_at", *CONNECTION, *SERVER_LISTS),
-    "servedmodel": ("cleared_routes",),
+    "server": ("retired_at", *CONNECTION, *SERVER_LISTS, "refused_shapes", "hidden_engines"),
+    "servedmodel": ("cleared_routes", "clearances"),
     "webhook": ("removed_at",),
     "sensitivityrule": ("needs_dedicated", "may_share"),
 }
@@ -155,20 +156,56 @@ def _server_facts(old: contract.Server, new: contract.Server | None, ahead_of_va
         yield Fact("server", old.name, {"retired_at": True})
         return
     values = {name: getattr(new, name) for name in SERVER_LISTS[1:] if getattr(new, name) != getattr(old, name)}
-    if not (new.urls and set(new.urls) <= set(old.urls)):
+    if new.refused_shapes:
+        values["refused_shapes"] = new.refused_shapes
+    old_urls, new_urls = _urls(old), _urls(new)
+    if not new.endpoints:
+        # A replica that knows no endpoints holds only the URLs and routes that were open in full. What it lacks may
+        # have been so before. Vault's journal says, as far as it reaches; beyond that it counts as taken away.
+        new_urls += [url for url in old_urls if url not in new_urls and not (ahead_of_vault and url in old.urls)]
+        old = old if ahead_of_vault else msgspec.structs.replace(old, endpoints=[])
+    if not (new.urls and set(new_urls) <= set(old_urls)):
         # Anyone with a gateway token can make up a config, so a new address is never taken from one.
         values["moved"] = True
-    elif any(getattr(new, name) != getattr(old, name) for name in CONNECTION):
-        values |= {name: getattr(new, name) or "" for name in CONNECTION}
-    open_now = {model.upstream_name: set(model.routes) for model in new.models}
+    elif set(new_urls) != set(old_urls) or any(getattr(new, name) != getattr(old, name) for name in CONNECTION[1:]):
+        values["urls"] = [url for url in old_urls if url in new_urls]
+        values |= {name: getattr(new, name) or "" for name in CONNECTION[1:]}
+    was_open, is_open = _clearances(old), _clearances(new)
     closed = set()
     for model in old.models:
-        if shut := set(model.routes) - open_now.get(model.upstream_name, set()):
-            closed |= shut
+        before, after = was_open[model.upstream_name], is_open.get(model.upstream_name, {})
+        if shut := narrowed_routes(before, after, values.get("urls", old_urls)):
+            closed |= shut if new.endpoints else shut & set(model.routes)
             still = [route for route in contract.ROUTES if route not in shut]
             yield Fact("servedmodel", f"{model.name}@{old.name}", {"cleared_routes": still})
     # A route closed for every model may have been closed by an operator, which a passed check must not undo.
-    if ahead_of_vault and (everywhere := closed.difference(*open_now.values())):
+    anywhere = {route for clearances in is_open.values() for routes in clearances.values() for route in routes}
+    if ahead_of_vault and (everywhere := closed - anywhere):
         values["routes"] = [route for route in contract.ROUTES if route not in everywhere]
     if values:
         yield Fact("server", old.name, values)
+
+
+def narrowed_routes(before: Clearances, after: Clearances, urls: Iterable[str]) -> set[str]:
+    """The routes that have closed at one of these URLs, wholly or for a shape."""
+    return {
+        route
+        for url in urls
+        for route, closed in before.get(url, {}).items()
+        if route not in after.get(url, {}) or after[url][route].items() - closed.items()
+    }
+
+
+def _urls(server: contract.Server) -> list[str]:
+    return list(dict.fromkeys([*(endpoint.url for endpoint in server.endpoints), *server.urls]))
+
+
+def _clearances(server: contract.Server) -> dict[str, Clearances]:
+    """By the models' upstream names, which do not change."""
+    if not server.endpoints:
+        return {m.upstream_name: {url: {route: {} for route in m.routes} for url in server.urls} for m in server.models}
+    by_name: dict[str, Clearances] = {}
+    for endpoint in server.endpoints:
+        for opened in endpoint.routes:
+            by_name.setdefault(opened.model, {}).setdefault(endpoint.url, {})[opened.route] = opened.closed_shapes
+    return {model.upstream_name: by_name.get(model.name, {}) for model in server.models}

@@ -1,13 +1,24 @@
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from gateway.environment import SettingError, number, setting
 from portal.settings.core import LOCAL_MODE
 
+
+def _headers(text: str) -> dict[str, str]:
+    pairs = [pair.strip() for pair in re.split(r"[,\n]", text) if pair.strip()]
+    found = [match for pair in pairs if (match := re.fullmatch(r"([A-Za-z0-9_-]+) *[=:] *([!-~][ -~]*)", pair))]
+    if len(found) < len(pairs):
+        raise SettingError("SALTERN_PROMETHEUS_HEADERS must be Name=value pairs in ASCII, separated by commas.")
+    return {match[1]: match[2] for match in found}
+
+
 PROMETHEUS_URL = setting("PROMETHEUS_URL", "").rstrip("/")
 PROMETHEUS_TOKEN = setting("PROMETHEUS_TOKEN", "")
 PROMETHEUS_USER = setting("PROMETHEUS_USER", "")
 PROMETHEUS_PASSWORD = setting("PROMETHEUS_PASSWORD", "")
+PROMETHEUS_HEADERS = _headers(setting("PROMETHEUS_HEADERS", ""))
 PROMETHEUS_CA = setting("PROMETHEUS_CA", "")
 PROMETHEUS_TIMEOUT: float = max(number("PROMETHEUS_TIMEOUT", 8), 1)
 PROMETHEUS_SCRAPE_SECONDS: float = max(number("PROMETHEUS_SCRAPE_SECONDS", 5 if LOCAL_MODE else 15), 1)

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -26,10 +26,10 @@ from tenants.discovery import (
     clean_urls,
     known_versions,
 )
-from tenants.models import ServedModel, Server
+from tenants.models import Isolation, ServedModel, Server
 from tenants.models.register import ENDED
-from tenants.models.servers import join_versions
-from tenants.permissions import can_operate
+from tenants.models.servers import REFUSABLE, join_versions
+from tenants.permissions import can_operate, can_secure
 from tenants.queries.approvals import open_requests
 from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
@@ -67,6 +67,20 @@ def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any)
     _reload(server)
     if changed := update(server, **{name: settings[name] for name in SETTINGS if name in settings}):
         publish(record(actor, "server.changed", server, reason=reason, **changed), servers=[server])
+
+
+@audited_transaction
+def set_refusals(server: Server, *, actor: Actor, refuse: Collection[str], reason: str) -> None:
+    """Have gateways refuse these kinds of request, named in `REFUSABLE`, and allow the others again."""
+    require(actor, can_secure)
+    _reload(server)
+    if unknown := set(refuse) - set(REFUSABLE):
+        raise ValidationError({"refuse": f"Choose from {', '.join(REFUSABLE)}, not {', '.join(sorted(unknown))}."})
+    if refuse and server.isolation != Isolation.SHARED:
+        raise Conflict(f"{server} is dedicated, so no other tenant shares its caches.")
+    shapes = [shape.value for name in REFUSABLE if name in refuse for shape in REFUSABLE[name]]
+    if changed := update(server, refused_shapes=shapes):
+        publish(record(actor, "server.refusals_changed", server, reason=reason, **changed), servers=[server])
 
 
 @audited_transaction

@@ -1,59 +1,33 @@
-from collections.abc import Callable
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import routers, serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from gateway.contract import ROUTES
-from tenants.actions import servers as actions
+from tenants.actions.servers import SETTINGS
 from tenants.authentication import SeesAll
-from tenants.models import Isolation, ServedModel, Server
+from tenants.models import ServedModel, Server
+from tenants.operations import servers as operations
 from tenants.queries.register import models_for
-from web.api import Input, ReasonInput
+from tenants.queries.servers import endpoint_routes, servers_with_endpoints
 
 
-def _texts(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(max_length=500), max_length=100, **options)
+class OpenRouteSerializer(serializers.Serializer):
+    model = serializers.CharField()
+    route = serializers.CharField()
+    closed_shapes = serializers.DictField(
+        child=serializers.CharField(), help_text="Each with why: leaks, inconclusive or unsupported."
+    )
 
 
-def _price() -> serializers.DecimalField:
-    return serializers.DecimalField(12, 6, min_value=0, required=False)
-
-
-class ConnectionFields(serializers.Serializer):
-    urls = _texts()
-    api_key = serializers.CharField(required=False, allow_blank=True, max_length=1000)
-
-
-class SettingsFields(serializers.Serializer):
-    routes = serializers.ListField(child=serializers.ChoiceField(list(ROUTES)), max_length=len(ROUTES), required=False)
-    extra_fields = _texts(required=False)
-    media_hosts = _texts(required=False)
-    hidden_engines = serializers.IntegerField(min_value=1, max_value=64, required=False)
-    monthly_cost = serializers.DecimalField(12, 2, min_value=0, required=False)
-
-
-class ServerInput(Input, ConnectionFields, SettingsFields):
-    name = serializers.CharField(max_length=50)
-    isolation = serializers.ChoiceField(Isolation.values, required=False)
-
-
-class ReconnectInput(ReasonInput, ConnectionFields):
-    pass
-
-
-class SettingsInput(ReasonInput, SettingsFields):
-    pass
-
-
-class ModelInput(ReasonInput):
-    name = serializers.CharField(max_length=200, required=False)
-    prompt_price = _price()
-    cached_price = _price()
-    completion_price = _price()
+class EndpointSerializer(serializers.Serializer):
+    url = serializers.CharField(source="endpoint.url")
+    state = serializers.CharField(source="endpoint.state", help_text="healthy, unreachable, or pending until asked.")
+    error = serializers.CharField(source="endpoint.error")
+    version = serializers.CharField(source="endpoint.version")
+    simulated = serializers.BooleanField(source="endpoint.simulated")
+    discovered_at = serializers.DateTimeField(source="endpoint.discovered_at", allow_null=True)
+    open_routes = OpenRouteSerializer(source="routes", many=True)
 
 
 class ServedModelSerializer(serializers.ModelSerializer):
@@ -73,63 +47,37 @@ class ServerSerializer(serializers.ModelSerializer):
     state = serializers.CharField()
     dedicated_to = serializers.CharField(allow_null=True)
     models = ServedModelSerializer(source="served_models", many=True)
+    endpoints = serializers.SerializerMethodField()
+    refusals = serializers.ListField(child=serializers.CharField(), help_text="What a security owner refuses here.")
 
     class Meta:
         model = Server
         fields = (
-            *("name", "state", "urls", "isolation", "dedicated_to", "version", "simulated", "models"),
-            *("discovered_at", "discovery_error", *actions.SETTINGS),
+            *("name", "state", "urls", "endpoints", "isolation", "dedicated_to", "version", "simulated", "models"),
+            *("discovered_at", "discovery_error", *SETTINGS, "refusals", "refused_shapes"),
         )
+
+    @extend_schema_field(EndpointSerializer(many=True))
+    def get_endpoints(self, server: Server) -> Any:
+        return EndpointSerializer(endpoint_routes(server), many=True).data
 
 
 class Servers(viewsets.ReadOnlyModelViewSet):
     """vLLM deployments."""
 
-    request: Any
     permission_classes = (SeesAll,)
-    queryset = Server.objects.select_related("dedicated_to").prefetch_related("served_models", "endpoints")
+    queryset = servers_with_endpoints()
     serializer_class = ServerSerializer
     lookup_field = "name"
     lookup_value_regex = "[a-z0-9-]+"
 
-    @extend_schema(request=ServerInput, responses={201: ServerSerializer})
-    def create(self, request: Any) -> Response:
-        """Register a server. It is asked for its version and models, and its API key goes to Vault."""
-        server = actions.register_server(actor=request.user, **ServerInput.read(request))
-        return Response(self.get_serializer(server).data, status=201)
-
-    @extend_schema(request=SettingsInput)
-    def partial_update(self, request: Any, name: str) -> Response:
-        """Change what gateways pass to the server, or its fixed cost."""
-        return self.run(actions.change_server, SettingsInput)
-
-    @extend_schema(request=ReconnectInput)
-    @action(["post"], detail=True)
-    def reconnect(self, request: Any, name: str) -> Response:
-        """Change the URLs or the API key. Give the key each time."""
-        return self.run(actions.reconnect_server, ReconnectInput)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True, url_path="drop-previous-key")
-    def drop_previous_key(self, request: Any, name: str) -> Response:
-        """Stop falling back to the former API key."""
-        return self.run(actions.drop_previous_api_key, ReasonInput)
-
-    @extend_schema(request=None)
-    @action(["post"], detail=True)
-    def discover(self, request: Any, name: str) -> Response:
-        """Have the worker ask the server for its version and models now."""
-        return self.run(actions.request_discovery, Input)
-
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def retire(self, request: Any, name: str) -> Response:
-        """Take a server that no tenant uses out of service."""
-        return self.run(actions.retire_server, ReasonInput)
-
-    def run(self, perform: Callable[..., None], body: type[Input]) -> Response:
-        perform(self.get_object(), actor=self.request.user, **body.read(self.request))
-        return self.retrieve(self.request)
+    create = operations.RegisterServer.as_api_method(ServerSerializer, 201)
+    partial_update = operations.ChangeServer.as_api_method(ServerSerializer)
+    reconnect = operations.ReconnectServer.as_api_action("reconnect", ServerSerializer)
+    refusals = operations.SetRefusals.as_api_action("refusals", ServerSerializer)
+    drop_previous_key = operations.DropPreviousKey.as_api_action("drop_previous_key", ServerSerializer)
+    discover = operations.DiscoverServer.as_api_action("discover", ServerSerializer)
+    retire = operations.RetireServer.as_api_action("retire", ServerSerializer)
 
 
 class Models(viewsets.ReadOnlyModelViewSet):
@@ -143,11 +91,7 @@ class Models(viewsets.ReadOnlyModelViewSet):
     def get_queryset(self) -> QuerySet[ServedModel]:
         return models_for(self.request.user)
 
-    @extend_schema(request=ModelInput)
-    def partial_update(self, request: Any, pk: str) -> Response:
-        """Set the public name or the prices."""
-        actions.change_model(self.get_object(), actor=request.user, **ModelInput.read(request))
-        return self.retrieve(request)
+    partial_update = operations.ChangeModel.as_api_method(ServedModelSerializer)
 
 
 router = routers.SimpleRouter()

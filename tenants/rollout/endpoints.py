@@ -6,7 +6,7 @@ from gateway import contract
 from gateway.contract import Closure, Shape
 from tenants.models import ServedModel, Server
 
-#: The `Status.policy` of gateways that know only a server's `urls` and a model's `routes`.
+#: Starts the `Status.policy` of gateways that know only a server's `urls` and a model's `routes`.
 POLICY_WITHOUT_SHAPES = "fence-1"
 
 #: The routes that cannot carry a shape. Any other is taken to.

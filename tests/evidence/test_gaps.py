@@ -1,3 +1,4 @@
+import json
 from datetime import timedelta
 
 import pytest
@@ -10,11 +11,16 @@ from evidence.models import Statement
 from evidence.queries import requirements
 from isolation.models import CheckRun, Release, Result, RouteException, Standing
 from rotation.models import Emergency, Finding, Plan, Rotation
+from tenants.actions import servers
 from tenants.models import Duty, Server, Tenant
 from tests.audit.tampering import alter
+from tests.cast import SETUP
 from tests.evidence.packs import build, passed
 
 pytestmark = pytest.mark.usefixtures("worker")
+
+#: Every shared server has this note.
+UNSALTED = ("Caches that no salt covers", "pool")
 
 
 @pytest.fixture
@@ -34,7 +40,7 @@ def sound(cast):
 
 def test_each_fault_adds_its_own_gap_to_a_pack_that_had_none(cast, sound):
     tenant, run = sound
-    assert build(cast.auditor).gaps == build(cast.owner, tenant).gaps == set()
+    assert build(cast.auditor).gaps == build(cast.owner, tenant).gaps == {UNSALTED}
 
     now, day, chat = timezone.now(), timedelta(days=1), Standing.objects.filter(model__name="chat")
     chat.filter(route="chat").update(outcome="failed", proven=False, failed_at=now)
@@ -60,6 +66,7 @@ def test_each_fault_adds_its_own_gap_to_a_pack_that_had_none(cast, sound):
     alter(2, reason="forged")
 
     either = {
+        UNSALTED,
         ("Check failed", "chat of chat@pool"),
         ("Check inconclusive", "completions of chat@pool"),
         ("Check stale", "responses of chat@pool"),
@@ -88,4 +95,30 @@ def test_each_fault_adds_its_own_gap_to_a_pack_that_had_none(cast, sound):
 
 def test_a_period_without_checks_is_a_gap_although_they_pass_today(cast, sound):
     long_ago = timezone.localdate() - timedelta(days=30)
-    assert build(cast.auditor, until=long_ago).gaps == {("Check missing", "pool"), ("Check missing", "network")}
+    assert build(cast.auditor, until=long_ago).gaps == {
+        ("Check missing", "pool"),
+        ("Check missing", "network"),
+        UNSALTED,
+    }
+
+
+def test_a_pack_says_what_is_refused_and_what_each_endpoint_serves(cast):
+    first, second = urls = ["http://127.0.0.1:9", "http://127.0.0.1:10"]
+    cast.server = cast.add_server("pool", urls=urls)
+    tenant, own = cast.tenant(), cast.add_server("own", isolation="dedicated")
+    servers.set_refusals(cast.server, actor=cast.security, refuse=["media"], reason="Scans")
+    for model in cast.server.served_models.all():
+        servers.set_clearances(model, actor=SETUP, clearances={first: {"chat": {"stream": "leaks"}}}, reason="Checked")
+    cast.server.endpoints.filter(url=second).update(error=f"{second} cannot be reached.")
+    whole, owners = build(cast.auditor), build(cast.owner, tenant)
+    for pack in (whole, owners):
+        (note,) = (row for row in pack.rows("gaps") if row["gap"] == UNSALTED[0])
+        assert note["detail"].startswith("Media is refused. Structured output is not refused")
+        assert note["detail"] in pack.report.replace("&#x27;", "'")
+        assert "endpoint 2 cannot be reached" in pack.report
+    assert [row["url"] for row in whole.rows("endpoints")] == [*own.urls, *urls]
+    assert [(row["state"], json.loads(row["closed_shapes"])) for row in owners.rows("endpoints")] == [
+        ("healthy", ["chat chat stream (leaks)"]),
+        ("unreachable", []),
+    ]
+    assert not any(url in owners.text for url in urls)

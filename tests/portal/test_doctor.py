@@ -12,6 +12,7 @@ import redis
 from click.testing import CliRunner
 from django.db import connection
 
+from gateway import contract
 from gateway.vault import Vault
 from portal.cli import main
 from portal.doctor import gateway, portal, stores, vault
@@ -181,11 +182,12 @@ def test_a_server_under_a_private_authority_is_reached_once_that_is_named(settin
         listener.socket = tls.wrap_socket(listener.socket, server_side=True)
         threading.Thread(target=listener.serve_forever, args=[0.05], daemon=True).start()
         server = Server(name="private", urls=[f"https://127.0.0.1:{listener.server_port}"])
+        in_config = contract.Server("private", server.urls, [])
 
-        untrusted = [portal.vllm_server(server), gateway.vllm_server(server, None)]
+        untrusted = [portal.vllm_server(server), gateway.vllm_server(in_config, None)]
         settings.UPSTREAM_CA = str(tmp_path / "ca.pem")
         monkeypatch.setenv("SALTERN_UPSTREAM_CA", settings.UPSTREAM_CA)
-        trusted = [portal.vllm_server(server), gateway.vllm_server(server, None)]
+        trusted = [portal.vllm_server(server), gateway.vllm_server(in_config, None)]
         listener.shutdown()
 
     assert all(finding.verdict == "failed" and "SALTERN_UPSTREAM_CA" in str(finding) for finding in untrusted)

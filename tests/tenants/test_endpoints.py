@@ -4,14 +4,18 @@ import random
 import threading
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.core.exceptions import ValidationError
 
 from audit.models import ChangeRecord
 from gateway import contract
 from gateway.contract import ROUTES, Closure, Shape
+from portal.doctor import portal as doctor
 from tenants.actions import servers
+from tenants.discovery import Discovery
 from tenants.models import Endpoint, Server
 from tenants.rollout.endpoints import can_carry, common_routes
 from tenants.rollout.models import ConfigEntry
@@ -209,6 +213,46 @@ def test_clearances_are_recorded_once_and_clearing_routes_leaves_them_as_they_ar
     assert model.clearances == {sound.url: {"chat": {"stream": "leaks"}, "messages": {}}, leaking.url: {"messages": {}}}
     servers.clear_routes(model, routes=[], **BY_SETUP)
     assert (model.clearances, cast.config().servers[0].urls) == ({}, [sound.url, leaking.url])
+
+
+def test_pages_api_and_doctor_name_the_endpoint_that_is_down_and_the_shape_that_is_closed(cast, start_pod):
+    sound, dead = start_pod(), start_pod("0.31.0")
+    model = register(sound, dead).served_models.get()
+    servers.set_clearances(model, clearances={sound.url: {"chat": {"stream": "leaks"}}}, **BY_SETUP)
+    dead.status = 503
+    server, browser = discover(), cast.browser(cast.auditor)
+    shown = cast.api(cast.auditor).get("/api/v1/servers/lab/").json()["endpoints"]
+    assert [(found["url"], found["state"], found["version"], found["open_routes"]) for found in shown] == [
+        (sound.url, "healthy", "0.32.0", [{"model": "chat", "route": "chat", "closed_shapes": {"stream": "leaks"}}]),
+        (dead.url, "unreachable", "0.31.0", []),
+    ]
+    assert "Closed on chat: stream (leaks)" in browser.get("/servers/lab/").text
+    assert "1 open route, closed for stream" in browser.get("/servers/").text
+    assert f"{dead.url} of lab is down" in browser.get("/").text
+    finding = doctor.vllm_server(server)
+    assert finding.verdict == "failed"
+    assert f"{sound.url} serves 1 models, version 0.32.0. {dead.url}/v1/models answered 503" in str(finding)
+
+
+def test_the_number_of_hidden_engines_is_set_at_registration_and_kept_when_left_empty(cast, start_pod):
+    browser, fields = cast.browser(cast.operator), {"name": "lab", "urls": start_pod().url, "isolation": "shared"}
+    assert browser.post("/register-server/", fields | {"hidden_engines": 65}).status_code == 400
+    browser.post("/register-server/", fields | {"hidden_engines": 2})
+    assert Server.objects.get().routes == list(ROUTES)
+    browser.post("/servers/lab/settings/", {"monthly_cost": 5, "reason": "Priced"})
+    assert Server.objects.values_list("hidden_engines", "monthly_cost").get() == (2, 5)
+
+
+def test_the_upgrade_leaves_open_what_was_open(cast):
+    server = cast.add_server("pool", urls=["http://127.0.0.1:9", "http://127.0.0.1:10"])
+    servers.clear_routes(server.served_models.first(), routes=["chat"], **BY_SETUP)
+    before = cast.config().servers
+    Endpoint.objects.all().delete()
+    server.served_models.update(clearances={})
+    import_module("tenants.migrations.0003_endpoints_of_stored_servers").add_endpoints(apps, None)
+    servers.accept_discovery(server, Discovery("0.32.0", True, {"chat": 8192, "large": 8192}), actor=SETUP)
+    servers.change_server(server, monthly_cost=1, **BY_SETUP)
+    assert cast.config().servers == before
 
 
 def test_a_gateway_that_knows_no_endpoints_is_told_all_that_is_safe_and_nothing_else():

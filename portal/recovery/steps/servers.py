@@ -10,11 +10,12 @@ from audit.actions import record, update
 from audit.actors import Actor
 from audit.errors import Conflict
 from portal.recovery.evidence import VAULT, Evidence
-from portal.recovery.facts import CONNECTION, SERVER_LISTS
+from portal.recovery.facts import CONNECTION, SERVER_LISTS, narrowed_routes
 from portal.recovery.steps import Loss, Step, source_of
 from tenants.actions import servers as actions
 from tenants.actions.endpoints import sync_endpoints
-from tenants.models import ServedModel, Server
+from tenants.models import Isolation, ServedModel, Server
+from tenants.models.servers import REFUSABLE
 from tenants.queries.policy import rules
 from tenants.rollout.history import ROUTES_CLOSED
 from tenants.rollout.publishing import publish
@@ -39,6 +40,12 @@ def servers(evidence: Evidence) -> Iterator[Step | Loss]:
                     yield step(
                         f"Take {plain(gone)} off its {words(field)}", run=partial(actions.change_server, server, **kept)
                     )
+            if lost := _lost_refusals(server, values):
+                refuse = partial(actions.set_refusals, server, refuse=[*server.refusals, *lost])
+                yield step(f"Refuse {words(plain(lost))}", run=refuse)
+            if (engines := values.get("hidden_engines", 0)) > server.hidden_engines:
+                resize = partial(actions.change_server, server, hidden_engines=engines)
+                yield step(f"Check for up to {engines} engines behind a URL", run=resize)
             if connection := _connection(server, values):
                 change = f"Use {plain(connection.get('urls', server.urls))} with the API key that was last set"
                 yield step(change, run=partial(_reconnect, server, connection))
@@ -49,8 +56,14 @@ def servers(evidence: Evidence) -> Iterator[Step | Loss]:
 def routes(evidence: Evidence) -> Iterator[Step]:
     known = evidence.of("servedmodel")
     for model in ServedModel.objects.filter(server__retired_at=None).select_related("server") if known else ():
-        fact = known.get(model.reference)
-        if fact and (shut := [route for route in model.cleared_routes if route not in fact.values["cleared_routes"]]):
+        if (fact := known.get(model.reference)) is None:
+            continue
+        # What was open at a URL that has left goes with it, and closes nothing at the others.
+        of_server = evidence.of("server").get(model.server.name)
+        urls = (_connection(model.server, of_server.values) if of_server else {}).get("urls", model.server.urls)
+        narrowed = narrowed_routes(model.clearances, fact.values.get("clearances", model.clearances), urls)
+        still_open = set(fact.values.get("cleared_routes", model.cleared_routes)) - narrowed
+        if shut := [route for route in model.cleared_routes if route not in still_open]:
             run = partial(_close, model, shut)
             yield Step("Model", model.reference, f"Close {plain(shut)} until a check passes", source_of(fact), run)
 
@@ -65,6 +78,11 @@ def policy(evidence: Evidence) -> Iterator[Loss]:
             )
 
 
+def _lost_refusals(server: Server, values: dict[str, Any]) -> list[str]:
+    refused = set(values.get("refused_shapes", ())) if server.isolation == Isolation.SHARED else set()
+    return [name for name, shapes in REFUSABLE.items() if refused & set(shapes) and name not in server.refusals]
+
+
 def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:
     """The backup's API key may have been withdrawn, so the later connection is taken, but never another server's."""
     changed = {
@@ -76,6 +94,8 @@ def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _close(model: ServedModel, shut: list[str], *, actor: Actor, reason: str) -> None:
+    """At every endpoint, because the evidence of which ones are sound was lost too."""
+    model.refresh_from_db()
     record(actor, ROUTES_CLOSED, model, after={"routes": shut}, reason=reason)
     still_open = [route for route in model.cleared_routes if route not in shut]
     actions.clear_routes(model, actor=actor, routes=still_open, reason=reason)

@@ -1,0 +1,227 @@
+from typing import Any
+
+from django import forms
+from rest_framework import serializers
+
+from gateway.contract import ROUTES
+from tenants.actions import servers
+from tenants.models import Isolation, ServedModel, Server
+from tenants.models.servers import MAX_HIDDEN_ENGINES, REFUSABLE, ROUTE_CHOICES
+from tenants.permissions import can_operate, can_secure
+from tenants.queries.servers import replicas_without_shapes, tenants_on
+from tenants.rollout.endpoints import can_carry
+from web.api import Input, ReasonInput
+from web.operations import Operation
+
+MAX_TENANTS_NAMED = 20
+
+_USES = [(Isolation.SHARED, "Shared by tenants"), (Isolation.DEDICATED, "Dedicated to one tenant")]
+_REFUSALS = [
+    ("media", "Media: images, audio and video"),
+    ("structured_output", "Structured output: JSON schemas, grammars, and tool calls that are forced or strict"),
+]
+
+
+def _texts(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(max_length=500), max_length=100, **options)
+
+
+def _price(tokens: str) -> serializers.DecimalField:
+    return serializers.DecimalField(12, 6, min_value=0, required=False, label=f"Price of a million {tokens} tokens")
+
+
+class ConnectionFields(serializers.Serializer):
+    urls = _texts(
+        label="URLs",
+        help_text="One for each vLLM process or router. The portal and the gateways must reach them; tenants must not.",
+        style={"required": True, "widget": forms.Textarea({"rows": 2, "placeholder": "http://vllm.internal:8000"})},
+    )
+    api_key = serializers.CharField(
+        label="API key",
+        required=False,
+        allow_blank=True,
+        max_length=1000,
+        help_text="The value of vLLM's --api-key, if it has one. It goes to Vault and is never shown again.",
+        style={"widget": forms.PasswordInput({"autocomplete": "new-password"})},
+    )
+
+
+class SettingsFields(serializers.Serializer):
+    routes = serializers.ListField(
+        child=serializers.ChoiceField(list(ROUTES)),
+        max_length=len(ROUTES),
+        required=False,
+        label="Routes offered",
+        help_text="A route opens for a model only once verification has cleared it too.",
+        style={"choices": ROUTE_CHOICES},
+    )
+    extra_fields = _texts(
+        label="Extra body fields", required=False, help_text="Fields unknown to the gateway that it should pass on."
+    )
+    media_hosts = _texts(
+        required=False, help_text="Hosts from which the server may fetch images. With none, only inline data works."
+    )
+    hidden_engines = serializers.IntegerField(
+        min_value=1,
+        max_value=MAX_HIDDEN_ENGINES,
+        required=False,
+        initial=Server._meta.get_field("hidden_engines").default,
+        label="Engines behind one URL, at most",
+        help_text="Count data-parallel ranks, and the pods behind a router or Service. The checks are sized from "
+        "this: too high makes them slower, and too low can miss an engine that leaks.",
+        style={"required": False},
+    )
+    monthly_cost = serializers.DecimalField(
+        12,
+        2,
+        min_value=0,
+        required=False,
+        label="Fixed cost a month",
+        help_text="Chargeback can split it among the server's tenants.",
+    )
+
+
+class ServerInput(Input, ConnectionFields, SettingsFields):
+    name = serializers.CharField(max_length=50, help_text="Lower-case letters, digits and hyphens.")
+    isolation = serializers.ChoiceField(Isolation.values, required=False, label="Use", style={"choices": _USES})
+
+
+class ReconnectInput(ReasonInput, ConnectionFields):
+    pass
+
+
+class SettingsInput(ReasonInput, SettingsFields):
+    pass
+
+
+class RefusalsInput(ReasonInput):
+    refuse = serializers.ListField(
+        child=serializers.ChoiceField(list(REFUSABLE)),
+        max_length=len(REFUSABLE),
+        help_text="What is left out is allowed, once it has passed the checks.",
+        style={"choices": _REFUSALS},
+    )
+
+
+class ModelInput(ReasonInput):
+    name = serializers.CharField(
+        label="Public name", max_length=200, required=False, help_text="What tenants send as the model."
+    )
+    prompt_price = _price("prompt")
+    cached_price = _price("cached prompt")
+    completion_price = _price("completion")
+
+
+class ServerOperation(Operation):
+    queryset = Server.objects.all()
+    permission = can_operate
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.initial = forms.model_to_dict(self.subject, form.fields)
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        """A number that is left empty keeps its value."""
+        return {name: value for name, value in form.cleaned_data.items() if value is not None}
+
+
+class RegisterServer(ServerOperation):
+    """Saltern asks each URL for its version and its models. At least one must answer now."""
+
+    action = servers.register_server
+    input = ServerInput
+    title, submit = "Register a server", "Register server"
+    done = "The server is registered, with the models that it listed."
+    back = "tenants:servers"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.fields = {name: form.fields[name] for name in ("name", "urls", "api_key", "isolation", "hidden_engines")}
+
+
+class ReconnectServer(ServerOperation):
+    """A new URL serves tenants only after it has passed the isolation checks, so keep an old one until then, or their
+    traffic stops meanwhile. Whatever answers there sees their prompts and salts. Give the API key even if it stays the
+    same: a stored key is never sent to a new address. To replace the key without downtime, first restart vLLM with
+    both (--api-key OLD NEW)."""
+
+    action = servers.reconnect_server
+    input = ReconnectInput
+    title, submit = "Change the URLs or API key of {subject}", "Save connection"
+    done = "The connection is changed."
+    template = "tenants/server_form.html"
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return _affected(self.subject)
+
+
+class ChangeServer(ServerOperation):
+    """Change what gateways pass to the server, how thoroughly it is checked, or its fixed cost."""
+
+    action = servers.change_server
+    input = SettingsInput
+    title, submit = "Settings of {subject}", "Save settings"
+    done = "The settings are saved."
+
+
+class SetRefusals(ServerOperation):
+    """vLLM caches processed media and compiled grammars by their content, and no salt covers those caches. By timing,
+    a tenant could learn that another has sent the same image or schema. Gateways answer a refused request with an
+    error that says why."""
+
+    action = servers.set_refusals
+    input = RefusalsInput
+    permission = can_secure
+    title, submit = "Refuse media or structured output on {subject}", "Save refusals"
+    done = "The refusals are saved."
+    template = "tenants/server_form.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.initial = {"refuse": self.subject.refusals}
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        lost = {name: [r for r in self.subject.routes if can_carry(r, shapes)] for name, shapes in REFUSABLE.items()}
+        return _affected(self.subject) | {"old_replicas": replicas_without_shapes(), "lost_routes": lost}
+
+
+class DiscoverServer(ServerOperation):
+    """Have the worker ask each of the server's URLs for its version and models now."""
+
+    action = servers.request_discovery
+    input = None
+    title, submit = "Discover {subject}", "Discover now"
+    done = "The worker is asking the server for its version and models."
+
+
+class DropPreviousKey(ServerOperation):
+    """Gateways stop using the former API key. Afterwards, restart vLLM with the new key alone."""
+
+    action = servers.drop_previous_api_key
+    title, submit = "Drop the former API key of {subject}", "Drop former key"
+    done = "The former API key is no longer used."
+
+
+class RetireServer(ServerOperation):
+    """Take a server that no tenant uses out of service. Gateways forget it, and its history stays. This cannot be
+    undone."""
+
+    action = servers.retire_server
+    title, submit, danger = "Retire {subject}", "Retire server", True
+    done = "{subject} is retired."
+
+
+class ChangeModel(ServerOperation):
+    """Set the public name or the prices. New prices hold from now on; past usage keeps the price it was served at."""
+
+    action = servers.change_model
+    input = ModelInput
+    queryset = ServedModel.objects.select_related("server")
+    title, submit = "{subject.name} on {subject.server}", "Save model"
+    done = "The model is saved."
+
+    def back_url(self) -> str:
+        return self.subject.server.get_absolute_url()
+
+
+def _affected(server: Server) -> dict[str, Any]:
+    tenants = tenants_on(server)
+    named = list(tenants[:MAX_TENANTS_NAMED])
+    return {"tenants": named, "more_tenants": tenants.count() - len(named)}
