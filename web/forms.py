@@ -147,13 +147,6 @@ def posted(request: HttpRequest) -> Any:
     return request.POST if request.method == "POST" else None
 
 
-def show_once(request: HttpRequest, secret: str, *, title: str, back: str, **context: Any) -> HttpResponse:
-    """Answer a POST with a new secret. A redirect would need the secret kept somewhere in between."""
-    response = render(request, "web/secret.html", {"secret": secret, "title": title, "back": back, **context})
-    response["Cache-Control"] = "no-store"
-    return response
-
-
 def add_errors(form: forms.BaseForm, error: ValidationError) -> None:
     """Put what an action refused beside the fields that it names."""
     by_field = error.message_dict if hasattr(error, "error_dict") else {NON_FIELD_ERRORS: error.messages}
