@@ -43,9 +43,8 @@ class SignedStatementInput(Input):
     expires_at = serializers.DateTimeField(
         label="Expires on",
         required=False,
-        initial=lambda: str(timezone.localdate() + USUAL_TERM),
         help_text=f"Within {LONGEST_TERM.days} days, and by default in {USUAL_TERM.days}. A date means its start.",
-        style={"widget": forms.DateInput({"type": "date"})},
+        style={"widget": forms.DateInput({"type": "date"}), "initial": lambda: str(timezone.localdate() + USUAL_TERM)},
     )
 
 

@@ -38,7 +38,7 @@ class TimingFields(serializers.Serializer):
         required=False,
         max_length=64,
         help_text="An IANA name. The default is UTC.",
-        style={"widget": forms.Select(choices=lambda: [(name, name) for name in zone_names()]), "help_text": ""},
+        style={"widget": forms.Select, "help_text": ""},
     )
     window_days = serializers.ListField(
         label="Maintenance window",
@@ -116,6 +116,7 @@ class SetSchedule(ScheduleOperation):
         form.initial, typed = _starting_point(self.subject), self.request.POST
         if "preview" in typed:
             form.is_bound, form.initial = False, {**typed.dict(), "window_days": typed.getlist("window_days")}
+        form.fields["time_zone"].widget.choices = [(name, name) for name in zone_names()]
         form.fields["max_age_days"].help_text = (
             "Nothing is postponed past it. An older salt is overdue."
             if self.subject.sensitivity

@@ -45,14 +45,15 @@ def models_for(viewer: Person) -> QuerySet[ServedModel]:
 def terms_of(tenant: Tenant) -> Terms:
     """The terms in force, or for a pending tenant those requested."""
     memberships = [membership for membership in tenant.memberships.all() if not membership.from_provider]
-    related: dict[str, Any] = {
+    values: dict[str, Any] = {
         "owner": tenant.owner.email,
         "members": tuple(sorted(membership.person.email for membership in memberships)),
         "models": tuple(sorted(model.reference for model in tenant.allowlist.all())),
         "group": tenant.group.name if tenant.group else "",
     }
-    columns = {name: getattr(tenant, name) for name in TERMS if name not in related}
-    return Terms(**related, **{name: tuple(v) if isinstance(v, list) else v for name, v in columns.items()})
+    columns = {name: getattr(tenant, name) for name in TERMS if name not in values}
+    values.update((name, tuple(value) if isinstance(value, list) else value) for name, value in columns.items())
+    return Terms(**values)
 
 
 def sharing_with(tenant: Tenant, group: str) -> QuerySet[Tenant]:
