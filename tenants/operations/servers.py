@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, ClassVar
 
 from django import forms
 from rest_framework import serializers
@@ -113,7 +113,7 @@ class ModelInput(ReasonInput):
 
 
 class ServerOperation(Operation):
-    queryset = Server.objects.all()
+    queryset: ClassVar[Any] = Server.objects.all()
     permission = can_operate
 
     def prepare_form(self, form: forms.Form) -> None:
