@@ -1,19 +1,25 @@
 """Every change runs inside `audited_transaction` and calls `record`."""
 
-from collections.abc import Callable, Mapping, Sequence
+import copy
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import msgspec
 from django.conf import settings
-from django.db import connection, models, transaction
+from django.db import Error, connection, models, transaction
 from django.utils import timezone
 from django.utils.module_loading import import_string
+from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
-from audit import chain, reconcilers
+from audit import chain, reconcilers, writers_lock
 from audit.actors import Actor, reauthenticate
+from audit.errors import Unavailable
+from audit.job_locks import require_job_lock
 from audit.models import ChangeRecord
 from audit.request_ids import current_request_id
 from web.idempotency import claim_key
@@ -21,9 +27,10 @@ from web.idempotency import claim_key
 P = ParamSpec("P")
 T = TypeVar("T")
 
-#: Above 32 bits, so it cannot collide with the keys of `try_advisory_lock`.
-WRITERS_LOCK = 0x53_41_4C_54_45_52_4E
+#: How long an action goes on starting again.
+RETRY_SECONDS = 600
 
+_HELD_UP = (DeadlockDetected, LockNotAvailable, QueryCanceled)
 _FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
 _holds_lock: ContextVar[bool] = ContextVar("holds_writers_lock", default=False)
 _subjects: ContextVar[list[models.Model]] = ContextVar("recorded_subjects")
@@ -45,32 +52,128 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
     """Run an action as the only writer, all or nothing.
 
     Rows read before the lock was taken may be stale, so an action reads its subject again. Its keyword argument
-    `actor` is read again here. It must make no network call: every other writer is waiting.
+    `actor` is read again here. It must make no network call: every other writer is waiting, and an urgent one may have
+    it rolled back and run again.
     """
+    return _decorate(action)
 
+
+def urgent_transaction(action: Callable[P, T]) -> Callable[P, T]:
+    """The same for taking access away, which pre-empts other writers. Keep it short: the next urgent one waits."""
+    return _decorate(action, urgent=True)
+
+
+def optimistic_transaction(action: Callable[P, T]) -> Callable[P, T]:
+    """The same for an action that seldom changes anything. It takes the lock only if it turns out to write."""
+    return _decorate(action, optimistic=True)
+
+
+def _decorate(action: Callable[P, T], *, urgent: bool = False, optimistic: bool = False) -> Callable[P, T]:
     @wraps(action)
-    def run(*args: P.args, **kwargs: P.kwargs) -> T:
-        with transaction.atomic():
-            if _holds_lock.get():
+    def run(*args: Any, **kwargs: Any) -> T:
+        if _holds_lock.get():
+            with transaction.atomic():
                 return action(*args, **kwargs)
-            with connection.cursor() as cursor:
-                # A holder that freezes or is cut off would otherwise block every writer, revocations included.
-                cursor.execute(
-                    "SELECT set_config('idle_in_transaction_session_timeout', %s, true), pg_advisory_xact_lock(%s)",
-                    [f"{settings.WRITER_IDLE_SECONDS}s", WRITERS_LOCK],
-                )
-            reauthenticate(kwargs.get("actor"))
-            claim_key()
-            token = _holds_lock.set(True)
-            _subjects.set([])
-            try:
-                result = action(*args, **kwargs)
-                announce(*_subjects.get())
-                return result
-            finally:
-                _holds_lock.reset(token)
+        call = _Call(action, args, kwargs)
+        if optimistic:
+            with suppress(_WouldWrite):
+                return call.without_writing()
+        if connection.in_atomic_block:  # The caller's transaction cannot be started again from here.
+            with transaction.atomic():
+                writers_lock.acquire(urgent=False)
+                return call.as_writer()
+        return _until_committed(call, urgent=urgent)
 
+    vars(run)["urgent"] = urgent
     return run
+
+
+class _WouldWrite(Exception):
+    pass
+
+
+class _Call(Generic[T]):
+    """An action with its arguments, which can be run more than once."""
+
+    def __init__(self, action: Callable[..., T], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._action = action
+        self._args = [_reusable(value) for value in args]
+        self._kwargs = {name: _reusable(value) for name, value in kwargs.items()}
+        rows = [value for value in (*self._args, *self._kwargs.values()) if isinstance(value, models.Model)]
+        rows = [getattr(row, "_wrapped", row) for row in rows]  # A page's `request.user` is a lazy wrapper.
+        self._originals = [(row, copy.copy(row)) for row in rows]
+
+    def reset(self) -> None:
+        """A rollback leaves the action's edits on the instances, where the next run would take them for saved."""
+        for row, original in self._originals:
+            vars(row).clear()
+            vars(row).update(vars(copy.copy(original)))
+
+    def as_writer(self) -> T:
+        require_job_lock()
+        reauthenticate(self._kwargs.get("actor"))
+        claim_key()
+        with _recording() as subjects:
+            result = self._action(*self._args, **self._kwargs)
+            announce(*subjects)
+            return result
+
+    def without_writing(self) -> T:
+        """Run with no lock. The action returns, refuses, or is stopped by `_WouldWrite` before its first write."""
+        try:
+            with transaction.atomic(), connection.execute_wrapper(_refuse_writes), _recording():
+                return self._action(*self._args, **self._kwargs)
+        except _WouldWrite:
+            self.reset()
+            raise
+
+
+def _until_committed(call: _Call[T], *, urgent: bool) -> T:
+    deadline, preempt = time.monotonic() + RETRY_SECONDS, False
+    while time.monotonic() < deadline:
+        connection.ensure_connection()
+        session, transaction_id, results = connection.connection, "", []
+        try:
+            with transaction.atomic():
+                transaction_id = writers_lock.acquire(urgent=urgent, preempt=preempt)
+                results.append(call.as_writer())
+            return results[0]
+        except Error as error:
+            if session.closed:
+                connection.close()
+                if results and writers_lock.has_committed(transaction_id):
+                    return results[0]
+            elif not isinstance(error.__cause__, _HELD_UP):
+                raise
+        call.reset()
+        if urgent and not preempt:
+            # A call that will be refused must not undo another's work, or anyone could keep an import from ending.
+            with suppress(_WouldWrite):
+                return call.without_writing()
+            preempt = True
+        elif urgent and transaction_id:
+            writers_lock.end_frozen_transactions()
+    raise Unavailable(f"Other changes held this one up for {RETRY_SECONDS} seconds. Nothing was changed. Try again.")
+
+
+@contextmanager
+def _recording() -> Iterator[list[models.Model]]:
+    token = _holds_lock.set(True)
+    _subjects.set([])
+    try:
+        yield _subjects.get()
+    finally:
+        _holds_lock.reset(token)
+
+
+def _refuse_writes(execute: Callable[..., Any], sql: str, *rest: Any) -> Any:
+    if not sql.lstrip("( \n").startswith(("SELECT", "SAVEPOINT", "RELEASE", "ROLLBACK")):
+        raise _WouldWrite
+    return execute(sql, *rest)
+
+
+def _reusable(value: Any) -> Any:
+    return list(value) if isinstance(value, Iterator) else value
 
 
 def announce(*subjects: models.Model) -> None:

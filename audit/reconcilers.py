@@ -7,7 +7,6 @@ Three things wake one: a commit on one of its topics, the time that its last run
 import logging
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import datetime
@@ -22,6 +21,8 @@ from django.db.models import Expression, Min, Model, QuerySet
 from django.utils import timezone
 from kombu.exceptions import OperationalError
 from redis import RedisError
+
+from audit.job_locks import try_advisory_lock
 
 logger = logging.getLogger(__name__)
 
@@ -133,18 +134,3 @@ def _wake_later(name: str, seconds: float) -> None:
 def _check_connection(**_: object) -> None:
     """Workers keep their connections, and Celery would go on using one that a restart of PostgreSQL has closed."""
     close_old_connections()
-
-
-@contextmanager
-def try_advisory_lock(name: str) -> Iterator[bool]:
-    """Whether this is the only holder of `name` among all workers. PostgreSQL frees the lock if the holder dies."""
-    key = zlib.crc32(name.encode())
-    with connection.cursor() as cursor:
-        cursor.execute("SELECT pg_try_advisory_lock(%s)", [key])
-        (held,) = cursor.fetchone()
-    try:
-        yield held
-    finally:
-        if held:
-            with connection.cursor() as cursor:
-                cursor.execute("SELECT pg_advisory_unlock(%s)", [key])

@@ -6,7 +6,8 @@ MOVED = {
     "audit.tasks.tend_chain": "audit.tasks.sign_and_verify_chain",
     "audit.checkpoints.handed_in": "audit.checkpoints.submitted_anchor",
     "audit.checkpoints.Statement": "audit.checkpoints.SignedCheckpoint",
-    "audit.reconcilers.alone": "audit.reconcilers.try_advisory_lock",
+    "audit.reconcilers.alone": "audit.job_locks.try_advisory_lock",
+    "audit.actions.WRITERS_LOCK": "audit.writers_lock.WRITERS_LOCK",
     "audit.reconcilers.one_waking": "audit.reconcilers.batched_wakeups",
     # evidence
     "isolation.evidence.offline.MOST_BYTES": "evidence.offline.MAX_BYTES",

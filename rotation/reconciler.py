@@ -19,8 +19,8 @@ from audit.retries import Backoff
 from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
-from rotation.actions import requests, steps
-from rotation.models import OPEN, Rotation, Stage
+from rotation.actions import emergencies, requests, steps
+from rotation.models import OPEN, Emergency, Rotation, Stage
 from rotation.queries import work
 from rotation.queries.findings import FROZEN
 from tenants.rollout.history import is_frozen
@@ -39,6 +39,8 @@ def reconcile() -> None:
 
 def advance() -> bool:
     """Make one pass, and say whether anything moved."""
+    for abandoned in Emergency.objects.filter(resume_at__lte=timezone.now()):
+        emergencies.finish(abandoned, actor=ACTOR)
     # In two halves, so that gateways hear of a switch before the pass goes on to destroy old salts.
     with batched_wakeups():
         moved = [_open(), _store(), _switch()]

@@ -3,7 +3,7 @@
 import ssl
 from typing import NamedTuple
 
-from gateway.environment import setting
+from gateway.environment import number, setting
 from portal.settings.notices import CHAIN_CHECK_SECONDS, CHECKPOINT_SECONDS
 from portal.settings.usage import ALERT_SECONDS
 
@@ -21,6 +21,8 @@ CELERY_WORKER_ENABLE_REMOTE_CONTROL = False
 CELERY_DB_REUSE_MAX = 1000
 
 SWEEP_SECONDS = 300
+#: A worker that is silent for this long loses its jobs to another.
+JOB_LOCK_SECONDS = max(number("JOB_LOCK_SECONDS", 15), 1)
 
 
 class Job(NamedTuple):

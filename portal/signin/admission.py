@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import optimistic_transaction, record, update
 from audit.actors import System
 from portal.signin.claims import Groups, Identity
 from portal.signin.refusals import NotAdmitted
@@ -14,7 +14,7 @@ from tenants.queries.people import is_named_in_open_request
 ACTOR = System("sign-in")
 
 
-@audited_transaction
+@optimistic_transaction
 def admit(identity: Identity) -> tuple[Person, list[str]]:
     """The person, and what they should be told. Raises `NotAdmitted`, and then changes nothing."""
     groups = identity.groups

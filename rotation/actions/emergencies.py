@@ -1,13 +1,17 @@
-"""Replacing salts at once. The old ones leave the config in the same transaction, so neither Vault nor the worker is
-needed to stop their use: gateways go on with random stand-ins until the new salts are stored."""
+"""Replacing salts at once. The old ones leave the config before the call returns, so neither Vault nor the worker is
+needed to stop their use: gateways go on with random stand-ins until the new salts are stored.
+
+A wide emergency commits a batch at a time, so that a revocation can pass between two. The first commit lists the rest,
+which the worker finishes if the caller dies."""
 
 from collections.abc import Iterable
+from datetime import timedelta
 
 from django.core.exceptions import ValidationError
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from notices.queries import people_with
@@ -16,7 +20,7 @@ from rotation.actions import opening
 from rotation.models import Emergency, Rotation
 from rotation.models.rotations import NOT_LIVE_YET
 from rotation.queries.schedules import salt_in_use
-from tenants.actions import credentials
+from tenants.actions.keys import revoke_unpublished
 from tenants.models import Key, Person, Role, Salt, Server, Tenant
 from tenants.models.credentials import usable
 from tenants.models.register import APPROVED
@@ -24,6 +28,9 @@ from tenants.permissions import can_secure
 from tenants.rollout.publishing import publish_each
 
 DISCREET_REASON = "A security owner declared an emergency."
+BATCH = 100
+#: The worker takes over when no batch has been committed for this long.
+RESUME_AFTER = timedelta(seconds=10)
 
 
 def confirm(typed: str, tenant: Tenant | None, server: Server | None) -> None:
@@ -32,7 +39,6 @@ def confirm(typed: str, tenant: Tenant | None, server: Server | None) -> None:
         raise ValidationError({"confirmation": f"Type {word} exactly."})
 
 
-@audited_transaction
 def declare(
     *, actor: Actor, reason: str, tenant: Tenant | None = None, server: Server | None = None, revoke_keys: bool = False
 ) -> Emergency:
@@ -40,26 +46,26 @@ def declare(
 
     Their sharing partners get new salts too, but keep their keys.
     """
-    require(actor, can_secure)
-    struck, scope = Tenant.objects.filter(status__in=APPROVED), Emergency.Scope.EVERYONE
     if tenant and server:
         raise ValidationError({"server": "Name a tenant or a server, not both."})
-    if tenant:
-        salt_in_use(tenant)
-        struck, scope = struck.filter(pk=tenant.pk), Emergency.Scope.TENANT
-    elif server:
-        struck, scope = struck.filter(allowlist__server=server), Emergency.Scope.SERVER
+    scope = Emergency.Scope.TENANT if tenant else Emergency.Scope.SERVER if server else Emergency.Scope.EVERYONE
     emergency = Emergency(scope=scope, tenant=tenant, server=server, reason=reason)
-    keys = Key.objects.filter(usable(), probe=False, tenant__in=struck) if revoke_keys else None
-    return _start(emergency, Salt.objects.filter(pk__in=struck.values("salt")), keys, actor)
+    _start(emergency, Salt.objects.filter(pk__in=_struck(emergency).values("salt")), revoke_keys, actor=actor)
+    return finish(emergency, actor=actor)
 
 
-@audited_transaction
 def replace_salts(salts: Iterable[Salt], *, actor: Actor, reason: str) -> Emergency:
     """The same for any choice of salts. Retired ones are skipped."""
-    require(actor, can_secure)
-    chosen = Salt.objects.filter(pk__in=[salt.pk for salt in salts], retired_at=None)
-    return _start(Emergency(scope=Emergency.Scope.SALTS, reason=reason), chosen, None, actor)
+    emergency = Emergency(scope=Emergency.Scope.SALTS, reason=reason)
+    _start(emergency, Salt.objects.filter(pk__in=[salt.pk for salt in salts], retired_at=None), False, actor=actor)
+    return finish(emergency, actor=actor)
+
+
+def finish(emergency: Emergency, *, actor: Actor) -> Emergency:
+    """Replace the salts that are still pending."""
+    while emergency.pending_salts:
+        _replace_batch(emergency, actor)
+    return emergency
 
 
 def can_review(person: Person, emergency: Emergency) -> bool:
@@ -75,30 +81,53 @@ def sign_review(emergency: Emergency, *, actor: Actor, review: str) -> None:
     require(actor, can_review, emergency)
     if emergency.reviewed_at:
         raise Conflict(f"{emergency.reviewed_by} has already signed this review.")
-    if emergency.rotations.filter(status__in=NOT_LIVE_YET).exists():
+    if emergency.pending_salts or emergency.rotations.filter(status__in=NOT_LIVE_YET).exists():
         raise Conflict("Some of its new salts are not live yet. Sign once every replica has confirmed them.")
     update(emergency, review=review, reviewed_by=actor.actor_name, reviewed_at=timezone.now())
     record(actor, "emergency.reviewed", emergency, reason=review)
 
 
-def _start(emergency: Emergency, chosen: QuerySet[Salt], keys: QuerySet[Key] | None, actor: Actor) -> Emergency:
-    if not (salts := list(chosen)):
+@urgent_transaction
+def _start(emergency: Emergency, chosen: QuerySet[Salt], revoke_keys: bool, *, actor: Actor) -> None:
+    require(actor, can_secure)
+    if emergency.tenant:
+        salt_in_use(emergency.tenant)
+    if not (salts := list(chosen.order_by("pk").values_list("pk", flat=True))):
         raise Conflict("No approved tenant is affected, so there is no salt to replace.")
-    doomed = [] if keys is None else list(keys.select_related("tenant"))
-    emergency.declared_by, emergency.keys_revoked = actor.actor_name, None if keys is None else len(doomed)
+    emergency.declared_by, emergency.declared_at, emergency.pending_salts = actor.actor_name, timezone.now(), salts
+    emergency.keys_revoked = _doomed_keys(emergency).count() if revoke_keys else None
     emergency.save(force_insert=True)
     after = {"scope": emergency.scope, "salts": len(salts), "keys_revoked": emergency.keys_revoked}
     record(actor, "emergency.declared", emergency, after=after, reason=emergency.reason)
+    _replace_batch(emergency, actor)
+    announcements.emergency_declared(emergency, len(salts))
 
-    for key in doomed:
-        credentials.revoke(key, "key.revoked", actor=actor, reason=DISCREET_REASON)
+
+@urgent_transaction
+def _replace_batch(emergency: Emergency, actor: Actor) -> None:
+    emergency.refresh_from_db(fields=["pending_salts"])
+    salts = list(Salt.objects.filter(pk__in=emergency.pending_salts[:BATCH], retired_at=None))
+    emergency.pending_salts = emergency.pending_salts[BATCH:]
+    emergency.resume_at = timezone.now() + RESUME_AFTER if emergency.pending_salts else None
+    emergency.save(update_fields=["pending_salts", "resume_at"])
+
+    keys = Key.objects.none() if emergency.keys_revoked is None else _doomed_keys(emergency)
+    revoked = revoke_unpublished(keys.filter(tenant__salt__in=salts), actor=actor, reason=DISCREET_REASON)
+
     opening.supersede(Rotation.objects.filter(salt__in=salts), actor=actor, reason="An emergency took its place.")
     Salt.objects.filter(pk__in=[salt.pk for salt in salts]).update(path="", fallback_path="")
     common = {"kind": Rotation.Kind.EMERGENCY, "asked_for": emergency.tenant, "discreet_reason": DISCREET_REASON}
     drafts = [opening.draft(salt, emergency.reason, emergency=emergency, **common) for salt in salts]
     publish_each(opening.open_rotations(drafts, actor=actor))
+    revoked.update(config_version=Subquery(Tenant.objects.filter(pk=OuterRef("tenant")).values("config_version")))
 
-    version = Tenant.objects.filter(pk=OuterRef("tenant")).values("config_version")
-    Key.objects.filter(pk__in=[key.pk for key in doomed]).update(config_version=Subquery(version))
-    announcements.emergency_declared(emergency, len(salts))
-    return emergency
+
+def _struck(emergency: Emergency) -> QuerySet[Tenant]:
+    tenants = Tenant.objects.filter(status__in=APPROVED)
+    if emergency.tenant:
+        return tenants.filter(pk=emergency.tenant.pk)
+    return tenants.filter(allowlist__server=emergency.server) if emergency.server else tenants
+
+
+def _doomed_keys(emergency: Emergency) -> QuerySet[Key]:
+    return Key.objects.filter(usable(), probe=False, tenant__in=_struck(emergency))

@@ -17,12 +17,16 @@ from tenants.permissions import can_secure
 from web.times import stamp
 
 
-@audited_transaction
 def rotate(tenant: Tenant, *, actor: Actor, reason: str, emergency: bool = False) -> Rotation:
     """Start replacing a tenant's salt, and with it that of any tenant that shares its cache."""
-    require(actor, can_secure)
     if emergency:
         return emergencies.declare(actor=actor, reason=reason, tenant=tenant).rotations.get()
+    return _rotate_routinely(tenant, actor=actor, reason=reason)
+
+
+@audited_transaction
+def _rotate_routinely(tenant: Tenant, *, actor: Actor, reason: str) -> Rotation:
+    require(actor, can_secure)
     salt = salt_in_use(tenant)
     if running := salt.rotations.filter(status__in=OPEN).first():
         raise Conflict(f"A rotation is already {running.status}. Wait until it completes, or declare an emergency.")

@@ -50,6 +50,8 @@ class Emergency(models.Model):
     keys_revoked = models.PositiveIntegerField(null=True, help_text="Empty if keys were left alone.")
     declared_by = models.TextField()
     declared_at = models.DateTimeField(default=timezone.now, db_index=True)
+    pending_salts = ArrayField(models.BigIntegerField(), default=list, help_text="Those not yet out of the config.")
+    resume_at = models.DateTimeField(null=True, help_text="When the worker takes the pending salts over.")
     review = models.TextField(blank=True)
     reviewed_by = models.TextField(blank=True)
     reviewed_at = models.DateTimeField(null=True)

@@ -64,4 +64,5 @@ def emergencies() -> QuerySet[Emergency]:
 
 def progress_of(emergency: Emergency) -> dict[str, int]:
     """How many of its salts there are, and how many are still on their way."""
-    return emergency.rotations.aggregate(salts=Count("pk"), waiting=Count("pk", filter=Q(status__in=NOT_LIVE_YET)))
+    opened = emergency.rotations.aggregate(salts=Count("pk"), waiting=Count("pk", filter=Q(status__in=NOT_LIVE_YET)))
+    return {name: count + len(emergency.pending_salts) for name, count in opened.items()}

@@ -8,7 +8,7 @@ from django.db.models import Case, Exists, F, OuterRef, Q, QuerySet, When
 from django.utils import timezone
 
 from audit.reconcilers import earliest
-from rotation.models import OPEN, Rotation, Stage
+from rotation.models import OPEN, Emergency, Rotation, Stage
 from tenants.models import Salt
 from tenants.rollout.queries import Fleet
 
@@ -49,6 +49,7 @@ def to_destroy() -> QuerySet[Rotation]:
 def next_due() -> datetime | None:
     """In the past while a rotation waits for a replica."""
     dues = [earliest(rows, "due_at") for rows in (Rotation.objects.filter(status__in=OPEN), to_destroy())]
+    dues.append(earliest(Emergency.objects.all(), "resume_at"))
     return min(filter(None, dues), default=None)
 
 

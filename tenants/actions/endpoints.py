@@ -32,7 +32,7 @@ def accept_answer(endpoint: Endpoint, found: Discovery) -> dict[str, Any]:
     if isinstance(answer, DiscoveryError):
         update(endpoint, error=str(answer))
         return {}
-    update(endpoint, error="", discovered_at=timezone.now())
+    update(endpoint, error="", discovered_at=endpoint.discovered_at or timezone.now())
     if answer.versions is None:
         return update(endpoint, models=answer.models)
     return update(endpoint, models=answer.models, version=join_versions(answer.versions), simulated=answer.simulated)

@@ -4,7 +4,7 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 
-from audit.actions import audited_transaction
+from audit.actions import audited_transaction, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.models import ChangeRecord
@@ -58,14 +58,14 @@ def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tup
     return successor, _issue(successor, actor)
 
 
-@audited_transaction
+@urgent_transaction
 def revoke_key(key: Key, *, actor: Actor, reason: str) -> None:
     key.refresh_from_db()
     require(actor, can_revoke_key, key)
     _publish(key, credentials.revoke(key, "key.revoked", actor=actor, reason=reason))
 
 
-@audited_transaction
+@urgent_transaction
 def revoke_all_keys(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     require(actor, can_manage, tenant)
     for key in tenant.keys.filter(usable()):

@@ -2,7 +2,7 @@
 
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -55,7 +55,7 @@ def go_live(tenant: Tenant, *, actor: Actor) -> None:
         record(actor, "tenant.live", tenant, before=moved["before"], after=after)
 
 
-@audited_transaction
+@urgent_transaction
 def suspend_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """Refuse the tenant's keys at every gateway. Its salt stays, so resuming finds a warm cache."""
     tenant.refresh_from_db()
@@ -84,7 +84,7 @@ def resume_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     publish(record(actor, "tenant.resumed", tenant, reason=reason, **moved), tenants=[tenant])
 
 
-@audited_transaction
+@urgent_transaction
 def offboard_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """End a tenant for good: revoke its keys, have its salt destroyed and free its servers. Its history stays."""
     tenant.refresh_from_db()

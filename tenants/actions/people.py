@@ -4,7 +4,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, System, require
 from audit.errors import Conflict
 from tenants.actions import credentials
@@ -57,7 +57,7 @@ def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: s
         void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
-@audited_transaction
+@urgent_transaction
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """End the person's access at once, and void what they signed that is still open."""
     require(actor, can_secure)

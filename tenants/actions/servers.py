@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_transaction, optimistic_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict, Unavailable
 from audit.reconcilers import wake_on_commit
@@ -26,7 +26,7 @@ from tenants.discovery import (
     clean_urls,
     known_versions,
 )
-from tenants.models import Isolation, ServedModel, Server
+from tenants.models import Endpoint, Isolation, ServedModel, Server
 from tenants.models.register import ENDED
 from tenants.models.servers import REFUSABLE, join_versions
 from tenants.permissions import can_operate, can_secure
@@ -161,9 +161,19 @@ def rediscover(server: Server, api_key: str, *, actor: Actor) -> None:
     found.require_an_answer()
 
 
-@audited_transaction
 def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
     """Bring the endpoints up to date. One that shows a version that it did not have is closed until it passes."""
+    _accept_changes(server, found, actor=actor)
+    # That the same answer came again is no change, so it takes no lock.
+    if not server.discovery_error:
+        server.discovered_at = timezone.now()
+        Server.objects.filter(pk=server.pk).update(discovered_at=server.discovered_at)
+        answering = Endpoint.objects.filter(server=server, error="", discovered_at__isnull=False)
+        answering.update(discovered_at=server.discovered_at)
+
+
+@optimistic_transaction
+def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
     require(actor, can_operate)
     server.refresh_from_db()
     endpoints = sync_endpoints(server, actor=actor)
@@ -181,7 +191,7 @@ def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
     offered = dict(server.served_models.filter(offered=True).values_list("upstream_name", "max_tokens"))
     before, after = {"version": server.version, "models": offered}, {"version": version, "models": models}
     simulated = any(endpoint.simulated for endpoint in seen)
-    update(server, version=version, simulated=simulated, discovered_at=timezone.now(), discovery_error="")
+    update(server, version=version, simulated=simulated, discovery_error="")
     if before == after and not changes:
         return
     before["endpoints"] = {url: changed["before"] for url, changed in changes.items()}

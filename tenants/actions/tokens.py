@@ -3,7 +3,7 @@ from datetime import datetime
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction
+from audit.actions import audited_transaction, urgent_transaction
 from audit.actors import Actor, System, require
 from audit.errors import Conflict
 from tenants.actions import credentials
@@ -52,7 +52,7 @@ def issue_token(
     return token, secret
 
 
-@audited_transaction
+@urgent_transaction
 def revoke_token(token: ApiToken, *, actor: Actor, reason: str) -> None:
     require(actor, can_revoke_token, token)
     credentials.revoke(token, "token.revoked", actor=actor, reason=reason)

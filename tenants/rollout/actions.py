@@ -6,7 +6,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, urgent_transaction
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
@@ -38,7 +38,7 @@ def replace_gateway_credential(
     return issue_gateway_credential(actor=actor, name=credential.name, expires_at=expires_at)
 
 
-@audited_transaction
+@urgent_transaction
 def revoke_gateway_credential(credential: GatewayCredential, *, actor: Actor, reason: str) -> None:
     """Replicas that use it get no more config. They serve what they hold until it expires, so stop them too."""
     require(actor, can_administer)

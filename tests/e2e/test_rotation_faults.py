@@ -16,7 +16,7 @@ import pytest
 import redis
 from celery import Celery
 
-from audit.actions import WRITERS_LOCK
+from audit.writers_lock import WRITERS_LOCK
 from simulator import serve_in_thread
 from tests.e2e.stack import ROOT, SALTERN
 from tests.polling import wait_for

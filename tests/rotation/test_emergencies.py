@@ -7,6 +7,7 @@ from notices.models import Notice
 from rotation import actions, attention, reconciler
 from rotation.actions import emergencies
 from rotation.models import Emergency
+from rotation.queries.rotations import progress_of
 from rotation.timetable import DAY
 from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import Person
@@ -100,3 +101,19 @@ def test_the_review_waits_for_the_new_salts_and_for_a_second_security_owner(rig)
     assert list(attention.waiting_for(second)) == []
     with pytest.raises(Conflict, match="already signed"):
         emergencies.sign_review(emergency, actor=second, review="Again")
+
+
+def test_the_worker_finishes_a_wide_emergency_whose_caller_died(cast, monkeypatch):
+    for slug in ("alpha", "bravo", "charlie"):
+        issue_key(cast.tenant(slug), actor=cast.owner, name="key")
+    monkeypatch.setattr(emergencies, "BATCH", 1)
+    monkeypatch.setattr(emergencies, "RESUME_AFTER", 0 * DAY)
+    with monkeypatch.context() as dying:
+        dying.setattr(emergencies, "finish", lambda emergency, actor: emergency)
+        emergency = emergencies.declare(actor=cast.security, reason="A leak", revoke_keys=True)
+    assert [len(tenant.keys) for tenant in cast.config().tenants] == [0, 1, 1]
+    assert progress_of(emergency) == {"salts": 3, "waiting": 3}
+    monkeypatch.setattr(reconciler, "_store", lambda: False)
+    reconciler.advance()
+    assert [(tenant.salt.path, tenant.keys) for tenant in cast.config().tenants] == [(None, [])] * 3
+    assert (emergency.keys_revoked, emergency.rotations.count()) == (3, 3)
