@@ -15,6 +15,7 @@ with patch.dict(
     SALTERN_WRITER_IDLE_SECONDS="0",
     SALTERN_LIMITS_URL="unix:///set-by-a-fixture",
     # Long enough for the busiest machine. A test of one of these limits sets its own.
+    SALTERN_API_REQUESTS_PER_MINUTE="1000000",
     SALTERN_JOB_LOCK_SECONDS="600",
     SALTERN_OIDC_TIMEOUT_SECONDS="60",
     SALTERN_PROMETHEUS_TIMEOUT="60",

@@ -37,6 +37,8 @@ class Operation:
     #: early, so that nobody fills in a form in vain. The action still decides, under the lock.
     permission: ClassVar[Any] = None
     subject_permission: ClassVar[Any] = None
+    #: True if the action may lead to an `urgent_transaction` and is not one itself.
+    urgent = False
 
     #: The page's heading, button and success message. Each is formatted with `subject`.
     title = submit = done = ""
@@ -63,6 +65,11 @@ class Operation:
         if rule and not rule(self.user, *subject):
             raise PermissionDenied(rule.__doc__)
 
+    @classmethod
+    def _marked(cls, view: Any) -> Any:
+        view.urgent = cls.urgent or getattr(getattr(cls, "action", None), "urgent", False)
+        return view
+
     # The page
 
     @classmethod
@@ -71,7 +78,7 @@ class Operation:
         def page(request: Any, **url: Any) -> HttpResponse:
             return idempotency.page_once(request, lambda: cls(request, **url).page())
 
-        return page
+        return cls._marked(page)
 
     def page(self) -> HttpResponse:
         form = form_for(self.input or Input, posted(self.request))
@@ -141,7 +148,7 @@ class Operation:
 
             return idempotency.api_once(request, lambda: cls.input and request.data, act)
 
-        return method
+        return cls._marked(method)
 
     @classmethod
     def as_api_action(cls, name: str, reply: Reply, status: int = 200, detail: bool = True, url_path: str = "") -> Any:

@@ -1,7 +1,12 @@
+from gateway.environment import number
+
+API_REQUESTS_PER_MINUTE = max(number("API_REQUESTS_PER_MINUTE", 3000), 1)
+
 REST_FRAMEWORK = {
     # DRF lets everyone in by default, and skips Django's sign-in middleware.
     "DEFAULT_AUTHENTICATION_CLASSES": ["tenants.authentication.BearerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_THROTTLE_CLASSES": ["web.throttling.PerAccount"],
     "DEFAULT_PARSER_CLASSES": ["web.api.JsonParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "web.api.OneFormat",

@@ -175,6 +175,7 @@ LOGGING = {
     # There is no debug level, at which libraries log the bodies and addresses that they send.
     "root": {"handlers": ["console"], "level": _one_of("LOG_LEVEL", "warning", "info", "error").upper()},
     "loggers": {
+        "waitress.queue": {"level": "ERROR"},
         "saltern.requests": {"level": "INFO"},
         # Its warnings only repeat the line that each request has already.
         "django": {"handlers": [], "level": "ERROR"},

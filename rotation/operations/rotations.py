@@ -74,6 +74,7 @@ class Rotate(SaltOperation):
     """Rotate the tenant's salt now, as a security owner."""
 
     action = rotate
+    urgent = True
     input = RotateInput
     title, submit = "Rotate the salt of {subject.name}", "Rotate now"
     template = "rotation/rotate.html"
@@ -91,6 +92,7 @@ class DeclareEmergency(Operation):
     new salts too. A review must be signed afterwards."""
 
     action = emergencies.declare
+    urgent = True
     input = EmergencyInput
     permission = can_secure
     title = "Declare an emergency"

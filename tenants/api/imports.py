@@ -113,14 +113,7 @@ def _options(request: Any) -> dict[str, Any]:
 
 
 def _file(request: Any) -> bytes:
-    # Django reads nothing of a chunked body, whose end only the server can tell.
-    chunked = not request.META.get("CONTENT_LENGTH") and request.META.get("wsgi.input_terminated")
-    stream = request.META["wsgi.input"] if chunked else request.stream or io.BytesIO()
-    body = stream.read(MAX_BYTES + ENVELOPE)
-    # A client that is cut off while it still sends sees a broken connection, and never the reason.
-    for _ in range(100):
-        if not stream.read(2**20):
-            break
+    body = request.stream.read(MAX_BYTES + ENVELOPE) if request.stream else b""
     check_size(len(body) - ENVELOPE + 1)
     if not (request.content_type.startswith("multipart/") and body.lstrip().startswith(b"--")):
         return body
