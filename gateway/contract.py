@@ -198,11 +198,17 @@ class Server(Struct, frozen=True):
     refused_shapes: list[str] = []
 
 
+class KeyChanges(Struct, frozen=True):
+    #: Those that are new or have changed, and the ids of those that are gone.
+    keys: list[Key] = []
+    removed: list[str] = []
+
+
 class Config(Struct, frozen=True):
     """The reply to `GET gateway/config/`.
 
     A gateway sends the ETag of what it holds as If-None-Match, and adds `?changes=1` to get only what differs. The
-    portal answers 304 when nothing does, and 409 when its history lacks that version or is being reconciled.
+    portal answers 304 when nothing does, and 409 with `Frozen` while its history is in doubt.
     """
 
     version: Version
@@ -214,8 +220,27 @@ class Config(Struct, frozen=True):
     removed_servers: list[str] = []
     #: A version from a lost history that a security owner has reconciled. Only with this may the number go down.
     replaces: Version | None = None
-    #: How many seconds after its last 200 or 304 a gateway must stop serving.
+    #: How many seconds after its last 200, 304 or renewal a gateway must stop serving.
     lifetime: int = 86_400
+    #: By slug, and only for a gateway that adds `&keys=1`. Such a tenant keeps the other keys that the gateway holds,
+    #: and is in `tenants`, without keys, only if more than its keys has changed.
+    key_changes: dict[str, KeyChanges] = {}
+
+
+class Frozen(Struct, frozen=True):
+    """The body of a 409 to `GET gateway/config/`. A gateway keeps its version, and applies only what takes away.
+
+    It asks with `unconfirmed_for`, the seconds since the portal last confirmed its config, and with `narrowed_to`,
+    the ETag of the last ceiling that it has applied.
+    """
+
+    detail: str = ""
+    #: The tenants and servers that have changed since then. They may be allowed no more than this says.
+    ceiling: Config | None = None
+    #: The version held is in the portal's history and Vault knows of no lost one, so its lifetime starts again.
+    renews: bool = False
+    #: The portal needs `Status.held`.
+    wants_held: bool = True
 
 
 class Status(Struct, frozen=True):

@@ -66,7 +66,9 @@ class Replica:
         self._keys_used: dict[str, float] = {}
         self._bytes_held: Counter[str] = Counter()
         self._waste = Waste()
-        self._unread_when_saved: list[str] = []
+        #: Paths that were never read and have left the config, but not yet the acknowledged one.
+        self._dropped_unread: set[str] = set()
+        self._has_been_ready = False
         self._jobs: list[asyncio.Task[None]] = []
         self.open_requests = 0
         self.started = self._announced = False
@@ -149,13 +151,19 @@ class Replica:
 
     @property
     def ready(self) -> bool:
-        return self.started and time.time() < self.register.expires_at
+        """A new replica waits for every server's API key. After that one server is enough, or a server that is added
+        while Vault is away would take every replica out of service."""
+        servers, keyring = self.register.servers.values(), self._keyring
+        if not self.started or time.time() >= self.register.expires_at:
+            return False
+        self._has_been_ready = self._has_been_ready or all(map(keyring.has_answer_for, servers))
+        return self._has_been_ready and (not servers or any(map(keyring.can_call, servers)))
 
     @property
     def problems(self) -> list[str]:
         expired = self.register.version is not None and time.time() >= self.register.expires_at
         lapse = "The config has expired, so every request is refused." if expired else ""
-        alone = filter(None, [lapse, self._rollout.problem, self._limiter.problem])
+        alone = filter(None, [lapse, self._rollout.problem, self._rollout.saver.problem, self._limiter.problem])
         return [*alone, *self._keyring.problems, *self._spool.problems]
 
     async def metrics_page(self) -> bytes:
@@ -177,6 +185,7 @@ class Replica:
         for tried, timeout in ((self._rollout.tried, _PORTAL_TIMEOUT), (self._keyring.tried, _VAULT_TIMEOUT)):
             with suppress(TimeoutError):
                 await asyncio.wait_for(tried.wait(), timeout)
+        await self._wait_until_saved()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._read_ledger(), 0.1 if self._rollout.problem else _SHUTDOWN_TIMEOUT)
 
@@ -197,6 +206,7 @@ class Replica:
     async def stop(self) -> None:
         """Call once no request is open."""
         self.started = False
+        await self._wait_until_saved()
         for job in self._jobs:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
@@ -232,33 +242,35 @@ class Replica:
     def _spawn(self, *jobs: Coroutine[Any, Any, None]) -> None:
         self._jobs += map(asyncio.create_task, jobs)
 
+    async def _wait_until_saved(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._rollout.saver.idle.wait(), _SHUTDOWN_TIMEOUT)
+
     def _follow(self, change: Change) -> None:
-        if not self._rollout.error:
-            self._unread_when_saved = self._keyring.unread_paths
+        unread = set(self._keyring.unread_paths)
         self._keyring.follow(change)
+        self._dropped_unread |= unread.difference(self._keyring.unread_paths)
         self._metrics.follow(change)
         if _with_budgets(change.new_tenants) - _with_budgets(change.old_tenants):
             self._ledger_due.set()  # Only counters that had a budget were rebuilt after Redis last lost its data.
 
     async def _report(self, *, leaving: bool = False) -> None:
         rollout = self._rollout
-        async with rollout.lock:
-            unread = self._keyring.unread_paths
-            if rollout.acknowledged != self.register.version:
-                unread = list({*unread, *self._unread_when_saved})
-            status = Status(
-                replica=self.name,
-                applied=rollout.acknowledged,
-                error=rollout.error,
-                unread_salts=unread,
-                degraded=self.problems,
-                url=self.settings.url,
-                metrics_url=self.settings.metrics_url,
-                policy=self._policy,
-                keys_used=self._keys_used.copy(),
-                held=self.register.whole() if rollout.in_conflict else None,
-                leaving=leaving,
-            )
+        if rollout.acknowledged == self.register.version:
+            self._dropped_unread.clear()
+        status = Status(
+            replica=self.name,
+            applied=rollout.acknowledged,
+            error=rollout.error,
+            unread_salts=list(self._dropped_unread.union(self._keyring.unread_paths)),
+            degraded=self.problems,
+            url=self.settings.url,
+            metrics_url=self.settings.metrics_url,
+            policy=self._policy,
+            keys_used=self._keys_used.copy(),
+            held=self.register.whole() if rollout.in_conflict else None,
+            leaving=leaving,
+        )
         with suppress(PortalError):  # Fetching config meets the same fault, and logs it.
             await self._portal.report(status)
             for key, used_at in status.keys_used.items():

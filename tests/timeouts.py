@@ -10,6 +10,7 @@ from gateway.limits import store
 #: Each is a few seconds in the product, which a busy machine can use up. A test of one of them sets its own value.
 SHORT_TIMEOUTS = [
     "gateway.limits.store.TIMEOUT",
+    "gateway.sync.saver.DISK_TIMEOUT",
     "portal.doctor.http.TIMEOUT",
     "portal.doctor.stores.TIMEOUT",
     "rotation.reconciler.BATCH_SECONDS",

@@ -1,5 +1,6 @@
 """The tables of what happened in the period, oldest first."""
 
+import heapq
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from evidence.pack.table import CHUNK, Row, streamed, table
 from isolation.models import CheckRun, Release, Result
 from rotation.models import Emergency, Rotation
 from tenants.models import Signature, TenantRequest
+from tenants.rollout import archive
 from tenants.rollout.models import ConfigEntry
 
 _KEY_SETTINGS = ("id", "expires_at", "models", "limits", "probe")
@@ -144,15 +146,19 @@ def config_versions(scope: Scope) -> Iterator[Row]:
     return streamed(scope.own(versions, "tenant").order_by("number"))
 
 
-@table("Config", "kind name since until settings")
+@table("Config", "kind name since until settings tenant")
 def config_entries(scope: Scope) -> Iterator[Row]:
     """What gateways were told in the period, and for which config versions. Key digests are left out."""
     before = ChangeRecord.objects.filter(at__lt=scope.start).aggregate(last=Max("number"))["last"] or 0
     last = ChangeRecord.objects.filter(at__lt=scope.end).aggregate(last=Max("number"))["last"] or 0
     entries = ConfigEntry.objects.filter(Q(until=None) | Q(until__gt=before), since__lte=last)
+    archived = archive.entries(after=before, up_to=last)
     if scope.tenant:
-        entries = entries.filter(kind="tenant", name=scope.tenant.slug)
-    return streamed(entries.order_by("since", "id"), settings=lambda entry: _settings(json.loads(entry.body or "{}")))
+        slug = scope.tenant.slug
+        entries = entries.filter(Q(kind="tenant", name=slug) | Q(tenant=slug))
+        archived = (entry for entry in archived if entry.tenant == slug or (entry.kind, entry.name) == ("tenant", slug))
+    for entry in heapq.merge(archived, entries.order_by("since", "id").iterator(CHUNK), key=archive.oldest_first):
+        yield {**vars(entry), "settings": _settings(entry.kind, json.loads(entry.body or "{}"))}
 
 
 @table(
@@ -179,8 +185,8 @@ def checkpoints(scope: Scope) -> Iterator[Row]:
     return streamed(Checkpoint.objects.filter(scope.during("at")).order_by("id"))
 
 
-def _settings(body: dict[str, Any]) -> dict[str, Any]:
-    settings = {name: body[name] for name in _SETTINGS if name in body}
-    if "keys" in body:
+def _settings(kind: str, body: dict[str, Any]) -> dict[str, Any]:
+    settings = {name: body[name] for name in (_KEY_SETTINGS if kind == "key" else _SETTINGS) if name in body}
+    if body.get("keys"):
         settings["keys"] = [{name: key.get(name) for name in _KEY_SETTINGS} for key in body["keys"]]
     return settings

@@ -28,6 +28,7 @@ class Keyring:
         self._fallbacks: Counter[Secret] = Counter()
         #: What is wanted and not yet read, with the cause once a read has failed.
         self._unread: dict[Secret, str] = {}
+        self._missing: set[Secret] = set()
         self._queue: OrderedDict[Secret, None] = OrderedDict()
         self._queued = asyncio.Event()
         self._stand_in_seed = secrets.token_urlsafe(32)
@@ -49,6 +50,13 @@ class Keyring:
     def api_keys(self, server: Server) -> list[str]:
         """Those that have been read, in the order to try them."""
         return [self._values[secret] for secret in _api_keys([server]) if secret in self._values]
+
+    def can_call(self, server: Server) -> bool:
+        return not server.api_key_path or bool(self.api_keys(server))
+
+    def has_answer_for(self, server: Server) -> bool:
+        """Whether its API key has been read, or Vault has said that there is none."""
+        return self.can_call(server) or (server.api_key_path, API_KEY_FIELD) in self._missing
 
     @property
     def unread_paths(self) -> list[str]:
@@ -77,6 +85,7 @@ class Keyring:
             if not self._wanted[secret]:
                 del self._wanted[secret]
                 self._unread.pop(secret, None)
+                self._missing.discard(secret)
                 self._queue.pop(secret, None)
                 if secret not in self._fallbacks:
                     self._values.pop(secret, None)
@@ -126,6 +135,8 @@ class Keyring:
 
     async def _failed(self, secret: Secret, error: VaultError) -> None:
         if secret in self._unread:
+            if isinstance(error, VaultMissingError):
+                self._missing.add(secret)
             is_news = self._unread[secret] != str(error)
             self._unread[secret] = str(error)
             asyncio.get_running_loop().call_later(self._retry_after, self._enqueue, secret)

@@ -1,12 +1,15 @@
 """The portal's routes for gateways."""
 
+import math
+from contextlib import suppress
 from io import BytesIO
 from typing import TypeVar
+from urllib.parse import urlencode
 
 import aiohttp
 import msgspec
 
-from gateway.contract import REPLICA_HEADER, Config, Spend, Status, Version
+from gateway.contract import REPLICA_HEADER, Config, Frozen, Spend, Status, Version
 from gateway.settings import Settings
 
 T = TypeVar("T")
@@ -18,6 +21,12 @@ class PortalError(Exception):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
         self.status = status
+
+
+class FrozenError(PortalError):
+    def __init__(self, frozen: Frozen) -> None:
+        super().__init__("The portal's history lacks the version held, or is being reconciled.", 409)
+        self.frozen = frozen
 
 
 class Portal:
@@ -36,10 +45,17 @@ class Portal:
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
-    async def config(self, held: Version | None, *, whole: bool) -> Config | None:
+    async def config(
+        self, held: Version | None, *, whole: bool, unconfirmed_for: float = 0, narrowed_to: Version | None = None
+    ) -> Config | None:
         """None when what is held is current."""
-        route = "config/" if whole or held is None else "config/?changes=1"
-        status, body = await self._call("GET", route, headers={"If-None-Match": held.etag} if held else None)
+        query = {"unconfirmed_for": str(math.ceil(max(unconfirmed_for, 0)))} if held else {}
+        if held and not whole:
+            query |= {"changes": "1", "keys": "1"}
+        if narrowed_to:
+            query["narrowed_to"] = narrowed_to.etag
+        headers = {"If-None-Match": held.etag} if held else None
+        status, body = await self._call("GET", f"config/?{urlencode(query)}", headers=headers)
         return None if status == 304 else _read(body, Config)
 
     async def report(self, status: Status) -> None:
@@ -68,11 +84,22 @@ class Portal:
             raise PortalError("The portal's certificate is not trusted. Set SALTERN_PORTAL_CA.") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             raise PortalError(f"The portal does not answer at SALTERN_PORTAL_URL ({type(error).__name__}).") from None
+        route = route.partition("?")[0]
+        if status == 409 and route == "config/":
+            raise FrozenError(_refusal(content))
         if status in (401, 403):
-            raise PortalError("The portal refuses this gateway's token. Check SALTERN_GATEWAY_TOKEN.", status)
+            detail = _refusal(content).detail[:300]
+            raise PortalError(f"The portal refuses this gateway's token. Check SALTERN_GATEWAY_TOKEN. {detail}", status)
         if status >= 300 and status != 304:
             raise PortalError(f"The portal answered {status} to {method} gateway/{route}.", status)
         return status, content
+
+
+def _refusal(body: bytes) -> Frozen:
+    """Every refusal of the portal's has a `detail`. A proxy's need not."""
+    with suppress(PortalError):
+        return _read(body, Frozen)
+    return Frozen()
 
 
 def _read(body: bytes, shape: type[T]) -> T:

@@ -10,11 +10,13 @@ from contextlib import suppress
 from redis import RedisError
 from redis.asyncio import Redis
 
-from gateway.contract import CONFIG_CHANNEL, Config, Version
+from gateway.contract import CONFIG_CHANNEL, Config, Frozen, Version
 from gateway.policy.register import Change, ConfigError, Register
 from gateway.settings import Settings
+from gateway.sync.changes import narrowed, with_whole_tenants
 from gateway.sync.periodic import repeat
-from gateway.sync.portal import Portal, PortalError
+from gateway.sync.portal import FrozenError, Portal, PortalError
+from gateway.sync.saver import Saver
 from gateway.sync.state import StateFolder
 
 logger = logging.getLogger(__name__)
@@ -38,95 +40,99 @@ class Rollout:
         self._on_apply = on_apply
         self._on_change = on_change
         self._announced = asyncio.Event()
-        self._on_disk: Version | None = None
         self._want_whole = False
-        #: The newest version that a restart cannot undo.
-        self.acknowledged: Version | None = None
-        #: Why the newest config is not acknowledged.
-        self.error = ""
-        #: Why the portal could not be asked.
-        self.problem = ""
-        #: The portal's history lacks the version held.
+        self._narrowed_to: Version | None = None
+        self._error = self._problem = ""
+        self.saver = Saver(state, register, on_change)
+        #: The portal's history lacks the version held, and it asks for the config.
         self.in_conflict = False
-        #: Held from applying a config until it is saved, so that a report never mixes two versions.
-        self.lock = asyncio.Lock()
         #: Set once the portal has been tried.
         self.tried = asyncio.Event()
+
+    @property
+    def acknowledged(self) -> Version | None:
+        return self.saver.version
+
+    @property
+    def error(self) -> str:
+        """Why the newest config is not acknowledged."""
+        return self._error or self.saver.error
+
+    @property
+    def problem(self) -> str:
+        """Why the portal could not be asked."""
+        return self._problem
 
     def restore(self) -> None:
         if saved := self._state.load():
             config, confirmed_at = saved
             self._apply(config)
             self._register.confirmed_at = min(confirmed_at, time.time())
-            self.acknowledged = self._on_disk = config.version
+            self.saver.version = config.version
 
     async def run(self) -> None:
         self._announced.set()
-        await asyncio.gather(repeat(self._fetch, self._settings.interval, self._announced), self._listen())
+        # The poll bounds the delay of a revocation when the worker or Redis is away, and nothing is pushed.
+        polling = repeat(self._fetch, self._settings.interval / 2, self._announced)
+        await asyncio.gather(polling, self._listen(), self.saver.run())
 
     async def _fetch(self) -> None:
-        before = (self.acknowledged, self.error, self.problem)
-        asked_at = time.time()
+        register, asked_at = self._register, time.time()
+        before = (register.version, self._error, self._problem, self.in_conflict)
         try:
-            config = await self._portal.config(self._register.version, whole=self._want_whole)
-            await self._accept(config, asked_at)
+            config = await self._portal.config(
+                register.version,
+                whole=self._want_whole,
+                unconfirmed_for=asked_at - register.confirmed_at,
+                narrowed_to=self._narrowed_to,
+            )
+            self._accept(config and with_whole_tenants(config, register), asked_at)
         except ConfigError as error:
-            self.error, self.problem = str(error), ""
+            self._error, self._problem = str(error), ""
             if not self._want_whole:
                 self._want_whole = True
                 self._announced.set()
+        except FrozenError as error:
+            self._error, self._problem = str(error), ""
+            self._accept_frozen(error.frozen, asked_at)
         except PortalError as error:
-            self._note(error)
+            self._error, self._problem = (str(error), "") if error.status == 200 else (self._error, str(error))
         finally:
             self.tried.set()
-        if (self.acknowledged, self.error, self.problem) != before:
-            number = self.acknowledged.number if self.acknowledged else None
-            trouble = self.error or self.problem
+        if (register.version, self._error, self._problem, self.in_conflict) != before:
+            number = register.version.number if register.version else None
+            trouble = self._error or self._problem
             logger.log(logging.WARNING if trouble else logging.INFO, "Config version %s. %s", number, trouble)
-            self._on_change()
+            if trouble or register.version == before[0]:  # A new version is reported once it is saved.
+                self._on_change()
 
-    def _note(self, error: PortalError) -> None:
-        if error.status == 409:
-            self.in_conflict = True
-            self.error, self.problem = "The portal's history lacks the version held, or is being reconciled.", ""
-        elif error.status == 200:
-            self.error, self.problem = str(error), ""
-        else:
-            self.problem = str(error)
+    def _accept(self, config: Config | None, asked_at: float) -> None:
+        if config is not None:
+            self._apply(config)
+        self._register.confirmed_at = asked_at
+        self.in_conflict = self._want_whole = False
+        self._error = self._problem = ""
+        self._narrowed_to = None
+        self.saver.save_soon(config)
 
-    async def _accept(self, config: Config | None, asked_at: float) -> None:
-        async with self.lock:
-            # Applied before it is saved: a slow or full disk must not keep a revoked key working.
-            if config is not None:
-                self._apply(config)
+    def _accept_frozen(self, frozen: Frozen, asked_at: float) -> None:
+        self.in_conflict = frozen.wants_held
+        if (held := self._register.version) is None:
+            return
+        config = None
+        if frozen.ceiling and frozen.ceiling.version != self._narrowed_to:
+            config = narrowed(held, self._register, frozen.ceiling)
+            self._apply(config)
+            self._narrowed_to = frozen.ceiling.version
+        if frozen.renews:
             self._register.confirmed_at = asked_at
-            self.in_conflict = self._want_whole = False
-            self.problem = ""
-            try:
-                await self._save(config, asked_at)
-            except OSError as error:
-                self.error = f"The config is being served but cannot be saved in SALTERN_GATEWAY_STATE: {error}"
-                # What is on disk may hold a key that has since been revoked.
-                self._on_disk = None
-                with suppress(OSError):
-                    self._state.discard()
-            else:
-                self.acknowledged, self.error = self._register.version, ""
+        self.saver.save_soon(config)
 
     def _apply(self, config: Config) -> None:
         self._on_apply(self._register.apply(config))
         if len(config.tenants) > 1000:
             # Or each full garbage collection would stop requests while it walks every tenant and key.
             gc.freeze()
-
-    async def _save(self, config: Config | None, asked_at: float) -> None:
-        follows_disk = config is not None and config.since in (None, self._on_disk)
-        if not follows_disk:
-            config = None if self._on_disk == self._register.version else self._register.whole()
-        if config is not None:
-            await asyncio.to_thread(self._state.save, config)
-            self._on_disk = config.version
-        await asyncio.to_thread(self._state.confirm, asked_at)
 
     async def _listen(self) -> None:
         """A push only brings the next poll forward, so nothing in it is trusted and losing one only delays."""

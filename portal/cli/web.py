@@ -35,9 +35,7 @@ class WebServer(BaseApplication):
 @click.command()
 @click.option("--listen", default="127.0.0.1:8400", show_default=True, metavar="HOST:PORT")
 @click.option("--processes", type=click.IntRange(min=1), default=1, show_default=True)
-@click.option(
-    "--threads", type=click.IntRange(min=1), default=8, show_default=True, help="For each process."
-)
+@click.option("--threads", type=click.IntRange(min=1), default=8, show_default=True, help="For each process.")
 def command(listen: str, processes: int, threads: int) -> None:
     """Serve the portal's pages and REST API."""
     from django.conf import settings

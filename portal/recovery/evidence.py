@@ -8,8 +8,8 @@ import msgspec
 from gateway import contract
 from portal.recovery import facts
 from portal.recovery.models import LostJournal, Reconciliation
-from tenants.rollout.models import ConfigVersion, Divergence, Replica
-from tenants.rollout.queries import EMPTY, Fleet, config_at, open_divergences
+from tenants.rollout.models import Divergence, Replica
+from tenants.rollout.queries import Fleet, config_at, open_divergences, version_at
 
 VAULT = "Vault"
 
@@ -73,7 +73,7 @@ def gather() -> Evidence | None:
         witnesses.append(Witness(VAULT, number, journal.whole, detail))
         testimony.append((number, 1, VAULT, msgspec.convert(journal.facts, list[facts.Fact])))
         journal_end, ends_at = max(journal_end, number if journal.whole else 0), journal.ends_at
-    backup = config_at(_version_before(noticed_at)) if any(divergence.held for divergence in divergences) else None
+    backup = config_at(version_at(noticed_at)) if any(divergence.held for divergence in divergences) else None
     copied = {journal.divergence.pk for journal in journals}
     for divergence in divergences:
         name = divergence.replica.name if divergence.replica else VAULT
@@ -103,9 +103,3 @@ def gather() -> Evidence | None:
 
 def _missed_earlier_restore(earlier: Reconciliation, divergence: Divergence) -> bool:
     return divergence.silent_since is not None and divergence.silent_since < earlier.noticed_at
-
-
-def _version_before(moment: datetime) -> contract.Version:
-    versions = ConfigVersion.objects.filter(change__at__lt=moment).order_by("-change_id")
-    found = versions.values_list("change_id", "change__digest").first()
-    return contract.Version(*found) if found else EMPTY

@@ -57,6 +57,7 @@ RECONCILERS = {
     "rotation.tasks.compare_with_vault": Job("slow", "comparison finding divergence"),
     "audit.tasks.sign_and_verify_chain": Job("slow", sweep=max(min(60, CHECKPOINT_SECONDS, CHAIN_CHECK_SECONDS), 1)),
     "usage.tasks.watch_tenants": Job("slow", sweep=ALERT_SECONDS),
+    "tenants.rollout.tasks.compact_config": Job("slow", sweep=3600),
     "usage.tasks.forget_old_batches": Job("slow", sweep=3600),
 }
 JOBS = {

@@ -12,7 +12,7 @@ from tenants.actions import credentials
 from tenants.models import Key, Person, Tenant
 from tenants.models.credentials import usable
 from tenants.permissions import can_issue_keys, can_manage, can_replace_key, can_revoke_key
-from tenants.rollout.publishing import publish
+from tenants.rollout.publishing import publish_key
 from tenants.terms import LIMITS
 
 MAX_KEYS = 200
@@ -89,6 +89,6 @@ def _issue(key: Key, actor: Actor) -> str:
 
 
 def _publish(key: Key, change: ChangeRecord) -> None:
-    publish(change, tenants=[key.tenant])
+    publish_key(change, key)
     key.config_version = key.tenant.config_version
     key.save(update_fields=["config_version"])

@@ -2,6 +2,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
@@ -13,6 +14,7 @@ from audit.reconcilers import wake_on_commit
 from gateway import contract
 from tenants.actions import credentials
 from tenants.models import Key, Person
+from tenants.models.credentials import usable
 from tenants.permissions import can_administer, can_operate
 from tenants.rollout.models import Divergence, GatewayCredential, Replica
 from tenants.rollout.queries import in_history
@@ -23,9 +25,7 @@ def issue_gateway_credential(
     *, actor: Actor, name: str, expires_at: datetime | None = None
 ) -> tuple[GatewayCredential, str]:
     require(actor, can_operate)
-    credential = GatewayCredential(name=name, expires_at=expires_at, owner=actor if isinstance(actor, Person) else None)
-    secret, _ = credentials.issue(credential, "gateway_credential.issued", actor=actor)
-    return credential, secret
+    return _issue(GatewayCredential(name=name, expires_at=expires_at), actor)
 
 
 @audited_transaction
@@ -35,7 +35,13 @@ def replace_gateway_credential(
     require(actor, can_operate)
     expires_at = credentials.successor_expiry(credential)
     credentials.begin_grace(credential, "gateway_credential.replaced", actor=actor, reason=reason, grace=grace)
-    return issue_gateway_credential(actor=actor, name=credential.name, expires_at=expires_at)
+    return _issue(GatewayCredential(name=credential.name, expires_at=expires_at, lineage=credential.lineage), actor)
+
+
+def _issue(credential: GatewayCredential, actor: Actor) -> tuple[GatewayCredential, str]:
+    credential.owner = actor if isinstance(actor, Person) else None
+    secret, _ = credentials.issue(credential, "gateway_credential.issued", actor=actor)
+    return credential, secret
 
 
 @urgent_transaction
@@ -61,6 +67,8 @@ def record_heartbeat(name: str, *, actor: GatewayCredential) -> Replica:
     """Count a replica from its first call on. Later calls are heartbeats, which are not changes."""
     now = timezone.now()
     replica = Replica.objects.filter(name=name, retired_at=None).first() or _admit(name, actor=actor)
+    if replica.credential_id != actor.pk:
+        _require_own_name(replica, actor)
     Replica.objects.filter(pk=replica.pk).update(last_seen=now, credential=actor)
     if replica.is_silent:
         wake_on_commit(Replica)
@@ -97,21 +105,32 @@ def notice_divergence(
 ) -> Divergence:
     """Raise the alarm. From then until it is reconciled no gateway gets config, which might revive a revoked key."""
     lost = Divergence.objects.filter(number=version.number, digest=version.digest)
-    divergence = lost.first() or raise_divergence(version.number, version.digest, actor=actor, replica=replica)
+    divergence = lost.defer("held").first()
+    divergence = divergence or raise_divergence(version.number, version.digest, actor=actor, replica=replica)
     if divergence.replica_id is None:
         lost.update(replica=replica, silent_since=replica.last_seen)
-    if held and held.version == version and not divergence.held:
-        lost.update(held=msgspec.json.encode(held).decode())
+    if held and held.version == version:
+        lost.filter(held="").update(held=msgspec.json.encode(held).decode())
     return divergence
 
 
 @audited_transaction
 def raise_divergence(number: int, digest: str, *, actor: Actor, replica: Replica | None = None) -> Divergence:
-    witness = {"replica": replica, "silent_since": replica.last_seen if replica else None}
+    witness = {"replica": replica, "silent_since": replica.last_seen if replica else None, "in_vault": not replica}
     divergence, created = Divergence.objects.get_or_create(number=number, digest=digest, defaults=witness)
     if created:
         record(actor, "config.diverged", divergence, after={"replica": replica, "digest": digest})
     return divergence
+
+
+def _require_own_name(replica: Replica, token: GatewayCredential) -> None:
+    """Otherwise any token could confirm a revocation for a replica that lacks it, or have it counted as gone."""
+    others = GatewayCredential.objects.filter(usable(), lineage=replica.credential.lineage)
+    if others.exclude(lineage=token.lineage).exists():
+        raise PermissionDenied(
+            f"The replica name {replica} belongs to another token. "
+            "Choose another SALTERN_GATEWAY_REPLICA, or retire that replica first."
+        )
 
 
 @audited_transaction
@@ -120,6 +139,7 @@ def _admit(name: str, *, actor: GatewayCredential) -> Replica:
     if replica.pk is None or replica.retired_at:
         replica.clean_fields(exclude=[field.name for field in Replica._meta.fields if field.name != "name"])
         replica.retired_at = replica.applied = None
+        replica.credential = actor
         replica.save()
         record(actor, "replica.joined", replica)
     return replica

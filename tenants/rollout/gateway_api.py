@@ -11,10 +11,9 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import exceptions, permissions, views
 from rest_framework.request import Request
 
-from audit.errors import Conflict
 from gateway import contract
 from tenants.authentication import BearerAuthentication
-from tenants.rollout import actions, history, queries
+from tenants.rollout import actions, entries, history, queries
 from tenants.rollout.models import GatewayCredential
 from web.api import TooLarge
 
@@ -23,6 +22,7 @@ T = TypeVar("T")
 #: A status can carry a whole config.
 MAX_BYTES = 64_000_000
 
+_TRUE = ("1", "true")
 _ETAG = re.compile(r'(?:W/)?"(\d{1,18})-([0-9a-f]{64})"')
 
 
@@ -48,14 +48,17 @@ class GatewayView(views.APIView):
         except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
             raise exceptions.ParseError(f"The body is not a valid {kind.__name__}: {error}") from None
 
-    def reply(self, body: msgspec.Struct) -> HttpResponse:
-        return HttpResponse(msgspec.json.encode(body), content_type="application/json")
+    def reply(self, body: msgspec.Struct, status: int = 200) -> HttpResponse:
+        return HttpResponse(msgspec.json.encode(body), content_type="application/json", status=status)
 
 
 class ConfigView(GatewayView):
     @extend_schema(
         parameters=[
             OpenApiParameter("changes", bool, description="Send only what differs from the version in If-None-Match."),
+            OpenApiParameter("keys", bool, description="With `changes`: send only the keys that differ."),
+            OpenApiParameter("unconfirmed_for", int, description="See `gateway.contract.Frozen`."),
+            OpenApiParameter("narrowed_to", str, description="See `gateway.contract.Frozen`."),
             OpenApiParameter("If-None-Match", str, OpenApiParameter.HEADER),
             OpenApiParameter(contract.REPLICA_HEADER, str, OpenApiParameter.HEADER),
         ],
@@ -65,23 +68,35 @@ class ConfigView(GatewayView):
         """The config, as `gateway.contract.Config`."""
         name = request.headers.get(contract.REPLICA_HEADER)
         replica = actions.record_heartbeat(name, actor=request.auth) if name else None
-        etag = _ETAG.fullmatch(request.headers.get("If-None-Match", ""))
-        held = contract.Version(int(etag[1]), etag[2]) if etag else None
+        held, query = _version(request.headers.get("If-None-Match", "")), request.query_params
         lost = held if held and not queries.in_history(held) else None
-        if lost and not (replica and actions.notice_divergence(replica, lost, actor=request.auth).reconciled_at):
-            raise Conflict(f"Version {lost.number} is not in the portal's history. Keep it until that is reconciled.")
-        if queries.open_divergences().exists():
-            raise Conflict(history.FROZEN)
+        in_doubt = lost and not (replica and actions.notice_divergence(replica, lost, actor=request.auth).reconciled_at)
+        if in_doubt or queries.open_divergences().exists():
+            seconds, narrowed_to = query.get("unconfirmed_for", ""), _version(query.get("narrowed_to", ""))
+            frozen = history.frozen_reply(
+                held,
+                is_lost=lost is not None,
+                unconfirmed_for=int(seconds) if re.fullmatch("[0-9]{1,10}", seconds) else None,
+                narrowed_to=narrowed_to if narrowed_to and queries.in_history(narrowed_to) else None,
+            )
+            return self.reply(frozen, status=409)
 
         newest = queries.newest_version()
         if held == newest:
             response = HttpResponse(status=304)
         else:
             history.check_before_sending(held)
-            since = held if not lost and request.query_params.get("changes") in {"1", "true"} else None
-            response = self.reply(msgspec.structs.replace(queries.config_at(newest, since), replaces=lost))
+            if held and not lost and query.get("changes") in _TRUE:
+                response = self.reply(entries.changes(newest, held, by_key=query.get("keys") in _TRUE))
+            else:
+                response = self.reply(msgspec.structs.replace(entries.whole(newest), replaces=lost))
         response["ETag"] = newest.etag
         return response
+
+
+def _version(etag: str) -> contract.Version | None:
+    found = _ETAG.fullmatch(etag)
+    return contract.Version(int(found[1]), found[2]) if found else None
 
 
 class StatusView(GatewayView):

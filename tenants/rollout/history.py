@@ -9,12 +9,12 @@ from audit import marks
 from audit.actors import System
 from audit.errors import Conflict, Unavailable
 from audit.models import ChangeRecord
-from gateway.contract import Version
+from gateway.contract import Frozen, Version
 from gateway.vault import VaultError
 from tenants.models import ServedModel
 from tenants.rollout.actions import raise_divergence
 from tenants.rollout.models import ConfigVersion, Divergence, Replica
-from tenants.rollout.queries import open_divergences
+from tenants.rollout.queries import config_at, newest_version, open_divergences, version_at
 
 ACTOR = System("recovery")
 #: Actions that a higher app records and a lower one looks for.
@@ -56,8 +56,30 @@ def compare(mark: marks.Mark | None) -> Divergence | None:
     """Raise the alarm if the chain lacks the mark, and give the divergence, which may be reconciled already."""
     if mark is None or mark.is_in_chain():
         return None
-    known = Divergence.objects.filter(number=mark.number, digest=mark.digest).first()
-    return known or raise_divergence(mark.number, mark.digest, actor=ACTOR)
+    lost = Divergence.objects.filter(number=mark.number, digest=mark.digest)
+    divergence = lost.first() or raise_divergence(mark.number, mark.digest, actor=ACTOR)
+    if not divergence.in_vault:
+        lost.update(in_vault=True)
+    return divergence
+
+
+def frozen_reply(
+    held: Version | None, *, is_lost: bool, unconfirmed_for: int | None, narrowed_to: Version | None
+) -> Frozen:
+    """What a replica is told in place of config. It takes from `ceiling` only what narrows the config that it holds."""
+    if held is None:
+        return Frozen(FROZEN, wants_held=False)
+    ceiling = None
+    if unconfirmed_for is not None:
+        # A backup ends before the last confirmation of a lost version, and every change since the restore follows it.
+        since = version_at(timezone.now() - timedelta(seconds=unconfirmed_for)) if is_lost and not narrowed_to else held
+        ceiling = config_at(newest_version(), narrowed_to or since)
+    if is_lost:
+        detail = f"Version {held.number} is not in the portal's history. Keep it until that is reconciled."
+        untold = open_divergences().filter(number=held.number, digest=held.digest, held="")
+        return Frozen(detail, ceiling, wants_held=untold.exists())
+    # Any token can claim a lost version. Without Vault's word, that must not end the other replicas' config.
+    return Frozen(FROZEN, ceiling, renews=not open_divergences().filter(in_vault=True).exists(), wants_held=False)
 
 
 def closed_by_restore(model: ServedModel) -> dict[str, datetime]:

@@ -1,3 +1,4 @@
+import uuid
 from datetime import datetime, timedelta
 
 from django.conf import settings
@@ -22,26 +23,42 @@ class ConfigVersion(models.Model):
 
 
 class ConfigEntry(models.Model):
-    """One tenant's or server's part of the config, from version `since` up to but not including `until`."""
+    """One tenant's, key's or server's part of the config, from version `since` up to but not including `until`."""
 
-    kind = models.CharField(max_length=10, choices=[("tenant", "tenant"), ("server", "server")])
+    kind = models.CharField(max_length=10, choices=[("tenant", "tenant"), ("key", "key"), ("server", "server")])
     name = models.CharField(max_length=50)
+    tenant = models.CharField(
+        max_length=50, blank=True, default="", db_default="", help_text="For a key, its tenant's slug."
+    )
     since = models.BigIntegerField(db_index=True)
     until = models.BigIntegerField(null=True)
-    body = models.TextField(blank=True, help_text="JSON as it is sent. Empty once the tenant or server is removed.")
+    body = models.TextField(blank=True, help_text="JSON as it is sent. Empty once it is removed.")
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["kind", "name"], condition=Q(until=None), name="one_in_force"),)
-        indexes = (models.Index(fields=["until"]),)
+        indexes = (models.Index(fields=["until"]), models.Index(fields=["name"]), models.Index(fields=["tenant"]))
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name} since version {self.since}"
+
+
+class ConfigArchive(models.Model):
+    """Superseded entries, as lines of JSON in gzip. All lie between the versions `since` and `until`."""
+
+    since = models.BigIntegerField()
+    until = models.BigIntegerField(db_index=True)
+    lines = models.BinaryField()
+
+    def __str__(self) -> str:
+        return f"config entries from version {self.since} to {self.until}"
 
 
 class GatewayCredential(Credential):
     """Opens the three gateway routes and nothing else."""
 
     PREFIX = "saltern-gw-"
+
+    lineage = models.UUIDField(default=uuid.uuid4, help_text="Shared by a token and its replacements.")
 
     @property
     def actor_name(self) -> str:
@@ -95,6 +112,7 @@ class Divergence(models.Model):
     replica = models.ForeignKey(Replica, models.PROTECT, null=True, related_name="divergences")
     silent_since = models.DateTimeField(null=True, help_text="When the replica had last been heard before this.")
     held = models.TextField(blank=True, help_text="The config that the replica serves, once it has sent it.")
+    in_vault = models.BooleanField(default=False, help_text="Vault remembers it, so it is no false alarm.")
     noticed_at = models.DateTimeField(default=timezone.now)
     reconciled_at = models.DateTimeField(null=True)
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 import msgspec
-from django.db.models import OuterRef, Prefetch, Subquery
+from django.db import connection
+from django.db.models import CharField, OuterRef, Q, QuerySet, Subquery
+from django.db.models.functions import Cast
+from django.utils import timezone
 
 from audit.bulk import Rows
 from audit.models import ChangeRecord
@@ -14,6 +17,11 @@ from tenants.models.credentials import usable
 from tenants.rollout.endpoints import common_routes, endpoints_of
 from tenants.rollout.models import ConfigEntry, ConfigVersion
 
+_SET_VERSIONS = """
+    UPDATE tenants_tenant SET config_version = new.version
+    FROM unnest(%s::bigint[], %s::bigint[]) AS new (id, version) WHERE tenants_tenant.id = new.id
+"""
+
 
 def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: Iterable[Server] = ()) -> None:
     """Make `change` a config version, if it altered what gateways need to know of these tenants and servers."""
@@ -21,19 +29,43 @@ def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: It
     _store("server", {server.name: (change, _server(server)) for server in servers})
 
 
+def publish_key(change: ChangeRecord, key: Key) -> None:
+    """The same for one key, at a cost that does not depend on its tenant's others."""
+    expired = _out_of_step([key.tenant_id]).filter(expires_at__lte=timezone.now())
+    _publish({key.tenant: change}, [Key.objects.get(pk=key.pk), *expired])
+
+
 def publish_each(changes: Mapping[Tenant, ChangeRecord]) -> None:
     """The same for many tenants at once. Each one's version is its own record, which its people may read."""
-    stored = (
-        Tenant.objects.filter(pk__in=[tenant.pk for tenant in changes])
-        .select_related("salt")
-        .prefetch_related("allowlist__server", Prefetch("keys", Key.objects.filter(usable()).order_by("id")))
-    )
-    slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in stored})
-    since = ConfigEntry.objects.filter(kind="tenant", name=OuterRef("slug"), until=None).values("since")
-    Tenant.objects.filter(slug__in=slugs).update(config_version=Subquery(since))
-    for tenant, change in changes.items():
-        if tenant.slug in slugs:
-            tenant.config_version = change.number
+    if changes:
+        _publish(changes, None)
+
+
+def _publish(changes: Mapping[Tenant, ChangeRecord], keys: list[Key] | None) -> None:
+    """Without `keys`, all of these tenants' keys."""
+    stored = Tenant.objects.filter(pk__in=[tenant.pk for tenant in changes])
+    by_id = {tenant.pk: tenant for tenant in stored.select_related("salt").prefetch_related("allowlist__server")}
+    slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in by_id.values()})
+    # An entry of an earlier release has its keys inside. Writing it anew leaves them out, so each then needs its own.
+    compared = [tenant.pk for tenant in by_id.values() if keys is None or tenant.slug in slugs]
+    owners = {key: by_id[key.tenant_id] for key in (*(keys or ()), *_out_of_step(compared))}
+    parts = {str(key.pk): (changes[tenant], _key(key) if key.is_usable else None) for key, tenant in owners.items()}
+    slug_of = {str(key.pk): tenant.slug for key, tenant in owners.items()}
+    slugs |= {slug_of[name] for name in _store("key", parts, slug_of)}
+
+    changed = [tenant for tenant in changes if tenant.slug in slugs]
+    for tenant in changed:
+        tenant.config_version = changes[tenant].number
+    if changed:
+        with connection.cursor() as cursor:
+            cursor.execute(_SET_VERSIONS, [[each.pk for each in changed], [each.config_version for each in changed]])
+
+
+def _out_of_step(tenant_ids: list[int]) -> QuerySet[Key]:
+    """The keys that work and have no entry in force, and the other way round."""
+    in_force = ConfigEntry.objects.filter(kind="key", name=Cast(OuterRef("pk"), CharField()), until=None)
+    keys = Key.objects.filter(tenant__in=tenant_ids).alias(entry=Subquery(in_force.exclude(body="").values("pk")))
+    return keys.filter(usable() & Q(entry=None) | ~usable() & ~Q(entry=None))
 
 
 def publish_probes(change: ChangeRecord, tenants: Mapping[str, contract.Tenant | None]) -> None:
@@ -41,19 +73,22 @@ def publish_probes(change: ChangeRecord, tenants: Mapping[str, contract.Tenant |
     _store("tenant", {slug: (change, tenant) for slug, tenant in tenants.items()})
 
 
-def _store(kind: str, parts: Mapping[str, tuple[ChangeRecord, msgspec.Struct | None]]) -> set[str]:
+def _store(
+    kind: str, parts: Mapping[str, tuple[ChangeRecord, msgspec.Struct | None]], tenants: Mapping[str, str] | None = None
+) -> set[str]:
     """Start a new entry for each part that differs from the one in force, and give their names."""
     in_force = {entry.name: entry for entry in ConfigEntry.objects.filter(kind=kind, until=None, name__in=parts)}
     started, ended = [], []
     for name, (change, part) in parts.items():
         body, old = msgspec.json.encode(part).decode() if part else "", in_force.get(name)
         if body != (old.body if old else ""):
-            started.append(ConfigEntry(kind=kind, name=name, since=change.number, body=body))
+            tenant = tenants[name] if tenants else ""
+            started.append(ConfigEntry(kind=kind, name=name, tenant=tenant, since=change.number, body=body))
             if old:
                 old.until = change.number
                 ended.append(old)
     Rows(ended, updating=["until"]).save()
-    ConfigEntry.objects.bulk_create(started, batch_size=500)
+    Rows(started).save()
     versions = [ConfigVersion(change_id=number) for number in {entry.since for entry in started}]
     ConfigVersion.objects.bulk_create(versions, ignore_conflicts=True)
     if started:
@@ -72,7 +107,7 @@ def _tenant(tenant: Tenant) -> contract.Tenant | None:
         salt=contract.Salt(tenant.salt.path or None, tenant.salt.fallback_path or None),
         models={model.name: model.server.name for model in tenant.allowlist.all()},
         limits=_limits(tenant),
-        keys=[_key(key) for key in tenant.keys.all()],
+        keys=[],
     )
 
 

@@ -1,15 +1,15 @@
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Self
 
-import msgspec
 from django.conf import settings
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit.chain import ORIGIN
 from gateway import contract
-from tenants.rollout.models import ConfigEntry, ConfigVersion, Divergence, Replica
+from tenants.rollout import entries
+from tenants.rollout.models import ConfigVersion, Divergence, Replica
 
 EMPTY = contract.Version(0, ORIGIN)
 
@@ -28,21 +28,14 @@ def open_divergences() -> QuerySet[Divergence]:
 
 
 def config_at(version: contract.Version, since: contract.Version | None = None) -> contract.Config:
-    """The config of any version, whole or as the changes since an earlier one.
+    """The config of any version, whole or as the whole tenants and servers that changed since an earlier one."""
+    return entries.changes(version, since, by_key=False) if since else entries.whole(version)
 
-    It takes no lock: writers commit in the order of their numbers, so later ones cannot alter what this selects.
-    """
-    entries = ConfigEntry.objects.filter(Q(until=None) | Q(until__gt=version.number), since__lte=version.number)
-    entries = entries.filter(since__gt=since.number) if since else entries.exclude(body="")
-    config = contract.Config(version=version, since=since, lifetime=settings.CONFIG_LIFETIME_SECONDS)
-    for kind, name, body in entries.order_by("name").values_list("kind", "name", "body"):
-        if not body:
-            (config.removed_tenants if kind == "tenant" else config.removed_servers).append(name)
-        elif kind == "tenant":
-            config.tenants.append(msgspec.json.decode(body, type=contract.Tenant))
-        else:
-            config.servers.append(msgspec.json.decode(body, type=contract.Server))
-    return config
+
+def version_at(moment: datetime) -> contract.Version:
+    earlier = ConfigVersion.objects.filter(change__at__lt=moment).order_by("-change_id")
+    found = earlier.values_list("change_id", "change__digest").first()
+    return contract.Version(*found) if found else EMPTY
 
 
 @dataclass(frozen=True)

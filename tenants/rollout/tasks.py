@@ -7,6 +7,7 @@ from django.conf import settings
 
 from audit.reconcilers import reconciler
 from gateway.contract import CONFIG_CHANNEL
+from tenants.rollout import archive
 from tenants.rollout.queries import Fleet, newest_version
 
 logger = logging.getLogger(__name__)
@@ -26,3 +27,9 @@ def push_config() -> None:
             _limit_store(settings.LIMITS_URL).publish(CONFIG_CHANNEL, msgspec.json.encode(version))
         except redis.RedisError:
             logger.warning("Version %s could not be pushed. Gateways will find it when they poll.", version.number)
+
+
+@reconciler(lock="config compaction")
+def compact_config() -> None:
+    while archive.compact():
+        pass

@@ -14,8 +14,10 @@ from evidence.actions.statements import sign_statement
 from evidence.models import Pack, Part
 from evidence.pack import archive
 from notices.actions import add_webhook
-from tenants.actions.keys import issue_key
+from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import ApiToken
+from tenants.rollout.models import ConfigEntry
+from tenants.rollout.tasks import compact_config
 from tests.audit.tampering import write
 from tests.evidence.packs import Opened, ask, build, passed
 
@@ -176,3 +178,22 @@ def test_a_pack_is_closed_to_someone_who_has_lost_the_role_or_the_tenant(cast):
     tenant.save()
     for person, pack in packs.items():
         assert cast.api(person).get(f"/api/v1/evidence-packs/{pack.pk}/download/").status_code == 404
+
+
+def test_compaction_keeps_to_its_retention_and_changes_no_pack(cast, settings, monkeypatch):
+    alpha, bravo = cast.tenant(), cast.tenant("bravo", owner=cast.outsider.email)
+    for tenant in (alpha, bravo):
+        revoke_key(issue_key(tenant, actor=tenant.owner, name="key")[0], actor=tenant.owner, reason="Done")
+
+    def config_in_packs():
+        return [build(*asked).rows("config_entries") for asked in ([cast.auditor], [cast.owner, alpha])]
+
+    before, superseded = config_in_packs(), ConfigEntry.objects.exclude(until=None)
+    compact_config()
+    assert superseded.count() > 4
+    settings.CONFIG_RETENTION_DAYS = 0
+    monkeypatch.setattr("tenants.rollout.archive.BLOCK", 3)
+    compact_config()
+    assert not superseded.exists()
+    assert config_in_packs() == before
+    assert {row["tenant"] or row["name"] for row in before[1]} == {"alpha"}

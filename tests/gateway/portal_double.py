@@ -18,7 +18,7 @@ class PortalDouble:
         self.history = [Config(version(0))]
         self.lifetime = 86_400
         #: A status to answer everything with, or a body to answer config requests with.
-        self.failure = self.forced = None
+        self.failure = self.forced = self.frozen = None
         self.delay = 0
         self.usage_failure = None
         self.spend = {}
@@ -72,6 +72,8 @@ class PortalDouble:
     def _config(self, request):
         held, history = request.headers.get("If-None-Match"), list(self.history)
         self.fetches.append((held, "changes" in request.query))
+        if self.frozen:
+            return web.Response(status=409, body=msgspec.json.encode(self.frozen))
         if self.forced:
             return _json(self.forced)
         etags = [config.version.etag for config in history]

@@ -1,17 +1,22 @@
 import sqlite3
+import threading
 import time
 from contextlib import closing
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
-from gateway.contract import Config, Version
+from gateway.contract import Config, Frozen, Limits, Salt, Version
 from gateway.environment import SettingError
 from gateway.policy import POLICY
 from gateway.policy.register import Register
+from gateway.sync import saver
+from gateway.sync.changes import narrowed
 from gateway.sync.state import StateFolder
-from tests.gateway.configs import key, secret, tenant, version
+from gateway.vault import Vault
+from tests.gateway.configs import closed, key, opened, secret, server, tenant, version
 from tests.polling import wait_for
 
 
@@ -168,3 +173,71 @@ def test_any_run_of_changes_ends_where_the_whole_config_would(changes):
         expected |= change
     working = {slug + n for slug in "abc" for n in "123" if register.identify(secret(slug + n), 0)}
     assert working == {slug + n for slug, names in expected.items() for n in names or ()}
+
+
+def test_a_revocation_applies_and_is_reported_as_unsaved_while_the_disk_hangs(rig, gateway, monkeypatch):
+    answering, save = threading.Event(), StateFolder.save
+    monkeypatch.setattr(StateFolder, "save", lambda *args: answering.wait(60) and save(*args))
+    monkeypatch.setattr(saver, "DISK_TIMEOUT", 0.1)
+    try:
+        for name in "ab":
+            rig.portal.change([tenant(name, keys=[])])
+            wait_for(lambda name=name: answers(gateway, name) == [401], timeout=30)
+        wait_for(lambda: "does not answer" in str(gateway.status.degraded))
+        assert gateway.status.applied == version(1)
+    finally:
+        answering.set()
+    wait_for(lambda: (gateway.status.applied, gateway.status.degraded) == (version(3), []))
+    rig.portal.failure = 503
+    gateway.restart()
+    assert answers(gateway, "a", "b") == [401, 401]
+
+
+def test_a_replica_that_starts_while_vault_hangs_is_not_ready_until_it_can_serve(rig, monkeypatch):
+    answering, read = threading.Event(), Vault.read
+    monkeypatch.setattr(Vault, "read", lambda *args: answering.wait(60) and read(*args))
+    monkeypatch.setattr("gateway.replica._VAULT_TIMEOUT", 0)
+    try:
+        gateway = rig.start()
+        assert (gateway.internal("/ready").status_code, answers(gateway, "a")) == (503, [503])
+    finally:
+        answering.set()
+    wait_for(lambda: gateway.internal("/ready").status_code == 200)
+    assert answers(gateway, "a") == [200]
+
+
+def test_one_server_without_its_api_key_leaves_a_replica_ready_for_the_others(rig, shared):
+    rig.portal.change(servers=[shared(name="other", api_key_path="servers/absent")])
+    gateway = rig.start()
+    wait_for(lambda: gateway.internal("/ready").status_code == 200)
+
+
+def test_while_config_is_frozen_what_takes_away_is_applied_and_outlasts_a_restart(rig, gateway):
+    ceiling = Config(version(7), [tenant("a", keys=[key("new")]), tenant("c")])
+    rig.portal.frozen = Frozen(ceiling=ceiling, wants_held=False)
+    wait_for(lambda: answers(gateway, "a", "new", "c", "b") == [401, 401, 401, 200])
+    assert (gateway.status.applied, gateway.status.held) == (version(1), None)
+    rig.portal.failure = 503
+    gateway.restart()
+    assert answers(gateway, "a", "b") == [401, 200]
+
+
+@pytest.mark.parametrize("renews", [True, False])
+def test_a_frozen_config_lives_on_only_if_the_portal_renews_it(rig, gateway, renews):
+    rig.portal.frozen = Frozen(renews=renews)
+    wait_for(lambda: gateway.status.error)
+    expiry, polls = gateway.replica.register.expires_at, len(rig.portal.fetches)
+    wait_for(lambda: len(rig.portal.fetches) > polls + 2)
+    assert (gateway.replica.register.expires_at > expiry) == renews
+
+
+def test_a_ceiling_grants_nothing():
+    register, low, high = Register(), Limits(rpm=1, tpm=None), Limits(rpm=None, tpm=5)
+    held = tenant(state="suspended", scope="key", models={"chat": "shared"}, limits=low, keys=[key("a", expires_at=9)])
+    register.apply(Config(version(1), [held], [server("one", "two", endpoints=[opened("one"), opened("two")])]))
+    wider = server("two", "new", extra_fields=["priority"], endpoints=[opened("two", tools="leaks"), opened("new")])
+    other = tenant(salt=Salt("salts/a/2", "salts/a/1"), limits=high, keys=[key("a"), key("new")])
+    config = narrowed(version(1), register, Config(version(2), [other], [wider]))
+    assert config.tenants == [replace(held, limits=Limits(rpm=1, tpm=5))]
+    assert config.servers == [server("two", endpoints=[closed("one"), opened("two", tools="leaks")])]
+    assert narrowed(version(1), register, Config(version(2), [tenant(salt=Salt())])).tenants[0].salt == Salt()

@@ -17,7 +17,7 @@ from tenants.actions.keys import revoke_key
 from tenants.models import ApiToken, Credential, Key
 from tenants.models.credentials import usable
 from tenants.rollout.models import GatewayCredential
-from tenants.rollout.publishing import publish
+from tenants.rollout.publishing import publish_key
 from web.times import stamp
 
 #: By kind of fact: what the page calls it, and how its change records begin.
@@ -80,4 +80,4 @@ def _shorten(credential: Credential, prefix: str, deadline: datetime, *, actor: 
         actor, f"{prefix}.expiry_shortened", credential, reason=reason, **update(credential, expires_at=deadline)
     )
     if isinstance(credential, Key):
-        publish(change, tenants=[credential.tenant])
+        publish_key(change, credential)

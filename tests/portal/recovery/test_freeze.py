@@ -1,5 +1,6 @@
 """How a restore is noticed, what stops until it is reconciled, and who may end that."""
 
+import msgspec
 import pytest
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
@@ -192,3 +193,31 @@ def test_reconciled_terms_allow_no_more_than_either_history(ours, theirs):
         assert kept.group in {"", terms.group}
         assert all((getattr(kept, name) or 9) <= (getattr(terms, name) or 9) for name in LIMITS)
     assert (kept.cache_scope == "group") == bool(kept.group)
+
+
+def frozen_reply(cast, held, replica="replica-1", **query):
+    headers = {contract.REPLICA_HEADER: replica, "If-None-Match": held.etag}
+    reply = cast.api("gateway").get("/api/v1/gateway/config/", {"unconfirmed_for": 600} | query, headers=headers)
+    assert reply.status_code == 409
+    return msgspec.json.decode(reply.content, type=contract.Frozen)
+
+
+def test_a_made_up_version_stops_no_revocation_and_runs_no_config_out(cast, worker, key):
+    held, made_up = cast.config().version, contract.Version(999, "f" * 64)
+    journal.keep()
+    assert not frozen_reply(cast, made_up, "liar").renews
+    revoke(key)
+    journal.keep()
+    frozen = frozen_reply(cast, held)
+    assert (frozen.renews, frozen.wants_held, [tenant.keys for tenant in frozen.ceiling.tenants]) == (True, False, [[]])
+    assert frozen_reply(cast, held, narrowed_to=frozen.ceiling.version.etag).ceiling.tenants == []
+
+
+def test_after_a_real_restore_revocations_reach_every_replica_and_no_config_is_renewed(cast, losing, key):
+    older = cast.config().version
+    with losing() as lost:
+        keys.issue_key(key.tenant, actor=cast.owner, name="lost")
+    revoke(key)
+    for replica, held in (("replica-1", lost.config.version), ("behind", older)):
+        frozen = frozen_reply(cast, held, replica)
+        assert (frozen.renews, [tenant.keys for tenant in frozen.ceiling.tenants]) == (False, [[]])

@@ -51,3 +51,16 @@ def test_revoking_ends_a_grace_period_at_once_and_every_step_is_on_record(cast, 
     assert status_with(token) == 401
     actions = ChangeRecord.objects.filter(subject_id=token["id"]).order_by("number").values_list("action", flat=True)
     assert [action.partition(".")[2] for action in actions] == ["issued", "replaced", "revoked"]
+
+
+@pytest.mark.parametrize("freed_by", ["replicas/one/retire/", "gateway-credentials/{id}/revoke/"])
+def test_a_replicas_name_is_refused_to_another_token_until_it_is_freed(cast, operator, token, freed_by):
+    other = operator.post(PATH, {"name": "east"}).json()
+    assert (status_with(token), status_with(other)) == (200, 403)
+    body, headers = {"replica": "one", "leaving": True}, {"Authorization": f"Bearer {other['secret']}"}
+    refused = Client().post("/api/v1/gateway/status/", body, content_type="application/json", headers=headers)
+    assert "belongs to another token" in refused.json()["detail"]
+    assert operator.get("/api/v1/replicas/one/").json()["retired_at"] is None
+    assert operator.post(f"/api/v1/{freed_by.format(**token)}", {"reason": "Moved"}).status_code == 200
+    assert status_with(other) == 200
+    assert status_with(token) in (401, 403)
