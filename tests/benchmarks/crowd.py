@@ -1,5 +1,7 @@
 """Fills a register with live tenants in bulk, because onboarding ten thousand would take hours."""
 
+from uuid import UUID
+
 from django.utils import timezone
 
 from audit.actions import Entry, audited_transaction, record
@@ -19,10 +21,12 @@ KEYS_EACH = 5
 
 @audited_transaction
 def add_tenants(like_slug, numbers):
-    """Each has an owner and five keys. Their salts all name the model tenant's path in Vault."""
+    """Each has an owner, five keys, and a salt whose path in Vault is its number as a UUID."""
     like, now = Tenant.objects.get(slug=like_slug), timezone.now()
     owners = Person.objects.bulk_create(Person(email=f"owner-{number}@saltern.test") for number in numbers)
-    salts = Salt.objects.bulk_create(Salt(path=like.salt.path, switched_at=now) for _ in numbers)
+    salts = Salt.objects.bulk_create(Salt(path=Rotation.path_of(UUID(int=n)), switched_at=now) for n in numbers)
+    first = {"kind": "initial", "status": "completed", "live_at": now, "closed_at": now}
+    Rotation.objects.bulk_create(Rotation(UUID(int=n), salt=s, **first) for n, s in zip(numbers, salts, strict=True))
     same = {"sensitivity": "internal", "status": "live", "cleared_at": now, "live_at": now, "rpm": 600, "budget": 100}
     tenants = Tenant.objects.bulk_create(
         Tenant(slug=f"team-{n}", name=f"Team {n}", funder=f"Centre {n % 50}", owner=owner, salt=salt, **same)

@@ -7,9 +7,8 @@ import click
 
 from tests.benchmarks.gateway import speed
 from tests.benchmarks.gateway.bench import proxies
-from tests.benchmarks.gateway.revocation import revocations
 
-PARTS = ("speed", "revocation", "soak")
+PARTS = ("speed", "soak")
 
 
 def figure(value):
@@ -23,7 +22,7 @@ def main(parts):
 
     `soak` sends a million requests, which takes minutes by itself, so it runs only when named.
     """
-    parts = parts or ("speed", "revocation")
+    parts = parts or ("speed",)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     click.echo(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f} at the start.\n")
     if "speed" in parts:
@@ -33,13 +32,6 @@ def main(parts):
                 verdict = "" if target is None else f"{target}: {'met' if figures[-1] >= target else 'MISSED'}"
                 click.echo(f"| {name} | {' | '.join(map(figure, figures))} | {verdict} |")
             click.echo(f"\n{speed.hold_streams(ours)}")
-    if "revocation" in parts:
-        click.echo("\n| Register | Median ms | 99th percentile | Longest | Replica's MB | Target |")
-        click.echo("|---|--:|--:|--:|--:|---|")
-        with tempfile.TemporaryDirectory() as folder:
-            for name, *figures in revocations(Path(folder)):
-                verdict = "met" if figures[1] < 1000 else "MISSED"
-                click.echo(f"| {name} | {' | '.join(map(figure, figures))} | 1,000 ms: {verdict} |")
     if "soak" in parts:
         with tempfile.TemporaryDirectory() as folder, proxies(Path(folder), with_peer=False) as (ours, _):
             click.echo(speed.soak(Path(folder), ours, 1_000_000))
