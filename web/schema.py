@@ -16,6 +16,7 @@ _REFUSALS = {
     "413": ("The body is too large.", _DETAIL),
     "415": ("The body is of a type that this route does not read.", _DETAIL),
     "422": (f"The {HEADER} was used for a different request.", _DETAIL),
+    "429": ("Over the rate limit. Wait for `Retry-After`.", _DETAIL),
     "503": ("A service that this needs did not answer. Nothing was changed.", _DETAIL),
 }
 
