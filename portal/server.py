@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from wsgiref.util import FileWrapper
 
 from django.urls import Resolver404, resolve, reverse
 from gunicorn.workers.base import Worker
@@ -58,8 +59,8 @@ class Server:
             if len(environ["REQUEST_URI"]) > MAX_URL_BYTES:
                 start_response("414 URI Too Long", [("Content-Type", "text/plain")])
                 return [f"The path and query are over {MAX_URL_BYTES:,} bytes.".encode()]
-            # Or each unread reply would keep a file open, which no limit here counts.
-            del environ["wsgi.file_wrapper"]
+            # With the wrapper of waitress, each unread reply would keep a file open, which no limit here counts.
+            environ["wsgi.file_wrapper"] = lambda file, _=0: FileWrapper(file, 2**18)
             return application(environ, start_response)
 
         self._map: dict[int, Any] = {}

@@ -3,9 +3,12 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.utils import timezone
 
-from audit.actions import audited_transaction, urgent_transaction
+from audit.actions import Entry, audited_transaction, urgent_transaction
 from audit.actors import Actor, only_saltern, require
+from audit.bulk import record_many
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from tenants.actions import credentials
@@ -86,6 +89,15 @@ def _issue(key: Key, actor: Actor) -> str:
     secret, change = credentials.issue(key, "key.issued", actor=actor, details=details)
     _publish(key, change)
     return secret
+
+
+def revoke_unpublished(keys: QuerySet[Key], *, actor: Actor, reason: str) -> QuerySet[Key]:
+    """Revoke many keys, and return them. The caller holds the lock, has checked permission, and publishes."""
+    doomed, now = list(keys.select_related("tenant")), timezone.now()
+    revoked = Key.objects.filter(pk__in=[key.pk for key in doomed])
+    revoked.update(revoked_at=now)
+    record_many(actor, [Entry("key.revoked", key, {"revoked_at": None}, {"revoked_at": now}, reason) for key in doomed])
+    return revoked
 
 
 def _publish(key: Key, change: ChangeRecord) -> None:

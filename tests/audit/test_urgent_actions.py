@@ -141,6 +141,13 @@ def test_an_urgent_call_that_is_refused_undoes_nobodys_work(key):
         assert is_alive(holder)
 
 
+def test_a_revocation_from_a_page_takes_the_lock_too(cast, key):
+    browser = cast.browser(cast.owner)
+    with frozen_holder():
+        assert browser.post(f"/keys/{key.pk}/revoke/", {"reason": "It leaked"}).status_code == 302
+    assert Key.objects.get().revoked_at
+
+
 def test_a_commit_whose_answer_is_lost_is_not_made_twice(cast, monkeypatch):
     def commit_and_lose_the_connection():
         monkeypatch.undo()

@@ -149,7 +149,7 @@ def frozen_worker(site):
         for _ in paced(0.3):
             with ExitStack() as sessions:
                 for _ in range(3):
-                    session = psycopg.connect(site.stack.ready["database_url"])
+                    session = psycopg.connect(site.stack.secrets["settings.worker"]["SALTERN_DATABASE_URL"])
                     sessions.callback(session.close)
                     session.pgconn.send_query(f"BEGIN; SELECT pg_advisory_xact_lock({WRITERS_LOCK})".encode())
                 time.sleep(0.02)

@@ -66,8 +66,8 @@ def site():
         stopped.set()
         site.stall(b"")
         loop.join()
-        for channel in site.server._channels():
-            channel.handle_close()
+        for each in list(site.server._map.values()):
+            each.handle_close()
 
 
 def is_closed(client):
