@@ -146,7 +146,7 @@ def frozen_worker(site):
     """Nothing is pushed. Three silent sessions stand at the writers' lock anew each time, as its threads might."""
 
     def moments():
-        for _ in paced(0.3):
+        for _ in itertools.islice(paced(0.3), 40):
             with ExitStack() as sessions:
                 for _ in range(3):
                     session = psycopg.connect(site.stack.secrets["settings.worker"]["SALTERN_DATABASE_URL"])
