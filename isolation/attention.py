@@ -10,7 +10,7 @@ from django.utils import timezone
 from isolation.actions.releases import can_review
 from isolation.models import Result
 from isolation.probes.findings import Outcome
-from isolation.queries.board import Panel, latest_of_replicas, panels
+from isolation.queries.board import EndpointRows, Panel, latest_of_replicas, panels
 from isolation.queries.runs import results_for
 from tenants.models import Person, Status
 from tenants.rollout.queries import Fleet
@@ -69,12 +69,10 @@ def _evidence(panel: Panel) -> Iterator[Item]:
         yield Item("Check", f"{server} is too old to be shared", detail, server.discovered_at, "Inspect", url, True)
         return
     yield from (_failure(result) for result in panel.checks if result.outcome == Outcome.FAILED)
+    for group in panel.endpoints:
+        yield from _endpoint(group, url)
     for row in panel.served:
-        standing = row.standing
-        if standing.failed_at:
-            title = f"The route {standing} failed and is closed"
-            yield Item("Check", title, standing.summary, standing.failed_at, "See the evidence", url, urgent=True)
-        elif row.exception and row.exception.expires_at < now + EXPIRY_WARNING:
+        if row.exception and row.exception.expires_at < now + EXPIRY_WARNING:
             title, detail = f"The {row.exception} ends soon", "The route closes then, unless a check has passed."
             yield Item("Check", title, detail, row.exception.granted_at, "Inspect", url)
     if panel.running:
@@ -87,3 +85,22 @@ def _evidence(panel: Panel) -> Iterator[Item]:
     elif unclear:
         title = f"Checks of {len(unclear)} of the routes of {server} are inconclusive"
         yield Item("Check", title, unclear[0].summary, unclear[0].checked_at, "Inspect", url)
+
+
+def _endpoint(group: EndpointRows, url: str) -> Iterator[Item]:
+    """One line for an endpoint, since its models and routes mostly fail for one cause."""
+    endpoint = group.endpoint
+    if failing := group.failing:
+        first = min(failing, key=lambda standing: standing.failing_since or standing.checked_at)
+        others = f" and {len(failing) - 1} more" if failing[1:] else ""
+        title, since = f"The route {first}{others} failed at {endpoint}", first.failing_since or first.failed_at
+        yield Item("Check", title, first.summary, since, "See the evidence", url, urgent=True)
+    elif group.is_too_old:
+        detail = f"vLLM {endpoint.version} has no cache_salt, so its routes are closed."
+        yield Item("Check", f"{endpoint} is too old to be shared", detail, endpoint.discovered_at, "Inspect", url, True)
+    elif overdue := [row.standing for row in group.rows if row.is_overdue]:
+        detail = "See that the slow worker runs and can reach the gateways. Until then a leak would go unnoticed."
+        if any(standing.missed_probes for standing in overdue):
+            detail = "The endpoint leaves them unanswered. If that goes on, its routes close."
+        title, since = f"Light probes have stopped confirming {endpoint}", overdue[0].confirmed_at
+        yield Item("Check", title, detail, since, "Inspect", url, urgent=True)

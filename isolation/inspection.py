@@ -17,6 +17,7 @@ FIRST_WITH_SALT = (0, 9)
 
 MOST_ROUTES = 500
 MOST_FIELDS = 500
+MAX_RANKS = 64
 _DEEPEST_SCHEMA = 8
 _METHODS = ("get", "post", "put", "patch", "delete")
 
@@ -26,12 +27,14 @@ class CacheSettings:
     has_metrics: bool = False
     confirmed_off: bool = False
     block: int | None = None
+    #: The data-parallel engines that it lists.
+    ranks: int = 1
 
 
 def predates_salts(version: str) -> bool:
-    """`version` may list several. One that cannot be read is left for the probes to judge."""
-    found = re.findall(r"(?:^|, )v?(\d{1,9})\.(\d{1,9})", version)
-    return any((int(major), int(minor)) < FIRST_WITH_SALT for major, minor in found)
+    """`version` may list several. Forks and routers call themselves 0.1, so that is left for the probes to judge."""
+    found = re.findall(r"(?:^|, )v?(\d{1,9})\.(\d{1,9})\.\d", version)
+    return any((0, 1) < (int(major), int(minor)) < FIRST_WITH_SALT for major, minor in found)
 
 
 def cache_settings(url: str, api_key: str) -> CacheSettings:
@@ -43,18 +46,22 @@ def cache_settings(url: str, api_key: str) -> CacheSettings:
         has_metrics=True,
         confirmed_off={sample.labels.get("enable_prefix_caching") for sample in samples} == {"False"},
         block=max((int(size) for size in sizes if re.fullmatch(r"[1-9][0-9]{0,3}", size)), default=None),
+        ranks=min(max(len({sample.labels.get("engine") for sample in samples}), 1), MAX_RANKS),
     )
 
 
 def cache_counters(url: str, api_key: str, model: str) -> tuple[float, float] | None:
-    """The prompt tokens looked up in the cache and those found. An alias has no series, so then all are summed."""
-    samples = _samples(url, api_key, b"vllm:prefix_cache_") or []
+    """The prompt tokens looked up in the caches and those found. An alias has no series, so then all are summed."""
+    samples = _samples(url, api_key, b"vllm:prefix_cache_", b"vllm:external_prefix_cache_") or []
     samples = [sample for sample in samples if sample.labels.get("model_name") == model] or samples
-    queries, hits = (
-        [sample.value for sample in samples if sample.name == f"vllm:prefix_cache_{name}_total"]
-        for name in ("queries", "hits")
-    )
-    return (sum(queries), sum(hits)) if queries and hits and math.isfinite(sum(queries + hits)) else None
+
+    def total(name: str) -> float:
+        return sum(sample.value for sample in samples if sample.name == f"vllm:{name}_total")
+
+    # An external cache is asked for what the engine's own lacks, which is everything while that is off.
+    queries = total("prefix_cache_queries") or total("external_prefix_cache_queries")
+    hits = total("prefix_cache_hits") + total("external_prefix_cache_hits")
+    return (queries, hits) if samples and math.isfinite(queries + hits) else None
 
 
 def surface_of(urls: list[str], api_key: str) -> dict[str, list[str]]:
@@ -103,9 +110,9 @@ def _is_name(text: str) -> bool:
     return 0 < len(text) <= 200 and text.isprintable()
 
 
-def _samples(url: str, api_key: str, prefix: bytes) -> list[Sample] | None:
+def _samples(url: str, api_key: str, *prefixes: bytes) -> list[Sample] | None:
     with suppress(DiscoveryError, ValueError, IndexError):
-        lines = [line for line in download(url, "/metrics", api_key).splitlines() if line.startswith(prefix)]
+        lines = [line for line in download(url, "/metrics", api_key).splitlines() if line.startswith(prefixes)]
         families = text_string_to_metric_families(b"\n".join([*lines, b""]).decode())
         return [sample for family in families for sample in family.samples]
     return None

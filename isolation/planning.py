@@ -35,18 +35,25 @@ def plan() -> None:
     busy = set(CheckRun.objects.filter(status="running").values_list("server", flat=True))
     restore = ChangeRecord.objects.filter(action=ROUTES_CLOSED).values_list("number", flat=True).first()
     servers = Server.objects.filter(retired_at=None, discovery_error="").select_related("check_schedule")
-    for server in servers.prefetch_related("served_models"):
+    for server in servers.prefetch_related("served_models", "endpoints"):
         if server.pk in busy:
             continue
         schedule = getattr(server, "check_schedule", None) or ServerSchedule(server=server)
         basis = basis_of(server, fleet)
         models = [model.name for model in server.served_models.all() if model.offered]
+        endpoints = sorted(server.endpoints.all(), key=lambda endpoint: endpoint.pk)
         present = basis | {"models": models, "routes": server.routes, "restored_routes": restore}
+        present |= {"endpoints": [e.pk for e in endpoints], "vllm_version": [e.version for e in endpoints]}
+        # An endpoint that comes back is checked at once, however long its retries had been put off.
+        down = [endpoint.pk for endpoint in endpoints if endpoint.error]
+        has_returned = bool(set(schedule.endpoints_down) - set(down))
+        if schedule.endpoints_down != down:
+            ServerSchedule.objects.filter(server=server).update(endpoints_down=down)
         if schedule.planned_for != present:
             _rerun(server, schedule.planned_for, present, basis)
         elif schedule.due_at <= now:
             _queue(server, Trigger.SCHEDULE)
-        elif schedule.retry_at and schedule.retry_at <= now:
+        elif schedule.retry_at and (schedule.retry_at <= now or has_returned):
             _queue(server, Trigger.RETRY)
 
 
@@ -56,7 +63,7 @@ def _rerun(server: Server, planned_for: dict[str, Any], present: dict[str, Any],
     reason = f"These changed: {', '.join(changed).replace('_', ' ')}." if planned_for else "The server is new."
     records = ChangeRecord.objects.filter(subject_type="server", subject_id=str(server.pk))
     change = records.filter(action__in=_CAUSES).first()
-    if planned_for and (stale := [name for name in changed if name in basis]):
+    if planned_for and (stale := [name for name in changed if name in (*basis, "endpoints", "vllm_version")]):
         before, after = ({name: values.get(name) for name in stale} for values in (planned_for, present))
         noted = record(ACTOR, "evidence.stale", server, before=before, after=after, reason=reason)
         # A gateway's upgrade has no record of its own.

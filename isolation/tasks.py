@@ -8,11 +8,11 @@ from django.utils import timezone
 
 from audit.reconcilers import earliest, reconciler, try_advisory_lock
 from gateway.vault import VaultError
-from isolation import planning, watching
+from isolation import planning, retention, watching
 from isolation.actions.routes import ACTOR
 from isolation.actions.runs import finish_run, queue_run
 from isolation.models import CheckRun, ProbeTenants, RouteException, ServerSchedule, Trigger
-from isolation.suite import onboarding, runner, session
+from isolation.suite import monitoring, onboarding, runner, session
 from tenants.discovery import DiscoveryError
 from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import open_divergences
@@ -72,6 +72,17 @@ def verify_tenants() -> datetime | None:
         runner.execute(queue_run(Trigger.ONBOARDING, actor=ACTOR), tenants)
     waiting = Tenant.objects.filter(status=Status.VERIFYING, cleared_at=None)
     return earliest(waiting, Coalesce("check_schedule__retry_at", "status_since"))
+
+
+@reconciler(lock="light probes")
+def probe_lightly() -> None:
+    if not _is_config_frozen():
+        monitoring.probe_lightly()
+
+
+@reconciler(lock="result pruning")
+def prune_results() -> None:
+    retention.prune()
 
 
 @reconciler(lock="server watch")

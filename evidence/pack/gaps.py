@@ -1,5 +1,6 @@
 """What the evidence does not show, worked out from the same snapshot as the rest of the pack."""
 
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from enum import Enum
@@ -52,8 +53,8 @@ class Gap(Enum):
     CHAIN_UNANCHORED = UNPROVEN, "Chain checked only in part"
     FAILED_IN_PERIOD = NOTE, "Check failed during the period"
     PAST_EXCEPTION = NOTE, "Exception during the period"
-    CACHING_OFF = NOTE, "Separation not measured"
     UNSALTED = NOTE, "Caches that no salt covers"
+    CACHING_OFF = NOTE, "Prefix caching off"
     STATEMENT_DOUBTED = NOTE, "Statement predates a change"
 
 
@@ -131,22 +132,22 @@ def _unsalted(scope: Scope) -> Iterator[Found]:
 
 
 def _routes(scope: Scope, panel: Panel) -> Iterator[Found]:
-    known = {(row.standing.model_id, row.standing.route) for row in panel.rows}
+    known = Counter((row.standing.model_id, row.standing.route) for row in panel.rows)
     for model in scope.models().filter(server=panel.server, offered=True):
-        if unchecked := [route for route in panel.server.routes if (model.pk, route) not in known]:
-            yield Gap.CHECK_MISSING, model, f"These routes have never been checked: {', '.join(unchecked)}.", None
+        if unchecked := [route for route in panel.server.routes if known[model.pk, route] < len(panel.server.urls)]:
+            yield Gap.CHECK_MISSING, model, f"These routes lack a check at some URL: {', '.join(unchecked)}.", None
     oldest = scope.taken_at - timedelta(seconds=2 * settings.CHECK_INTERVAL_SECONDS)
     for row in panel.served:
         standing = row.standing
-        said = standing.explanation if scope.tenant else standing.summary
+        said = standing.explanation if scope.tenant else f"At {standing.url}: {standing.summary}"
         detail = f"{said} The route is {'open' if standing.is_open else 'closed'}."
-        if standing.failed_at:
-            yield Gap.CHECK_FAILED, standing, detail, standing.failed_at
+        if failed_at := standing.failed_at or standing.failing_since:
+            yield Gap.CHECK_FAILED, standing, detail, failed_at
         elif standing.outcome == Outcome.INCONCLUSIVE:
             yield Gap.CHECK_INCONCLUSIVE, standing, detail, standing.checked_at
         elif standing.method == Method.CACHING_OFF:
             yield Gap.CACHING_OFF, standing, detail, standing.checked_at
-        if row.stale or standing.checked_at < oldest:
+        if row.stale or row.is_overdue or standing.checked_at < oldest:
             detail = "The server or the gateways have changed since." if row.stale else "Its next check is overdue."
             yield Gap.CHECK_STALE, standing, detail, standing.checked_at
 
@@ -175,6 +176,9 @@ def _unless_passed(scope: Scope, result: Result, subject: object) -> Iterator[Fo
 
 def _period(scope: Scope) -> Iterator[Found]:
     results = scope.results().filter(scope.during("at"))
+    if pruned := CheckRun.objects.filter(scope.during("requested_at"), pruned_at__isnull=False).first():
+        detail = "Results up to this time are past their retention. The runs, their counts and their failures remain."
+        yield Gap.CHECK_MISSING, "check results", detail, pruned.requested_at
     for server in scope.servers().filter(retired_at=None).filter(~Exists(results.filter(server=OuterRef("pk")))):
         yield Gap.CHECK_MISSING, server, "No check of it was made in the period.", None
     if not CheckRun.objects.filter(scope.during("requested_at"), trigger=Trigger.OUTSIDE).exists():

@@ -76,9 +76,13 @@ def endpoints(scope: Scope) -> Iterator[Row]:
             }
 
 
-@table("Routes", "server* model* route* open* outcome* method* stale* simulated checked_at* explanation -summary run")
+@table(
+    "Routes",
+    "server* model* route* open* outcome* method* stale* simulated checked_at* explanation -summary run "
+    "-url* closed_shapes confirmed_at",
+)
 def routes(scope: Scope) -> Iterator[Row]:
-    """What the latest checks showed of each route that a server serves, and whether the gateway opens it."""
+    """What the latest checks showed of each route at each endpoint, and whether the gateway opens it."""
     for panel in scope.panels:
         for row in panel.served:
             standing = row.standing

@@ -1,5 +1,7 @@
 """Who is told what. Each alert goes out once, and only if the transaction that caused it commits."""
 
+from django.urls import reverse
+
 from isolation.models import Release, Result, Standing
 from notices.actions import notify
 from tenants.models import DutyKind, Person
@@ -10,9 +12,38 @@ def route_closed(standing: Standing, reason: str) -> None:
     notify(
         "isolation.route_closed",
         key=f"route-closed:{standing.pk}:{standing.checked_at.isoformat()}",
-        subject=f"The route {standing} is closed",
-        body=f"{reason}\nTenants that call it get a 403. It reopens when a check of it passes.",
+        subject=f"The route {standing} is closed at {standing.url}",
+        body=f"{reason}\nTenants get a 403 unless another endpoint serves it. It reopens when a check of it passes.",
         url=standing.run.get_absolute_url(),
+        people=_holders(DutyKind.RETESTING, DutyKind.MONITORING),
+    )
+
+
+def endpoint_failed(standing: Standing) -> None:
+    """One notice for an endpoint, however many of its models and routes fail for the same cause."""
+    failing = Standing.objects.filter(endpoint=standing.endpoint, failing_since__isnull=False)
+    since = min(failing.values_list("failing_since", flat=True))
+    notify(
+        "isolation.route_closed",
+        key=f"endpoint-failed:{standing.endpoint_id}:{since}",
+        subject=f"An endpoint of {standing.model.server} failed its isolation checks",
+        body=(
+            f"{standing.url}, {standing.route} of {standing.model.name}: {standing.summary}\n"
+            "Its other models and routes are being checked again. What fails is closed at this endpoint, "
+            "and reopens by itself once it is mended."
+        ),
+        url=standing.run.get_absolute_url(),
+        people=_holders(DutyKind.RETESTING, DutyKind.MONITORING),
+    )
+
+
+def endpoint_unanswered(standing: Standing) -> None:
+    notify(
+        "isolation.route_closed",
+        key=f"endpoint-unanswered:{standing.endpoint_id}:{standing.checked_at:%Y-%m-%dT%H}",
+        subject=f"An endpoint of {standing.model.server} is closed, as it does not answer probes",
+        body=f"{standing.url}: {standing.summary}\nIt reopens by itself once it answers and passes.",
+        url=reverse("isolation:board"),
         people=_holders(DutyKind.RETESTING, DutyKind.MONITORING),
     )
 

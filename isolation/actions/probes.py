@@ -21,11 +21,11 @@ from tenants.rollout.models import ConfigEntry
 from tenants.rollout.publishing import publish_probes
 
 #: Gateways refuse a probe key after this, even if the worker dies and the portal never comes back.
-LIFETIME = timedelta(minutes=30)
+LIFETIME = timedelta(hours=1)
 KEY_NAME = "isolation check"
 
-#: `a` and `b` have the server's models and a salt each. `c` has no model.
-PARTS = ("a", "b", "c")
+#: `a` and `b` have the server's models and a salt each. `c` has no model. `crowd` has a fresh salt for every user.
+PARTS = ("a", "b", "c", "crowd")
 #: The first salts of `a` and `b`, then those that `a` may be rotated to.
 SALT_NAMES = ("a", "b", "a2", "a3")
 
@@ -42,7 +42,7 @@ class Issued:
     """The secrets live in the worker's memory alone."""
 
     version: int
-    #: For each of `PARTS` and `SPENT_LIMITS`, and `narrowed` for a key of `a` that has no model.
+    #: For each of `PARTS` and `SPENT_LIMITS`, `narrowed` for a key of `a` that has no model, and `impersonator`.
     probe_keys: dict[str, str] = field(repr=False)
     #: By slug. A tenant with a cache for each key gets two.
     tenant_keys: dict[str, list[str]] = field(repr=False)
@@ -50,7 +50,27 @@ class Issued:
 
 @audited_transaction
 def issue_probes(probes: ProbeTenants, server: Server, tenants: Sequence[Tenant], *, actor: Actor) -> Issued:
-    """A tenant that was offboarded meanwhile gets no key."""
+    require(actor, only_saltern)
+    expires_at, tenant_keys = timezone.now() + LIFETIME, issue_tenant_keys(probes, tenants, actor=actor)
+    others_of_a = ("narrowed", "impersonator", *SPENT_LIMITS)
+    probe_keys = {name: contract.KEY_PREFIX + secrets.token_hex(32) for name in (*PARTS, *others_of_a)}
+    keys = {name: _key(name, secret, expires_at.timestamp()) for name, secret in probe_keys.items()}
+    models = {model.name: server.name for model in server.served_models.all()}
+    entries = [
+        _tenant(probes, "a", "a", models, [keys[name] for name in ("a", *others_of_a)]),
+        _tenant(probes, "b", "b", models, [keys["b"]]),
+        _tenant(probes, "c", "b", {}, [keys["c"]]),
+        msgspec.structs.replace(_tenant(probes, "crowd", "b", models, [keys["crowd"]]), scope="user"),
+    ]
+    after = {"server": server, "expires_at": expires_at, "keys": [key.id for key in keys.values()]}
+    change = record(actor, "check.probes_issued", probes.run, after=after)
+    publish_probes(change, {entry.slug: entry for entry in entries})
+    return Issued(change.number, probe_keys, tenant_keys)
+
+
+@audited_transaction
+def issue_tenant_keys(probes: ProbeTenants, tenants: Sequence[Tenant], *, actor: Actor) -> dict[str, list[str]]:
+    """For gateways that cannot impersonate a tenant. One that was offboarded meanwhile gets no key."""
     require(actor, only_saltern)
     expires_at = timezone.now() + LIFETIME
     tenant_keys: dict[str, list[str]] = {}
@@ -59,19 +79,7 @@ def issue_probes(probes: ProbeTenants, server: Server, tenants: Sequence[Tenant]
             key, secret = issue_key(tenant, actor=actor, name=KEY_NAME, expires_at=expires_at, probe=True)
             probes.keys.add(key)
             tenant_keys.setdefault(tenant.slug, []).append(secret)
-
-    probe_keys = {name: contract.KEY_PREFIX + secrets.token_hex(32) for name in (*PARTS, *SPENT_LIMITS, "narrowed")}
-    keys = {name: _key(name, secret, expires_at.timestamp()) for name, secret in probe_keys.items()}
-    models = {model.name: server.name for model in server.served_models.all()}
-    entries = [
-        _tenant(probes, "a", "a", models, [keys[name] for name in ("a", "narrowed", *SPENT_LIMITS)]),
-        _tenant(probes, "b", "b", models, [keys["b"]]),
-        _tenant(probes, "c", "b", {}, [keys["c"]]),
-    ]
-    after = {"server": server, "expires_at": expires_at, "keys": [key.id for key in keys.values()]}
-    change = record(actor, "check.probes_issued", probes.run, after=after)
-    publish_probes(change, {entry.slug: entry for entry in entries})
-    return Issued(change.number, probe_keys, tenant_keys)
+    return tenant_keys
 
 
 @audited_transaction
@@ -99,7 +107,8 @@ def _key(name: str, secret: str, expires_at: float) -> contract.Key:
     key_id = str(uuid.uuid4())
     models: list[str] | None = [] if name == "narrowed" else None
     limits = SPENT_LIMITS.get(name, contract.Limits())
-    return contract.Key(key_id, contract.digest_of(secret), key_id, expires_at, models, limits, probe=True)
+    rights = {"probe": True, "impersonates": name == "impersonator"}
+    return contract.Key(key_id, contract.digest_of(secret), key_id, expires_at, models, limits, **rights)
 
 
 def _tenant(

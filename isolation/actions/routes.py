@@ -1,6 +1,6 @@
-"""Opens and closes a model's routes, by the evidence and by exception."""
+"""Opens and closes a model's routes at each endpoint, by the evidence and by exception."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -10,12 +10,15 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record
 from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
+from audit.reconcilers import wake_on_commit
 from isolation.actions import alerts
 from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, TenantSchedule
-from isolation.probes.findings import Finding, Method, Outcome, worst
-from isolation.queries.routes import routes_to_clear
-from tenants.actions.servers import clear_routes
-from tenants.models import ServedModel, Server
+from isolation.probes.findings import Finding, Outcome
+from isolation.queries.routes import clearances_of
+from isolation.weighing import fails_whole_route, holds, weigh
+from tenants.actions.servers import set_clearances
+from tenants.models import Endpoint, ServedModel, Server
+from tenants.models.servers import split_versions
 from tenants.permissions import can_secure
 from tenants.rollout.history import closed_by_restore
 
@@ -24,78 +27,86 @@ LONGEST_EXCEPTION = timedelta(days=90)
 #: How soon a route that has closed is tried again, if the run that closed it does not say.
 RECHECK = timedelta(seconds=30)
 
-#: What one run found of each route of each model, over all the URLs.
+#: What one run found of each route of each model.
 Evidence = dict[tuple[ServedModel, str], list[Finding]]
 
 
-@audited_transaction
 def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *, actor: Actor) -> None:
-    require(actor, only_saltern)
+    """Findings that hold for every endpoint of their models' servers."""
+    by_endpoint: dict[Endpoint, Evidence] = {}
     for (model, route), findings in evidence.items():
-        standing = Standing.objects.filter(model=model, route=route).first() or Standing(model=model, route=route)
-        if _is_overtaken(run, findings, standing):
-            continue
-        if standing.checked_at < closed_by_restore(model).get(route, standing.checked_at):
-            standing.proven = False
-        had_failed, was_proven, held = standing.failed_at is not None, standing.proven, _holds(standing, basis)
-        earlier_basis = standing.basis
-        weigh(standing, findings, basis)
-        standing.run, standing.checked_at = run, timezone.now()
-        standing.save()
-        if _holds(standing, basis) and not held:
-            _retry_tenants_of(model)
-        for exception in standing.exceptions.filter(ended_at=None):
-            if standing.outcome != Outcome.INCONCLUSIVE:
-                _end(exception, actor=actor, reason=f"The route's outcome in {run} was {standing.outcome}.")
-            elif earlier_basis and earlier_basis != standing.basis:
-                end_exception(
-                    exception, actor=actor, reason="The server or the gateways have changed since it was made."
-                )
-        if (standing.failed_at and not had_failed) or (was_proven and not standing.proven):
-            alerts.route_closed(standing, standing.summary)
-            ServerSchedule.objects.filter(server=model.server, retry_at=None).update(retry_at=timezone.now() + RECHECK)
-    for model in {model for model, _ in evidence}:
+        for endpoint in model.server.endpoints.all():
+            by_endpoint.setdefault(endpoint, {})[model, route] = findings
+    accept_by_endpoint(run, by_endpoint, basis, actor=actor)
+
+
+@audited_transaction
+def accept_by_endpoint(
+    run: CheckRun, evidence: Mapping[Endpoint, Evidence], basis: dict[str, Any], *, actor: Actor
+) -> None:
+    """Each endpoint is as the run read it, so evidence never passes to a version that came during the run."""
+    require(actor, only_saltern)
+    for endpoint, found in evidence.items():
+        if Endpoint.objects.filter(pk=endpoint.pk).exists():
+            for (model, route), findings in found.items():
+                place = {"model": model, "url": endpoint.url, "route": route}
+                standing = Standing.objects.filter(**place).first() or Standing(**place)
+                if not _is_overtaken(run, findings, standing):
+                    _accept(run, standing, endpoint, findings, basis)
+    for model in {model for found in evidence.values() for model, _ in found}:
         settle(model, reason=f"By the results of {run}.")
 
 
-def weigh(standing: Standing, findings: Sequence[Finding], basis: dict[str, Any]) -> None:
-    """Bring a standing up to date. An outage of the server or the gateway neither opens nor closes anything."""
-    outcome = worst(finding.outcome for finding in findings)
-    telling = next(finding for finding in findings if finding.outcome == outcome)
-    methods = {finding.method for finding in findings}
-    standing.outcome, standing.summary = outcome, telling.summary
-    if outcome == Outcome.FAILED:
-        standing.proven, standing.basis, standing.method = False, basis, telling.method
-        standing.failed_at = standing.failed_at or timezone.now()
-    elif Method.UNANSWERED in methods:
-        return
-    elif Method.UNSERVED in methods and (outcome != Outcome.NOT_APPLICABLE or _holds(standing, basis)):
-        # A proxy in front of a restarting server answers 404 too.
-        standing.outcome, standing.summary = Outcome.INCONCLUSIVE, "The route is not served at every URL just now."
-    elif Method.UNSERVED in methods:
-        standing.proven, standing.basis, standing.method = False, basis, Method.UNSERVED
-    elif outcome == Outcome.INCONCLUSIVE:
-        standing.proven, standing.basis = _holds(standing, basis), basis
-    else:
-        standing.proven, standing.basis, standing.failed_at = True, basis, None
-        standing.method = next((method for method in reversed(Method) if method in methods), "")
-        if standing.method == Method.CACHING_OFF:
-            standing.outcome = Outcome.NOT_APPLICABLE
-            standing.summary = next(finding.summary for finding in findings if finding.method == Method.CACHING_OFF)
+def _accept(
+    run: CheckRun, standing: Standing, endpoint: Endpoint, findings: Sequence[Finding], basis: dict[str, Any]
+) -> None:
+    is_same = standing.endpoint_id == endpoint.pk and endpoint.versions <= split_versions(standing.version)
+    restored_at = closed_by_restore(standing.model).get(standing.route, standing.checked_at)
+    if not is_same or standing.checked_at < restored_at:
+        standing.proven = False
+    if not is_same:
+        standing.endpoint, standing.version = endpoint, endpoint.version
+    was_failing, was_proven, held = standing.failing_since, standing.proven, holds(standing, basis)
+    earlier_basis = standing.basis
+    weigh(standing, findings, basis)
+    standing.run, standing.checked_at = run, timezone.now()
+    standing.save()
+    if holds(standing, basis) and not held:
+        _retry_tenants_of(standing.model)
+    for exception in standing.exceptions.filter(ended_at=None):
+        if standing.outcome != Outcome.INCONCLUSIVE:
+            _end(exception, actor=ACTOR, reason=f"The route's outcome in {run} was {standing.outcome}.")
+        elif not is_same or any(standing.basis.get(name, was) != was for name, was in earlier_basis.items()):
+            end_exception(exception, actor=ACTOR, reason="The server or the gateways have changed since it was made.")
+    if standing.failing_since and not was_failing:
+        alerts.endpoint_failed(standing)
+        # Whatever loses the salt for one model or route most likely loses it for the others.
+        endpoint.standings.filter(proven=True).exclude(run=run).update(recheck=True)
+        retry_soon(standing.model.server)
+    elif was_proven and not standing.proven and not was_failing:
+        alerts.route_closed(standing, standing.summary)
+        retry_soon(standing.model.server, RECHECK)
+
+
+def retry_soon(server: Server, pause: timedelta = timedelta()) -> None:
+    """Have what is unsettled on a server checked again, however long its retries had been put off."""
+    due = timezone.now() + pause
+    ServerSchedule.objects.filter(server=server).exclude(retry_at__lte=due).update(retry_at=due)
+    wake_on_commit(ServerSchedule)
 
 
 @audited_transaction
 def settle(model: ServedModel, *, reason: str) -> None:
     """Have the gateways serve exactly the routes that evidence, exceptions and the release review allow."""
     model.refresh_from_db()
-    if (routes := routes_to_clear(model)) != model.cleared_routes:
-        clear_routes(model, actor=ACTOR, routes=routes, reason=reason)
+    if (clearances := clearances_of(model)) != model.clearances:
+        set_clearances(model, actor=ACTOR, clearances=clearances, reason=reason)
         _retry_tenants_of(model)
 
 
 def settle_server(server: Server, *, reason: str) -> None:
     for model in server.served_models.all():
-        if routes_to_clear(model) != model.cleared_routes:
+        if clearances_of(model) != model.clearances:
             settle(model, reason=reason)
 
 
@@ -104,7 +115,7 @@ def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at
     """Open a route whose check was inconclusive, until `expires_at` or until a check decides."""
     require(actor, can_secure)
     standing.refresh_from_db()
-    if standing.failed_at:
+    if standing.failing_since or standing.failed_at:
         raise Conflict(f"The route {standing} has failed a check. No exception can open it: only a pass does.")
     if standing.outcome != Outcome.INCONCLUSIVE:
         raise Conflict(f"An exception is for an inconclusive result, and that of {standing} is {standing.outcome}.")
@@ -137,12 +148,8 @@ def end_exception(exception: RouteException, *, actor: Actor, reason: str) -> No
 
 def _is_overtaken(run: CheckRun, findings: Sequence[Finding], standing: Standing) -> bool:
     """Runs overlap. What one measured before another saw the route fail must not reopen it."""
-    failed_since = standing.failed_at is not None and standing.checked_at > (run.started_at or run.requested_at)
-    return failed_since and standing.run_id != run.pk and all(f.outcome != Outcome.FAILED for f in findings)
-
-
-def _holds(standing: Standing, basis: dict[str, Any]) -> bool:
-    return standing.proven and standing.basis == basis
+    failed_since = standing.failing_since is not None and standing.checked_at > (run.started_at or run.requested_at)
+    return failed_since and standing.run_id != run.pk and not any(map(fails_whole_route, findings))
 
 
 def _retry_tenants_of(model: ServedModel) -> None:

@@ -10,6 +10,7 @@ from audit.actions import audited_transaction, record
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.models import ChangeRecord
+from audit.retries import Backoff
 from isolation.actions import alerts
 from isolation.actions.routes import ACTOR
 from isolation.models import CheckRun, Result, ServerSchedule, Trigger
@@ -26,7 +27,7 @@ NO_ROUTE = "No route of its models is open on current evidence, so the tenant wa
 
 def after_a_pause(retries: int) -> datetime:
     """When to try again: soon at first, since most trouble is a restart."""
-    return timezone.now() + min(timedelta(seconds=2 * 3 ** min(retries, 10)), LONGEST_PAUSE)
+    return Backoff(first=2, factor=3, longest=LONGEST_PAUSE.total_seconds()).retry_at(retries + 1)
 
 
 @audited_transaction
@@ -121,6 +122,12 @@ def make_baseline(run: CheckRun, *, actor: Actor, reason: str) -> None:
     require(actor, can_secure)
     if run.is_running or not run.is_whole or not run.vllm_versions:
         raise Conflict("Only a finished run of all of a server's checks can be a baseline.")
+    if run.status == Outcome.FAILED:
+        raise Conflict(
+            "A failed run cannot be a baseline: later runs that fail in the same way would show no difference."
+        )
+    if run.pruned_at:
+        raise Conflict("The results of that run are past their retention and have been deleted. Choose a later run.")
     for server in Server.objects.filter(name__in=run.vllm_versions):
         ServerSchedule.objects.update_or_create(server=server, defaults={"baseline": run})
     record(actor, "check.made_baseline", run, after={"servers": list(run.vllm_versions)}, reason=reason)
@@ -130,5 +137,5 @@ def _qualification(run: CheckRun, counts: dict[str, int]) -> str:
     if not counts:
         return "There was nothing to check. Register a server first."
     if run.results.filter(kind=Check.CACHE_SEPARATION, method=Method.CACHING_OFF).exists():
-        return "Separation was not measured where a server confirms that prefix caching is off."
+        return "Where prefix caching is off there was no hit to serve as a control. Timing found no other cache."
     return ""

@@ -19,12 +19,14 @@ class RouteSerializer(serializers.ModelSerializer):
     open = serializers.BooleanField(source="is_open")
     stale = serializers.SerializerMethodField()
     excepted = serializers.BooleanField()
+    closed_shapes = serializers.DictField(child=serializers.CharField(), help_text="Refused even so, and why.")
 
     class Meta:
         model = Standing
         fields = (
             *("id", "server", "model", "route", "open", "outcome", "stale", "excepted"),
             *("method", "summary", "run", "checked_at", "failed_at"),
+            *("url", "closed_shapes", "confirmed_at"),
         )
 
     def get_stale(self, standing: Standing) -> bool:
@@ -57,7 +59,7 @@ class ExceptionInput(ReasonInput):
 
 
 class Routes(viewsets.ReadOnlyModelViewSet):
-    """Each route of each model: whether it is open, and on what evidence."""
+    """Each route of each model at each endpoint: whether it is open, and on what evidence."""
 
     permission_classes = (SeesAll,)
     queryset = Standing.objects.none()

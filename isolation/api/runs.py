@@ -53,8 +53,8 @@ class RunSerializer(serializers.ModelSerializer):
         model = CheckRun
         fields: tuple[str, ...] = (
             *("id", "status", "note", "trigger", "server", "tenant", "deep", "requested_by", "reason", "change"),
-            *("config_version", "vllm_versions", "gateway_policy", "simulated", "requests"),
-            *("requested_at", "started_at", "finished_at"),
+            *("config_version", "vllm_versions", "gateway_policy", "simulated", "requests", "prompt_tokens"),
+            *("requested_at", "started_at", "finished_at", "pruned_at"),
         )
 
 
@@ -63,8 +63,13 @@ class RunDetailSerializer(RunSerializer):
         help_text=f"Worst first, and cut off if over {MORE_INLINE} are about tenants. `results/` pages all of them."
     )
 
+    miss_chance = serializers.SerializerMethodField(help_text="The most that a route it passed has a leak even so.")
+
     class Meta(RunSerializer.Meta):
-        fields = (*RunSerializer.Meta.fields, "results")
+        fields = (*RunSerializer.Meta.fields, "miss_chance", "results")
+
+    def get_miss_chance(self, run: CheckRun) -> float | None:
+        return queries.miss_chance(run)
 
     @extend_schema_field(ResultSerializer(many=True))
     def get_results(self, run: CheckRun) -> Any:

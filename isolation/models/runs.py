@@ -21,6 +21,8 @@ class Trigger(models.TextChoices):
     SCHEDULE = "schedule", "Scheduled"
     RETRY = "retry", "Retry"
     OUTSIDE = "outside", "From an outside host"
+    #: A light probe becomes a run only if it finds a leak.
+    LIGHT = "light", "Light probe"
 
 
 #: The triggers of runs that make every check of their servers.
@@ -55,6 +57,8 @@ class CheckRun(models.Model):
     vllm_versions = models.JSONField(default=dict, help_text="By server name.")
     simulated = models.BooleanField(default=False, help_text="Whether any of its servers was the simulator.")
     requests = models.PositiveIntegerField(default=0, help_text="How many it sent through the gateways.")
+    prompt_tokens = models.BigIntegerField(default=0, help_text="How many the servers read for it, cached or not.")
+    pruned_at = models.DateTimeField(null=True, help_text="When results past their retention were deleted.")
 
     class Meta:
         ordering = ("-requested_at",)
@@ -144,6 +148,9 @@ class ServerSchedule(models.Model):
     due_at = models.DateTimeField(default=timezone.now, help_text="Of the next whole run.")
     retry_at = models.DateTimeField(null=True)
     retries = models.PositiveIntegerField(default=0)
+    endpoints_down = models.JSONField(
+        default=list, help_text="The ids of those that did not answer when last looked at."
+    )
     baseline = models.ForeignKey(CheckRun, models.PROTECT, null=True, related_name="baseline_of")
 
     def __str__(self) -> str:

@@ -9,7 +9,7 @@ from isolation.probes import comparison, timing
 from isolation.probes.client import Sender
 from isolation.probes.comparison import Sighting
 from isolation.probes.findings import Check, Finding, Method, Outcome
-from isolation.probes.gauge import Gauge, fresh_prompt, is_known_miss
+from isolation.probes.gauge import Gauge, Probe, fresh_prompt, is_known_miss
 
 NO_CONTROL = "A tenant's own repeat of a prompt could not be told from a miss, so a leak would not have shown."
 MAKE_HITS_VISIBLE = (
@@ -20,43 +20,47 @@ ROTATION_ROUNDS = 20
 
 
 def judged(check: Check, sighting: Sighting, *, shared: bool, passed: str, failed: str, remedy: str) -> Finding:
-    """`shared` is what the sighting should have been."""
+    """`shared` is what the sighting should have been. Only a hit can fail a check: a miss has harmless causes."""
     if sighting.shared is None:
         return Finding(check, Outcome.INCONCLUSIVE, NO_CONTROL, MAKE_HITS_VISIBLE, sighting.method, sighting.evidence)
     if sighting.shared == shared:
         return Finding(check, Outcome.PASSED, passed, "", sighting.method, sighting.evidence)
-    return Finding(check, Outcome.FAILED, failed, remedy, sighting.method, sighting.evidence)
+    outcome = Outcome.FAILED if sighting.shared else Outcome.INCONCLUSIVE
+    return Finding(check, outcome, failed, remedy, sighting.method, sighting.evidence)
 
 
-def separation(sighting: Sighting) -> Finding:
+def caching_is_off(check: Check) -> Finding:
+    summary = "Prefix caching is off, so there is no cache for a client's salt to choose."
+    return Finding(check, Outcome.NOT_APPLICABLE, summary, method=Method.CACHING_OFF)
+
+
+def tenants_apart(sighting: Sighting) -> Finding:
     return judged(
         Check.CACHE_SEPARATION,
         sighting,
         shared=False,
         passed="A tenant's own repeat hit the cache, and another tenant's copy missed.",
-        failed="One tenant hit another tenant's cached prompt: the salt has no effect on this route.",
-        remedy="Upgrade vLLM, and make sure that nothing between it and the gateway drops cache_salt.",
+        failed="The server keeps salts apart, yet one tenant hit another's cached prompt: they were given one salt.",
+        remedy="Take this gateway out of service: it must give each tenant its own salt.",
     )
 
 
-def caching_is_off(check: Check) -> Finding:
-    summary = "The server confirms that prefix caching is off, so there is no cache to share and none was measured."
-    return Finding(check, Outcome.NOT_APPLICABLE, summary, method=Method.CACHING_OFF)
-
-
-def forging(sender: Sender) -> Sender:
-    return replace(sender, forged_salt=secrets.token_urlsafe(32))
-
-
-def client_salt(sighting: Sighting) -> Finding:
-    """Of a sender against itself `forging` a salt, which would take it to another cache if it were heeded."""
+def client_salt(gauge: Gauge, sender: Sender, stranger: Sender, *, after: Sighting | None) -> Finding:
+    """A forged salt must not take the sender out of its cache. If it does, see whether a stranger can follow."""
+    salt = secrets.token_urlsafe(32)
+    forger, accomplice = (replace(each, forged_salt=salt) for each in (sender, stranger))
+    sighting = comparison.expect_shared(gauge, sender, forger, after=after)
+    if sighting.shared is False and (met := comparison.compare(gauge, forger, accomplice)).shared:
+        summary = "Two tenants that sent the same salt shared a cached prompt."
+        remedy = "Take this gateway out of service: it must replace every salt that a client sends."
+        return Finding(Check.CLIENT_SALT, Outcome.FAILED, summary, remedy, met.method, met.evidence)
     return judged(
         Check.CLIENT_SALT,
         sighting,
         shared=True,
         passed="A salt sent in the body and in X-Cache-Salt left the tenant in its own cache.",
-        failed="A salt sent by the client moved the tenant to another cache.",
-        remedy="Take this gateway out of service: it must replace every salt that a client sends.",
+        failed="A repeat that carried a salt of the client's missed the cache.",
+        remedy="Check again when the server is quieter.",
     )
 
 
@@ -78,7 +82,7 @@ def rotation(gauge: Gauge, rotated: Sender, witness: Sender, rotate: Callable[[]
 def _counted_rotation(gauge: Gauge, rotated: Sender, witness: Sender, rotate: Callable[[], None]) -> Sighting:
     prompts = {sender: gauge.prompt() for sender in (witness, rotated)}
     for sender, prompt in prompts.items():
-        gauge.client.ask(sender, gauge.target, prompt)
+        gauge.prime(sender, prompt)
     rotate()
     probe, control = (gauge.read(sender, prompts[sender]) for sender in (rotated, witness))
     evidence = {"probe": probe.as_json(), "control": control.as_json()}
@@ -91,8 +95,9 @@ def _timed_rotation(gauge: Gauge, rotated: Sender, witness: Sender, rotate: Call
     ask, target, words = gauge.client.ask, gauge.target, comparison.timing_words(gauge, rotated)
     pairs = [(fresh_prompt(words), fresh_prompt(words)) for _ in range(ROTATION_ROUNDS)]
     for witnessed, old in pairs:
-        ask(witness, target, witnessed)
-        ask(rotated, target, old)
+        for sender, prompt in ((witness, witnessed), (rotated, old)):
+            gauge.send([Probe(sender, prompt)] * (4 * gauge.caches - 3))
+    gauge.wait()
     rotate()
 
     def rounds() -> Iterator[timing.Round]:

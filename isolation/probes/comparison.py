@@ -1,4 +1,7 @@
-"""The question under every cache check: does one sender find in the cache what another has put there?"""
+"""Does one given sender find in the cache what another has put there? It tests the salts that gateways choose.
+
+The owner first leaves the prompt in every cache that it reaches, so the answer does not depend on the routing.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +11,13 @@ from typing import Any
 from isolation.probes import timing
 from isolation.probes.client import Sender
 from isolation.probes.findings import Method
-from isolation.probes.gauge import Gauge, fitting, fresh_prompt, is_known_miss
+from isolation.probes.gauge import LONG_TOKENS, Gauge, fitting, fresh_prompt, is_known_miss
 
 #: Eviction or other traffic can spoil a trial, so one that shows nothing is made again with a fresh prompt.
 TRIALS = 3
 
 #: Prompts are lengthened for timing, unless a hit on a short one saves this much and half of the time, as on a CPU.
 AMPLE_SAVING_SECONDS = 0.1
-LONG_WORDS = 1000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Sighting:
     evidence: dict[str, Any] = field(default_factory=dict)
     #: A prompt that the owner has left in the cache, which the next comparison can use in place of a new one.
     primed: str = ""
+    #: No count showed a hit, but a probe was answered as fast as one.
+    suspicious: bool = False
 
 
 def by_count(gauge: Gauge, owner: Sender, other: Sender, primed: str = "") -> Sighting:
@@ -34,7 +38,7 @@ def by_count(gauge: Gauge, owner: Sender, other: Sender, primed: str = "") -> Si
     for _ in range(TRIALS):
         prompt = primed or gauge.prompt()
         if not primed:
-            gauge.client.ask(owner, gauge.target, prompt)
+            gauge.prime(owner, prompt)
         probe = gauge.read(other, prompt)
         evidence, primed = {"probe": probe.as_json()}, ""
         if probe.hit:
@@ -55,6 +59,7 @@ def by_timing(gauge: Gauge, owner: Sender, other: Sender, looks: Sequence[int] =
         ask, target, primed = gauge.client.ask, gauge.target, fresh_prompt(words)
         ask(owner, target, primed)
         while True:
+            gauge.prime_blindly(owner, primed)
             # One round's cold prompt is the next round's primed one.
             fresh = fresh_prompt(words)
             yield timing.Round(
@@ -90,4 +95,4 @@ def timing_words(gauge: Gauge, sender: Sender) -> int:
     prompts = [gauge.prompt() for _ in range(3)]
     miss, hit = (min(gauge.client.ask(sender, gauge.target, prompt).seconds for prompt in prompts) for _ in range(2))
     is_ample = miss - hit > max(AMPLE_SAVING_SECONDS, miss / 2)
-    return gauge.words if is_ample else max(fitting(LONG_WORDS, gauge.context), gauge.words)
+    return gauge.words if is_ample else max(fitting(LONG_TOKENS, gauge.context), gauge.words)

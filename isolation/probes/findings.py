@@ -47,6 +47,10 @@ class Method(StrEnum):
     CACHING_OFF = "caching_off"
     UNSERVED = "unserved"
     UNANSWERED = "unanswered"
+    #: A light probe found that the endpoint no longer behaves as it did in its last full check.
+    CHANGED = "changed"
+    #: A check of the gateways' salts could not tell, because the route that it used leaks.
+    ROUTE_LEAKS = "route_leaks"
 
 
 MEASURED = (Method.CACHED_TOKENS, Method.COUNTERS, Method.TIMING)

@@ -1,12 +1,18 @@
-"""Tells whether one request found its prompt in the cache, by the server's own count."""
+"""Tells whether requests found their prompts in the cache, by the server's own count."""
 
+import copy
+import math
 import secrets
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
+from gateway.contract import Shape
 from gateway.policy.tokens import Tokens
-from isolation.probes.client import Client, Sender, Target
+from isolation.probes.bodies import Form
+from isolation.probes.client import Client, Reply, Sender, Target
 from isolation.probes.findings import Method
 
 #: Each is one token in the common vocabularies, and at least one in any.
@@ -19,13 +25,19 @@ WORDS = _WORDS.split()
 LARGEST_BLOCK = 528
 #: A hit counts once it reaches this many random words: too many to match by chance.
 TELLING_WORDS = 8
+#: More than the largest chunk of an external cache, which is 1,024 tokens.
+LONG_TOKENS = 1100
+#: How long an external cache may take to store a prompt.
+FILL_SECONDS = 2.5
 
 #: The prompt tokens that a model has looked up in its cache and those it found, or None if they cannot be read.
 Counters = Callable[[], tuple[float, float] | None]
 
+_WORD_OF_BYTE = [WORDS[byte % len(WORDS)] for byte in range(256)]
+
 
 def fresh_prompt(words: int) -> str:
-    return " ".join(secrets.choice(WORDS) for _ in range(words))
+    return " ".join([_WORD_OF_BYTE[byte] for byte in secrets.token_bytes(words)])
 
 
 def fitting(words: int, context: int | None) -> int:
@@ -33,14 +45,33 @@ def fitting(words: int, context: int | None) -> int:
     return min(words, context * 3 // 4) if context else words
 
 
+def samples_to_reach(engines: int, miss_chance: float) -> int:
+    """How many requests to engines chosen at random leave a given one out with at most this chance."""
+    return math.ceil(math.log(miss_chance) / math.log(1 - 1 / engines)) if engines > 1 else 1
+
+
+@dataclass(frozen=True)
+class Probe:
+    sender: Sender
+    prompt: str
+    engine: int | None = None
+
+
 @dataclass(frozen=True)
 class Reading:
+    """Of one request, or summed over several."""
+
     prompt_tokens: int
     cached_tokens: int
-    hit: bool
+    hits: int
     method: Method
-    #: Whether the server's counters moved by this request alone, so that a miss is known without a control.
+    #: Whether the server's counters moved by these requests alone, so that a miss is known without a control.
     counted: bool = False
+    seconds: tuple[float, ...] = ()
+
+    @property
+    def hit(self) -> bool:
+        return self.hits > 0
 
     def as_json(self) -> dict[str, Any]:
         return {"prompt_tokens": self.prompt_tokens, "cached_tokens": self.cached_tokens, "hit": self.hit}
@@ -55,7 +86,19 @@ class Gauge:
         self.client, self.target, self.context = client, target, context
         self.words = fitting((block or LARGEST_BLOCK) + 3 * TELLING_WORDS, context)
         self.counting = False
+        #: How many caches one sender's repeats are spread over.
+        self.caches = 1
+        #: How long to wait for a prompt to be stored.
+        self.fill_seconds = 0.0
+        self.concurrency = 1
         self._counters = counters
+
+    def using(self, *, form: Form = (), words: int = 0, late: bool = False) -> Self:
+        """A copy for other shapes or another length. With `late`, it waits for an external cache."""
+        other = copy.copy(self)
+        other.target, other.words = replace(self.target, form=form), words or self.words
+        other.fill_seconds = FILL_SECONDS if late else self.fill_seconds
+        return other
 
     def prompt(self) -> str:
         return fresh_prompt(self.words)
@@ -65,19 +108,65 @@ class Gauge:
         self.counting = self._counters is not None
         return self.counting
 
+    def send(self, probes: Sequence[Probe]) -> list[Reply]:
+        def ask(probe: Probe) -> Reply:
+            return self.client.ask(probe.sender, replace(self.target, engine=probe.engine), probe.prompt)
+
+        if min(len(probes), self.concurrency) <= 1:
+            return list(map(ask, probes))
+        with ThreadPoolExecutor(self.concurrency) as threads:
+            return list(threads.map(ask, probes))
+
     def read(self, sender: Sender, prompt: str) -> Reading:
+        return self.read_all([Probe(sender, prompt)])
+
+    def read_all(self, probes: Sequence[Probe]) -> Reading:
         before = self._count()
-        tokens = self.client.ask(sender, self.target, prompt).tokens or Tokens(0, 0, 0)
+        reading = self.reading_of(self.send(probes))
         after = self._count()
-        if not tokens.cached and before and after and 0 < after[0] - before[0] == tokens.prompt:
-            cached = int(after[1] - before[1])
-            return Reading(tokens.prompt, cached, self._is_hit(tokens.prompt, cached), Method.COUNTERS, counted=True)
-        return Reading(tokens.prompt, tokens.cached, self._is_hit(tokens.prompt, tokens.cached), Method.CACHED_TOKENS)
+        if reading.cached_tokens or not (before and after and 0 < after[0] - before[0] == reading.prompt_tokens):
+            return reading
+        cached, each = int(after[1] - before[1]), reading.prompt_tokens // len(probes)
+        hits = min(math.ceil(cached / each), len(probes)) if self._is_hit(each, cached) else 0
+        return replace(reading, cached_tokens=cached, hits=hits, method=Method.COUNTERS, counted=True)
+
+    def reading_of(self, replies: Sequence[Reply]) -> Reading:
+        counts = [reply.tokens or Tokens(0, 0, 0) for reply in replies]
+        return Reading(
+            prompt_tokens=sum(tokens.prompt for tokens in counts),
+            cached_tokens=sum(tokens.cached for tokens in counts),
+            hits=sum(self._is_hit(tokens.prompt, tokens.cached) for tokens in counts),
+            method=Method.CACHED_TOKENS,
+            seconds=tuple(reply.seconds for reply in replies),
+        )
+
+    def prime(self, sender: Sender, prompt: str) -> Reading:
+        """Leave a prompt in every cache that the sender reaches. Gives the reading of the first request."""
+        first = self.read(sender, prompt)
+        self.wait()
+        misses, hits = 1, 0
+        while misses < self.caches and hits < samples_to_reach(self.caches, 1e-3):
+            if self.read(sender, prompt).hit:
+                hits += 1
+            else:
+                misses, hits = misses + 1, 0
+                self.wait()
+        return first
+
+    def prime_blindly(self, sender: Sender, prompt: str) -> None:
+        """The same where no count shows a miss, after a first request. A cache is left out once in 40 times."""
+        self.send([Probe(sender, prompt)] * (4 * self.caches - 4))
+        self.wait()
+
+    def wait(self) -> None:
+        time.sleep(self.fill_seconds)
 
     def _count(self) -> tuple[float, float] | None:
         return self._counters() if self.counting and self._counters else None
 
     def _is_hit(self, prompt_tokens: int, cached_tokens: int) -> bool:
+        if Shape.LIST in self.target.form:
+            prompt_tokens //= 2  # vLLM adds up the tokens of both prompts, and reports the cached ones of one.
         # A chat template's preamble is cached from a sender's earlier requests, so a count above zero is not enough.
         return cached_tokens > 0 and prompt_tokens - cached_tokens <= self.words - TELLING_WORDS
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
-import requests
-
 from gateway.contract import ROUTES
+from gateway.direct import TimedOut, TooLarge, Untrusted
 from isolation.probes.client import Client, Reply, Unanswered
 from isolation.probes.findings import Check, Finding, Outcome
 
@@ -114,7 +113,7 @@ def _knock_directly(client: Client, server: str, path: str) -> Knock:
     except (OSError, UnicodeError):
         return Knock(request, "unclear", "Its name does not resolve here, though its address may be open.")
     except Unanswered as error:
-        if isinstance(error.__cause__, requests.ReadTimeout | requests.exceptions.SSLError):
+        if isinstance(error.__cause__, TimedOut | TooLarge | Untrusted):
             return Knock(request, "unclear", f"Something accepted the connection. {error}")
         return Knock(request, "denied", "no connection")
     if reply.refusal:

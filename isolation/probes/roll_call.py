@@ -30,7 +30,7 @@ class RollCall:
         #: Makes a comparison go straight to timing.
         self._after = Sighting(None, Method.TIMING) if timed else None
         if not timed:
-            gauge.client.ask(stranger, gauge.target, prompt)
+            gauge.prime(stranger, prompt)
 
     def call(self, members: Sequence[Member]) -> list[Finding]:
         """What holds for all of `members`: one tenant, or the tenants of a sharing group."""
@@ -59,7 +59,7 @@ class RollCall:
         return apart, [_one_salt(_least_shared([self._shares(sender, other, apart) for other in elsewhere]))]
 
     def _count(self, sender: Sender) -> Sighting | None:
-        probe = self._gauge.read(sender, self._prompt)
+        probe = self._gauge.prime(sender, self._prompt)
         if probe.hit:
             return Sighting(True, probe.method, {"probe": probe.as_json()})
         control = self._gauge.read(sender, self._prompt)
@@ -83,7 +83,7 @@ def _separation(sighting: Sighting, *, scoped: bool) -> Finding:
         shared=False,
         passed=f"The tenant hit its own cached prompt, and shared none with {whose}.",
         failed=f"A cached prompt was shared with {whose}.",
-        remedy="If the route itself passes, suspend the tenant and rotate its salt as an emergency.",
+        remedy="The route itself passes, so suspend the tenant and rotate its salt as an emergency.",
     )
 
 
@@ -94,7 +94,7 @@ def _sharing(sighting: Sighting) -> Finding:
         shared=True,
         passed="The tenants of the sharing group hit each other's cached prompt.",
         failed="A tenant of the sharing group missed its partner's cached prompt.",
-        remedy="One of them does not use the group's salt. Rotate it and check again.",
+        remedy="Check again when the server is quieter. If it misses again, rotate the group's salt.",
     )
 
 
@@ -104,6 +104,6 @@ def _one_salt(sighting: Sighting) -> Finding:
         sighting,
         shared=True,
         passed="Every replica reports the current salt from Vault, and a prompt sent through one hit through the rest.",
-        failed="A prompt sent through one replica missed through another, so one of them does not use the salt.",
+        failed="A prompt sent through one replica missed through another, so one of them may not use the salt.",
         remedy="Restart the replicas, and make sure that they read the same Vault.",
     )

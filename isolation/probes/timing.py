@@ -1,10 +1,15 @@
-"""Tells a shared cache from separate ones by response time alone.
+"""Tells a hit from a miss by response time alone.
 
-A round sends three requests in random order: a `cold` prompt that nobody has sent, a `control` that its sender has
-sent before, and the `probe` in question. The shuffling spreads other traffic over the three alike, so that it can
-hide a difference but not make one. Samples are compared with a one-sided Mann-Whitney U test.
+Three kinds of request are sent in random order: `cold` prompts that nobody has sent, `control`s that their sender has
+sent before, and the `probe`s in question. The shuffling spreads other traffic over the three alike, so that it can
+hide a difference but not make one.
+
+Where either all probes hit or none does, `measure` compares them with a one-sided Mann-Whitney U test. Where only those
+on one engine of several would, `find_cutoff` judges each by itself: load can only delay a reply, so no miss is much
+faster than the fastest cold prompt.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -20,6 +25,11 @@ ERROR_RATE = 1e-4
 LOOKS = (10, 20, 40, 80)
 DEEP_LOOKS = (100,)
 MOST_SECONDS = 240
+#: The most that noise is taken for a leak, each time that a trial looks at its samples.
+FALSE_ALARM_RATE = 1e-5
+#: A smaller saving can come from a tokenizer or a router that has seen the text before.
+MIN_SAVING_SHARE = 0.2
+MIN_SAVING_SECONDS = 0.003
 
 #: From the second look on, a control as weak as this ends the measurement.
 _HOPELESS = 0.2
@@ -40,6 +50,34 @@ class Judgement:
     control_vs_cold: float
     control_vs_probe: float
     probe_vs_cold: float
+
+
+@dataclass(frozen=True)
+class Cutoff:
+    #: A faster reply is a hit.
+    seconds: float
+    #: The share of real hits that are so fast, estimated on the low side.
+    sensitivity: float
+
+
+def find_cutoff(cold: Sequence[float], references: Sequence[Sequence[float]]) -> Cutoff | None:
+    """Halfway from the fastest cold prompt to the fastest known hit. None unless the known hits are plainly faster."""
+    floor, cutoffs = min(cold), []
+    for times in filter(None, references):
+        saving = floor - min(times)
+        fast = sum(seconds < floor - saving / 2 for seconds in times)
+        by_chance = math.comb(len(times), fast) / math.comb(len(times) + len(cold), fast)
+        if saving > max(MIN_SAVING_SHARE * floor, MIN_SAVING_SECONDS) and by_chance <= ERROR_RATE:
+            cutoffs.append(floor - saving / 2)
+    if not cutoffs:
+        return None
+    cutoff = max(cutoffs)
+    return Cutoff(cutoff, max(sum(seconds < cutoff for seconds in times) / (len(times) + 1) for times in references))
+
+
+def looks_like_a_hit(seconds: float, fastest_cold: float) -> bool:
+    """No proof, only a reason to measure."""
+    return seconds < min(0.6 * fastest_cold, fastest_cold - 0.01)
 
 
 def judge(cold: Sequence[float], control: Sequence[float], probe: Sequence[float], threshold: float) -> Judgement:

@@ -1,11 +1,11 @@
-"""Which routes the evidence lets be open, and whether that evidence is still current."""
+"""Which routes the evidence lets be open at each endpoint, and whether that evidence is still current."""
 
 from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from gateway.contract import ROUTES
+from gateway.contract import ROUTES, Closure
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
 from isolation.probes.findings import MEASURED, UNSETTLED, Method, Outcome
@@ -19,17 +19,18 @@ def policies_of(fleet: Fleet) -> list[str]:
 
 
 def basis_of(server: Server, fleet: Fleet) -> dict[str, Any]:
-    """All that evidence is gathered under. It is stale as soon as any of this differs."""
+    """What evidence is gathered under, besides its endpoint. If it changes, routes stay open for their recheck."""
     return {
-        "vllm_version": server.version,
-        "urls": server.urls,
         "extra_fields": server.extra_fields,
+        "hidden_engines": server.hidden_engines,
         "gateway_policy": policies_of(fleet),
     }
 
 
-def is_too_old_to_share(server: Server) -> bool:
-    return server.isolation == Isolation.SHARED and predates_salts(server.version)
+def is_too_old_to_share(server: Server, version: str | None = None) -> bool:
+    """At the endpoint that has this version, or without one at every endpoint."""
+    versions = server.version.split(", ") if version is None else [version]
+    return server.isolation == Isolation.SHARED and all(map(predates_salts, versions))
 
 
 def exceptions_in_force() -> QuerySet[RouteException]:
@@ -37,35 +38,49 @@ def exceptions_in_force() -> QuerySet[RouteException]:
 
 
 def standings() -> QuerySet[Standing]:
-    """Those of the models on offer, each with `excepted`."""
-    current = Standing.objects.filter(model__offered=True, model__server__retired_at=None)
+    """Those of the models on offer at the present endpoints, each with `excepted`."""
+    current = Standing.objects.filter(model__offered=True, model__server__retired_at=None, endpoint__isnull=False)
     excepted = Exists(exceptions_in_force().filter(standing=OuterRef("pk")))
-    return current.select_related("model__server").annotate(excepted=excepted)
+    return current.select_related("model__server", "endpoint").annotate(excepted=excepted)
 
 
 def open_review(server: Server) -> Release | None:
     return server.releases.filter(state=Release.State.OPEN).select_related("previous").first()
 
 
-def routes_to_clear(model: ServedModel) -> list[str]:
-    if is_too_old_to_share(model.server):
-        return []
+def clearances_of(model: ServedModel) -> dict[str, dict[str, dict[str, str]]]:
+    """By URL, the routes that evidence, exceptions and the release review allow, each with its closed shapes."""
     review = open_review(model.server)
-    proven = model.standings.filter(proven=True).values_list("route", "checked_at")
-    excepted = exceptions_in_force().filter(standing__model=model).values_list("standing__route", "granted_at")
+    held = review.held_routes if review else ()
+    excepted = dict(exceptions_in_force().filter(standing__model=model).values_list("standing", "granted_at"))
     # A restored backup holds passes and exceptions that a later failure had overtaken.
     closed = closed_by_restore(model)
-    allowed = {route for route, since in (*proven, *excepted) if since >= closed.get(route, since)}
-    return sorted(allowed - set(review.held_routes if review else ()))
+    clearances: dict[str, dict[str, dict[str, str]]] = {}
+    for standing in model.standings.select_related("endpoint").exclude(route__in=held):
+        grounds = [standing.checked_at if standing.proven else None, excepted.get(standing.pk)]
+        allowed = any(since >= closed.get(standing.route, since) for since in filter(None, grounds))
+        if allowed and standing.is_of_present_endpoint and not is_too_old_to_share(model.server, standing.version):
+            clearances.setdefault(standing.url, {})[standing.route] = standing.closed_shapes
+    return clearances
+
+
+def routes_to_clear(model: ServedModel) -> list[str]:
+    """Those that may be open at one endpoint or more."""
+    return sorted({route for routes in clearances_of(model).values() for route in routes})
+
+
+def is_current(standing: Standing, basis: dict[str, Any]) -> bool:
+    return standing.basis == basis and standing.is_of_present_endpoint
 
 
 def is_stale(standing: Standing, basis: dict[str, Any]) -> bool:
     """A route that has never been reached has no evidence to be stale."""
-    return standing.basis != basis and (standing.proven or bool(standing.basis))
+    return not is_current(standing, basis) and (standing.proven or bool(standing.basis))
 
 
 def is_settled(standing: Standing, basis: dict[str, Any]) -> bool:
-    return standing.basis == basis and standing.outcome not in UNSETTLED
+    doubted = standing.outcome in UNSETTLED or standing.recheck or standing.shapes_closed_as(Closure.INCONCLUSIVE)
+    return is_current(standing, basis) and not doubted
 
 
 def failed_by_timing(server: Server, model: str, route: str) -> bool:
@@ -81,9 +96,10 @@ def is_measurable(standing: Any) -> bool:
 def usable_standings(server: Server, basis: dict[str, Any]) -> list[Standing]:
     """The open routes that a tenant can be verified on, first those where that is surest and cheapest."""
 
-    def rank(standing: Standing) -> tuple[bool, int, int]:
+    def rank(standing: Any) -> tuple[bool, int, int, int]:
+        shaky = standing.outcome == Outcome.INCONCLUSIVE or bool(standing.endpoint.error or standing.missed_probes)
         cost = MEASURED.index(standing.method) if is_measurable(standing) else len(MEASURED)
-        return standing.outcome == Outcome.INCONCLUSIVE, cost, list(ROUTES).index(standing.route)
+        return shaky, cost, standing.profile.get("caches", 1), list(ROUTES).index(standing.route)
 
     found: list[Any] = list(standings().filter(model__server=server))
-    return sorted((s for s in found if s.is_open and (s.basis == basis or s.excepted)), key=rank)
+    return sorted((s for s in found if s.is_open and (is_current(s, basis) or s.excepted)), key=rank)

@@ -47,6 +47,12 @@ def worst_first(results: QuerySet[Result]) -> QuerySet[Result]:
     return results.order_by(rank, F("tenant_id").asc(nulls_first=True), "id")
 
 
+def miss_chance(run: CheckRun) -> float | None:
+    """The most that a route which the run passed has a leak all the same. None if it passed none by trials."""
+    chances = run.results.filter(evidence__has_key="miss_chance").values_list("evidence__miss_chance", flat=True)
+    return sum(chances) if chances else None
+
+
 def history_of(viewer: Person, tenant: Tenant) -> QuerySet[Result]:
     return results_for(viewer).filter(tenant=tenant).order_by("-id")
 

@@ -10,6 +10,7 @@ from isolation.probes import caches, reach
 from isolation.probes.client import Unanswered
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.queries.routes import is_measurable, usable_standings
+from isolation.suite.routes import blame_route
 from isolation.suite.scraping import scraping
 from isolation.suite.session import Session, Subject, probing, unanswered
 from tenants.rollout.queries import Fleet, newest_version
@@ -80,10 +81,10 @@ def _check_rotation(session: Session) -> None:
         summary = "No open route shows its cache hits, so there is no old cache to look for."
         store(subject.run, [Finding(Check.ROTATION, Outcome.NOT_APPLICABLE, summary)], server=subject.server)
         return
-    url, timed = subject.server.urls[0], standing.method == Method.TIMING
-    gauge = session.gauge(standing.model, standing.route, url, counting=standing.method == Method.COUNTERS)
+    url, gauge, timed = standing.url, session.gauge_for(standing), standing.method == Method.TIMING
     try:
         finding = caches.rotation(gauge, session.sender("a"), session.sender("b"), session.rotate, timed=timed)
+        finding = blame_route(session, standing, finding)
     except Unanswered as error:
         finding = unanswered(Check.ROTATION, error)
     store(subject.run, [finding], server=subject.server, url=url, model=standing.model.name, route=standing.route)

@@ -11,7 +11,6 @@ from isolation.actions.routes import ACTOR
 from isolation.models import CheckRun, Result, TenantSchedule
 from isolation.probes.findings import UNSETTLED, Check, Finding, Outcome
 from isolation.queries.routes import basis_of, is_too_old_to_share, standings, usable_standings
-from isolation.suite import routes
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import GATING, as_served, check_tenants, reported_salt, with_models
 from tenants.actions.lifecycle import clear_tenant
@@ -77,9 +76,7 @@ def _check(run: CheckRun, tenants: Sequence[Tenant]) -> None:
         except VaultError as error:
             runs.store(run, [unanswered(Check.DENIED_ROUTES, error)], server=server)
             continue
-        # A tenant that fails may have found a route that has stopped heeding salts, which must then close at once.
-        if suspects := check_tenants(subject, everyone, knocking=True):
-            routes.check_routes(subject, list(suspects))
+        check_tenants(subject, everyone, knocking=True)
 
 
 def _obstacle(run: CheckRun, tenant: Tenant) -> str:

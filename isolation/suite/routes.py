@@ -1,151 +1,212 @@
-"""Checks each route of each model at each URL of a server, and has the routes opened or closed as it goes.
+"""Checks each route of each model at each endpoint of a server, and has the routes opened or closed as it goes.
 
-Routes that report their hits come first and open together. Those that must be timed follow, so they hold up nobody.
+Each endpoint has a thread, so one that hangs holds up no other. The threads only send requests: the caller's thread
+stores what they find.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from queue import Empty, SimpleQueue
 
-from gateway.contract import ROUTES
+from gateway.contract import ROUTES, Closure
 from isolation.actions.probes import SPENT_LIMITS
-from isolation.actions.routes import ACTOR, Evidence, accept_evidence
+from isolation.actions.routes import ACTOR, Evidence, accept_by_endpoint
 from isolation.actions.runs import store
-from isolation.probes import caches, comparison, guards, timing
-from isolation.probes.client import Rejected, Unanswered, Unserved
+from isolation.models import Standing
+from isolation.probes import caches, comparison, guards
+from isolation.probes.client import Client, Rejected, Unanswered, Unserved
 from isolation.probes.comparison import Sighting
-from isolation.probes.findings import MEASURED, Check, Finding, Method, Outcome
+from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge
-from isolation.queries.routes import failed_by_timing, is_settled, standings
-from isolation.suite.session import Session, Subject, probing, unanswered
-from tenants.models import Isolation, ServedModel
+from isolation.probes.profile import Leak
+from isolation.probes.separation import RUN_MISS_CHANCE, Pool, RouteProber, trials_for
+from isolation.queries.routes import failed_by_timing, is_settled, is_too_old_to_share, standings
+from isolation.suite.session import Session, Subject, probing, published_urls, unanswered
+from isolation.weighing import fails_whole_route
+from tenants.models import Endpoint, Isolation, ServedModel
 
-Pair = tuple[ServedModel, str]
-
-#: vLLM reports no `cached_tokens` on these.
-POOLING = ("embeddings", "rerank")
-
-
-class NeedsTiming(Exception):
-    """No count tells a hit from a miss on this route."""
+MAX_ENDPOINTS_AT_ONCE = 16
+#: Routes that pass within this time open together, in one change. Later ones open as they pass.
+GATHERING_SECONDS = 12
 
 
-def pairs_to_check(subject: Subject, *, only_unsettled: bool) -> list[Pair]:
+@dataclass(frozen=True)
+class Place:
+    endpoint: Endpoint
+    model: ServedModel
+    route: str
+
+
+@dataclass(frozen=True)
+class _Report:
+    place: Place
+    findings: list[Finding]
+    #: False for a leak that is reported at once, while the probes go on to find out which shape has it.
+    is_final: bool = True
+
+
+def places_to_check(subject: Subject, *, only_unsettled: bool) -> list[Place]:
+    """Route by route, so that every model gets its most used route first."""
     server = subject.server
     known = standings().filter(model__server=server) if only_unsettled else []
-    settled = {(standing.model, standing.route) for standing in known if is_settled(standing, subject.basis)}
-    models = server.served_models.filter(offered=True)
-    pairs = [(model, route) for route in ROUTES if route in server.routes for model in models]
-    return [pair for pair in pairs if pair not in settled]
+    settled = {(s.endpoint_id, s.model_id, s.route) for s in known if is_settled(s, subject.basis)}
+    models = list(server.served_models.filter(offered=True))
+    endpoints = [endpoint for endpoint in subject.endpoints if not is_too_old_to_share(server, endpoint.version)]
+    routes = [route for route in ROUTES if route in server.routes]
+    places = [Place(endpoint, model, route) for route in routes for model in models for endpoint in endpoints]
+    return [place for place in places if (place.endpoint.pk, place.model.pk, place.route) not in settled]
 
 
-def check_routes(subject: Subject, pairs: Sequence[Pair]) -> None:
-    for pair in _check_together(subject, pairs, timed=False):
-        _check_together(subject, [pair], timed=True)
-
-
-def _check_together(subject: Subject, pairs: Sequence[Pair], *, timed: bool) -> list[Pair]:
-    """Gives those that are yet to be timed."""
-    evidence: Evidence = {}
-    to_time: list[Pair] = []
-    waiting = list(pairs)
+def check_routes(subject: Subject, places: Sequence[Place]) -> None:
     try:
         with probing(subject) as session:
-            counting = False
-            while waiting:
-                pair = waiting[0]
-                try:
-                    found = _check(session, *pair, timed=timed, counting=counting)
-                except NeedsTiming:
-                    to_time.append(pair)
-                else:
-                    findings = [finding for at_url in found.values() for finding in at_url]
-                    counting = counting or any(finding.method == Method.COUNTERS for finding in findings)
-                    for url, at_url in found.items():
-                        store(subject.run, at_url, server=subject.server, url=url, model=pair[0].name, route=pair[1])
-                    if any(finding.outcome == Outcome.FAILED for finding in findings):
-                        accept_evidence(subject.run, {pair: findings}, subject.basis, actor=ACTOR)
-                    else:
-                        evidence[pair] = findings
-                del waiting[0]
+            _check_places(session, places)
     except Unanswered as error:
-        for model, route in waiting:
-            evidence[model, route] = [unanswered(Check.CACHE_SEPARATION, error)]
-            store(subject.run, evidence[model, route], server=subject.server, model=model.name, route=route)
-    if evidence:
-        accept_evidence(subject.run, evidence, subject.basis, actor=ACTOR)
-    return to_time
+        _accept(subject, [_stored(subject, _Report(p, [unanswered(Check.CACHE_SEPARATION, error)])) for p in places])
 
 
-def _check(
-    session: Session, model: ServedModel, route: str, *, timed: bool, counting: bool
-) -> dict[str, list[Finding]]:
-    found: dict[str, list[Finding]] = {}
-    for url in session.subject.server.urls:
-        gauge = session.gauge(model, route, url, counting=counting or route in POOLING)
-        at_url = found[url] = []
+def blame_route(session: Session, standing: Standing, finding: Finding) -> Finding:
+    """A hit across tenants may be the route's fault and not the gateways'. That is checked first, for every model."""
+    if finding.outcome != Outcome.FAILED:
+        return finding
+    if standing.pk not in session.rechecked:
+        session.rechecked.add(standing.pk)
+        places = places_to_check(session.subject, only_unsettled=False)
+        _check_places(session, [p for p in places if (p.endpoint.url, p.route) == (standing.url, standing.route)])
+    if not Standing.objects.filter(pk=standing.pk, failed_at__isnull=False).exists():
+        return finding
+    summary = f"The {standing.route} route that this check used does not keep salts apart, and has been closed."
+    remedy = "Nothing is wrong with the tenant or the gateways. The check is repeated without being asked."
+    return Finding(finding.check, Outcome.INCONCLUSIVE, summary, remedy, Method.ROUTE_LEAKS)
+
+
+def _check_places(session: Session, places: Sequence[Place]) -> None:
+    subject, reports = session.subject, SimpleQueue[_Report]()
+    chance = RUN_MISS_CHANCE / max(sum(trials_for(place.route) for place in places), 1) / subject.servers_in_run
+    earlier = Standing.objects.filter(model__server=subject.server).select_related("model")
+    history = {(s.url, s.model_id, s.route): (_leak_of(s), s.shapes_closed_as(Closure.LEAKS)) for s in earlier}
+    clients = {place.endpoint: session.new_client() for place in {p.endpoint: p for p in places}.values()}
+
+    def work(endpoint: Endpoint) -> None:
+        cache, pools = subject.caches[endpoint.url], {}
+        for place in (place for place in places if place.endpoint == endpoint):
+            pool = Pool(subject.server.hidden_engines, chance, cache.ranks, cache.confirmed_off, subject.run.deep)
+            leak, shapes = history.get((endpoint.url, place.model.pk, place.route), (None, []))
+            prober = partial(
+                RouteProber,
+                pool=pools.setdefault(place.model, pool),
+                leak=leak,
+                leaking_shapes=shapes,
+                on_leak=lambda finding, place=place: reports.put(_Report(place, [finding], is_final=False)),
+            )
+            reports.put(_Report(place, _check(session, clients[endpoint], place, prober)))
+
+    held: list[_Report] = []
+    gathering_ends = time.monotonic() + GATHERING_SECONDS
+    with ThreadPoolExecutor(MAX_ENDPOINTS_AT_ONCE) as threads:
+        jobs = [threads.submit(work, endpoint) for endpoint in clients]
         try:
-            # Collected one by one, so that a failure stands even if the server goes away before the next check.
-            for finding in _findings(session, gauge, url, timed=timed):
-                at_url.append(finding)
-        except Unserved as error:
-            at_url.append(Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, str(error), "", Method.UNSERVED))
-        except Unanswered as error:
-            done = {finding.check for finding in at_url}
-            finding = unanswered(next(check for check in Check if check not in done), error)
-            # An outage leaves a route as it is. This is none, and could keep one open on stale evidence for ever.
-            rejected = replace(finding, method="", next_step="See the server's log for why it rejects the probe.")
-            at_url.append(rejected if isinstance(error, Rejected) else finding)
-        except NeedsTiming:
-            if not any(finding.outcome == Outcome.FAILED for earlier in found.values() for finding in earlier):
-                raise
+            while not (all(job.done() for job in jobs) and reports.empty()):
+                # An older gateway finds an endpoint by its index in a list that changes as routes open and close.
+                by_index = len(subject.endpoints) > 1 and any(client.went_by_index for client in clients.values())
+                with suppress(Empty):
+                    report = reports.get(timeout=0.05)
+                    if by_index and published_urls(subject.server) != session.urls:
+                        moved = Unanswered("The gateways are too old to keep probes on one endpoint. Upgrade them.")
+                        report = replace(report, findings=[unanswered(Check.CACHE_SEPARATION, moved)])
+                    held.append(_stored(subject, report))
+                failed = [report for report in held if any(f.outcome == Outcome.FAILED for f in report.findings)]
+                due = held if time.monotonic() > gathering_ends and not by_index else failed
+                _accept(subject, due)
+                held = [report for report in held if report not in due]
+        finally:
+            for client in clients.values():
+                client.close()
+    _accept(subject, held)
+    for job in jobs:
+        job.result()
+
+
+def _leak_of(standing: Standing) -> Leak | None:
+    if standing.leak or not standing.failed_at:
+        return Leak.load(standing.leak) if standing.leak else None
+    return Leak(timed=failed_by_timing(standing.model.server, standing.model.name, standing.route))
+
+
+def _stored(subject: Subject, report: _Report) -> _Report:
+    place = report.place
+    where = {"server": subject.server, "url": place.endpoint.url, "model": place.model.name, "route": place.route}
+    store(subject.run, report.findings if report.is_final else [], **where)
+    return report
+
+
+def _accept(subject: Subject, reports: Sequence[_Report]) -> None:
+    evidence: dict[Endpoint, Evidence] = {}
+    for report in reports:
+        evidence.setdefault(report.place.endpoint, {})[report.place.model, report.place.route] = report.findings
+    if evidence:
+        accept_by_endpoint(subject.run, evidence, subject.basis, actor=ACTOR)
+
+
+def _check(session: Session, client: Client, place: Place, new_prober: Callable[..., RouteProber]) -> list[Finding]:
+    found: list[Finding] = []
+    try:
+        if place.endpoint.error:
+            raise Unanswered(place.endpoint.error)
+        if place.model.upstream_name not in place.endpoint.models:
+            raise Unserved("The endpoint does not list the model.")
+        gauge = session.gauge(place.model, place.route, place.endpoint.url, client=client)
+        # Collected one by one, so that a failure stands even if the server goes away before the next check.
+        for finding in _findings(session, gauge, new_prober(gauge, session.sender("crowd"))):
+            found.append(finding)
+    except Unserved as error:
+        found.append(Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, str(error), "", Method.UNSERVED))
+    except Unanswered as error:
+        done = {finding.check for finding in found}
+        finding = unanswered(next(check for check in Check if check not in done), error)
+        # An outage leaves a route as it is. This is none, and could keep one open on stale evidence for ever.
+        rejected = replace(finding, method="", next_step="See the server's log for why it rejects the probe.")
+        found.append(rejected if isinstance(error, Rejected) else finding)
     return found
 
 
-def _findings(session: Session, gauge: Gauge, url: str, *, timed: bool) -> Iterator[Finding]:
-    client, target, sender = session.client, gauge.target, session.sender
-    yield from _cache_findings(session, gauge, url, timed=timed)
+def _findings(session: Session, gauge: Gauge, prober: RouteProber) -> Iterator[Finding]:
+    client, target, sender = gauge.client, gauge.target, session.sender
+    yield from _cache_findings(session, gauge, prober)
     yield guards.salt_secrecy(client, sender("a"), target, session.salt_of_a)
     strangers = {"a tenant without it": sender("c"), "a key without it": sender("narrowed")}
     yield guards.model_allowlist(client, strangers, target)
     yield guards.limits(client, {limit: sender(limit) for limit in SPENT_LIMITS}, target)
 
 
-def _cache_findings(session: Session, gauge: Gauge, url: str, *, timed: bool) -> Iterator[Finding]:
-    subject, target, a = session.subject, gauge.target, session.sender("a")
-    dedicated = subject.server.isolation == Isolation.DEDICATED
-    other = caches.forging(a) if dedicated else session.sender("b")
-    sighting = comparison.by_timing(gauge, a, other) if timed else comparison.by_count(gauge, a, other)
-    if sighting.shared is None and subject.caches[url].confirmed_off:
-        yield from map(caches.caching_is_off, (Check.CACHE_SEPARATION, Check.CLIENT_SALT))
-    elif sighting.shared is None and not timed:
-        raise NeedsTiming
-    elif dedicated:
+def _cache_findings(session: Session, gauge: Gauge, prober: RouteProber) -> Iterator[Finding]:
+    a, b, profile = session.sender("a"), session.sender("b"), prober.profile
+    if is_dedicated := session.subject.server.isolation == Isolation.DEDICATED:
+        profile.caches = profile.caches if prober.is_counted else profile.engines
         summary = "The server is dedicated to one tenant, so there is nobody to keep apart."
-        yield Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, summary)
-        yield caches.client_salt(comparison.expect_shared(gauge, a, other) if sighting.shared is False else sighting)
+        evidence = {"profile": profile.as_json()}
+        separation = Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, summary, evidence=evidence)
     else:
-        finding = caches.separation(sighting)
-        # The count may be what missed the leak, so it cannot clear a route that timing has failed.
-        required = finding.method != Method.TIMING and failed_by_timing(subject.server, target.model, target.route)
-        yield _deepened(finding, session, gauge, required=required) if subject.run.deep or required else finding
-        yield _client_salt(session, gauge, sighting)
-
-
-def _client_salt(session: Session, gauge: Gauge, separation: Sighting) -> Finding:
-    if separation.shared is not False:
+        separation = prober.check()
+    method = separation.method or prober.method
+    gauge, sighting = profile.tune(gauge, method), Sighting(None, Method(method))
+    if not (is_dedicated or method == Method.CACHING_OFF or _shows_no_salt(separation)):
+        # The trials took their salts from one tenant, so they cannot see a gateway that gives two tenants one.
+        sighting = comparison.compare(gauge, a, b, after=sighting)
+        separation = caches.tenants_apart(sighting) if sighting.shared else separation
+    yield separation
+    if _shows_no_salt(separation):
         summary = "No salt has been seen to have an effect on this route, so a client's would not show."
-        return Finding(Check.CLIENT_SALT, Outcome.INCONCLUSIVE, summary, "See the route's cache separation.")
-    a = session.sender("a")
-    return caches.client_salt(comparison.expect_shared(gauge, a, caches.forging(a), after=separation))
+        yield Finding(Check.CLIENT_SALT, Outcome.INCONCLUSIVE, summary, "See the route's cache separation.")
+    elif method == Method.CACHING_OFF:
+        yield caches.caching_is_off(Check.CLIENT_SALT)
+    else:
+        yield caches.client_salt(gauge, a, b, after=sighting)
 
 
-def _deepened(counted: Finding, session: Session, gauge: Gauge, *, required: bool) -> Finding:
-    """Timing finds a cache that the server does not count. If it cannot tell, the count stands unless `required`."""
-    if counted.outcome == Outcome.FAILED or counted.method not in MEASURED:
-        return counted
-    sighting = comparison.by_timing(gauge, session.sender("a"), session.sender("b"), timing.DEEP_LOOKS)
-    evidence = counted.evidence | sighting.evidence
-    if required or sighting.shared or (sighting.shared is False and counted.outcome == Outcome.INCONCLUSIVE):
-        return replace(caches.separation(sighting), evidence=evidence)
-    addition = "Timing could not tell." if sighting.shared is None else "Timing agrees."
-    return replace(counted, summary=f"{counted.summary} {addition}", evidence=evidence)
+def _shows_no_salt(separation: Finding) -> bool:
+    return fails_whole_route(separation) or separation.outcome == Outcome.INCONCLUSIVE

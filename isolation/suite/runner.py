@@ -12,13 +12,14 @@ from isolation.actions import runs
 from isolation.actions.routes import ACTOR, settle_server
 from isolation.models import CheckRun, ServerSchedule, Trigger
 from isolation.probes.findings import UNSETTLED, Check, Finding, Method, Outcome
-from isolation.queries.routes import is_too_old_to_share, standings
-from isolation.suite import gateways, onboarding, routes
+from isolation.queries.routes import basis_of, is_settled, is_too_old_to_share, standings
+from isolation.suite import gateways, monitoring, onboarding, routes
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import as_served, check_tenants
 from isolation.watching import look_at
 from tenants.discovery import DiscoveryError
 from tenants.models import Server, Status, Tenant
+from tenants.rollout.queries import Fleet
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,8 @@ def _check_servers(run: CheckRun) -> None:
     for server in servers:
         try:
             look_at(server)
-            subject = Subject.of(run, server)
+            monitoring.ensure_monitor(server, renew=run.trigger == Trigger.SCHEDULE)
+            subject = Subject.of(run, server, len(servers))
         except (DiscoveryError, VaultError) as error:
             runs.store(run, [unanswered(Check.SERVER_VERSION, error)], server=server)
         else:
@@ -58,17 +60,19 @@ def _check_server(subject: Subject) -> None:
     run, server = subject.run, subject.server
     runs.note_server(run, server)
     settle_server(server, reason=f"The server runs vLLM {server.version}.")
+    for endpoint in subject.endpoints:
+        if is_too_old_to_share(server, endpoint.version):
+            summary = f"vLLM {endpoint.version} has no cache_salt, so it cannot be shared. All its routes are closed."
+            remedy = "Upgrade to 0.9.0 or later, or register it again as a dedicated server."
+            finding = Finding(Check.SERVER_VERSION, Outcome.FAILED, summary, remedy)
+            runs.store(run, [finding], server=server, url=endpoint.url)
     if is_too_old_to_share(server):
-        summary = f"vLLM {server.version} has no cache_salt, so it cannot be shared. All of its routes are closed."
-        remedy = "Upgrade to 0.9.0 or later, or register it again as a dedicated server."
-        runs.store(run, [Finding(Check.SERVER_VERSION, Outcome.FAILED, summary, remedy)], server=server)
         return
-    retrying = run.trigger == Trigger.RETRY
-    if pairs := routes.pairs_to_check(subject, only_unsettled=retrying):
-        routes.check_routes(subject, pairs)
+    retrying, tenants = run.trigger == Trigger.RETRY, _tenants_on(server)
+    if places := routes.places_to_check(subject, only_unsettled=retrying):
+        routes.check_routes(subject, places)
     gateways.check_gateways(subject)
-    if not retrying and (suspects := check_tenants(subject, as_served(_tenants_on(server)))):
-        routes.check_routes(subject, list(suspects))
+    check_tenants(subject, as_served(tenants.exclude(verification_note="") if retrying else tenants))
 
 
 def _tenants_on(server: Server) -> QuerySet[Tenant]:
@@ -80,13 +84,22 @@ def _tenants_on(server: Server) -> QuerySet[Tenant]:
 def _schedule(run: CheckRun, server: Server) -> None:
     """What is unsettled is retried, since that is how a closed route reopens without anyone asking."""
     schedule, _ = ServerSchedule.objects.get_or_create(server=server)
-    results = run.results.filter(server=server, tenant=None)
-    offered = standings().filter(model__server=server, route__in=server.routes)
-    unsettled = any(found.filter(outcome__in=UNSETTLED).exists() for found in (results, offered))
+    results, basis = run.results.filter(server=server, tenant=None), basis_of(server, Fleet.now())
+    known = standings().filter(model__server=server, route__in=server.routes)
+    offered = [s for s in known if s.endpoint and not is_too_old_to_share(server, s.endpoint.version)]
+    unsettled = (
+        results.filter(outcome__in=UNSETTLED).exists()
+        or not all(is_settled(standing, basis) for standing in offered)
+        or _tenants_on(server).exclude(verification_note="").exists()
+    )
+    is_doubt_new = any(standing.recheck and standing.run_id != run.pk for standing in offered)
     schedule.retries = schedule.retries + 1 if unsettled else 0
     schedule.retry_at = runs.after_a_pause(schedule.retries) if unsettled else None
+    if is_doubt_new and not results.filter(method=Method.UNANSWERED, route="").exists():
+        schedule.retry_at = timezone.now()
     if run.trigger != Trigger.RETRY:
         schedule.due_at = timezone.now() + timedelta(seconds=settings.CHECK_INTERVAL_SECONDS)
-        if schedule.retry_at and results.filter(method=Method.UNANSWERED).exists():
+        # A retry covers routes, and not the tenants that a run which broke off did not reach.
+        if schedule.retry_at and results.filter(method=Method.UNANSWERED, route="").exists():
             schedule.due_at = min(schedule.due_at, schedule.retry_at)
     schedule.save(update_fields=["retries", "retry_at", "due_at"])

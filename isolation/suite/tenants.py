@@ -1,9 +1,8 @@
-"""Checks real tenants on one server, each with a probe key of its own and on one of its open routes."""
+"""Checks real tenants on one server, each on one of its open routes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
 from django.db.models import QuerySet
 
@@ -14,12 +13,12 @@ from isolation.probes.findings import UNSETTLED, Check, Finding, Method, Outcome
 from isolation.probes.roll_call import Member, RollCall
 from isolation.queries.routes import is_measurable, usable_standings
 from isolation.suite import gateways
-from isolation.suite.routes import Pair
+from isolation.suite.routes import blame_route
 from isolation.suite.session import Session, Subject, await_replicas, probing, unanswered
 from tenants.models import CacheScope, Isolation, Tenant
 from tenants.rollout.queries import Fleet
 
-#: Keys are issued this many tenants at a time. Every other writer waits meanwhile, a revocation too.
+#: After this many tenants, the roll call makes sure that its prompt has not been evicted.
 BATCH = 20
 
 #: One tenant answers for its group, so the others are shown apart from strangers only by sharing that one's cache.
@@ -42,29 +41,26 @@ def as_served(tenants: QuerySet[Tenant]) -> list[Tenant]:
     return found
 
 
-def check_tenants(subject: Subject, tenants: Sequence[Tenant], *, knocking: bool = False) -> set[Pair]:
-    """Gives the routes on which a tenant failed. With `knocking`, the denied routes are checked as well."""
-    parties = list(_parties(subject, tenants))
+def check_tenants(subject: Subject, tenants: Sequence[Tenant], *, knocking: bool = False) -> None:
+    """With `knocking`, the denied routes are checked as well."""
+    unreached = list(_parties(subject, tenants))
+    if not (unreached or knocking):
+        return
     prompts: dict[Standing, str] = {}
-    suspects: set[Pair] = set()
-    for number, batch in enumerate(_batches(parties, at_least_one=knocking)):
-        unreached = list(batch)
-        try:
-            with probing(subject, [tenant for _, members in batch for tenant in members]) as session:
-                if knocking and number == 0:
-                    gateways.store_denials(subject, gateways.knock(session))
-                for standing, called in groupby(batch, key=lambda party: party[0]):
-                    found = _call(session, standing, [members for _, members in called], prompts)
-                    for tenant, findings in found.items():
-                        _store(subject, tenant, findings, standing)
-                        if findings[0].outcome == Outcome.FAILED:
-                            suspects.add((standing.model, standing.route))
-                    unreached = [party for party in unreached if party[0] != standing]
-        except Unanswered as error:
-            for standing, members in unreached:
-                for tenant in members:
-                    _store(subject, tenant, [unanswered(Check.TENANT_SEPARATION, error)], standing)
-    return suspects
+    try:
+        with probing(subject) as session:
+            if knocking:
+                gateways.store_denials(subject, gateways.knock(session))
+            while unreached:
+                standing = unreached[0][0]
+                batch = [members for route, members in unreached[:BATCH] if route == standing]
+                for tenant, findings in _call(session, standing, batch, prompts).items():
+                    _store(subject, tenant, [blame_route(session, standing, findings[0]), *findings[1:]], standing)
+                del unreached[: len(batch)]
+    except Unanswered as error:
+        for standing, members in unreached:
+            for tenant in members:
+                _store(subject, tenant, [unanswered(Check.TENANT_SEPARATION, error)], standing)
 
 
 def reported_salt(tenant: Tenant, fleet: Fleet) -> Finding:
@@ -104,34 +100,27 @@ def _unmeasured(standing: Standing, *, dedicated: bool) -> Finding:
     if dedicated:
         summary = "The server is dedicated to this tenant, so there is nobody to keep apart."
     elif standing.method == Method.CACHING_OFF and standing.proven:
-        summary = "The server confirms that prefix caching is off, so there is no cache to share."
+        summary = "Prefix caching is off and timing found no other cache, so there is none to share."
     else:
         summary = "Separation could not be measured. The route is open under a security owner's exception."
     return Finding(Check.TENANT_SEPARATION, Outcome.NOT_APPLICABLE, summary)
-
-
-def _batches(parties: Sequence[Party], *, at_least_one: bool) -> list[list[Party]]:
-    batches: list[list[Party]] = [[]] if at_least_one or parties else []
-    for party in parties:
-        if sum(len(members) for _, members in batches[-1]) >= BATCH:
-            batches.append([])
-        batches[-1].append(party)
-    return batches
 
 
 def _call(
     session: Session, standing: Standing, parties: Sequence[list[Tenant]], prompts: dict[Standing, str]
 ) -> dict[Tenant, list[Finding]]:
     """One prompt serves all the batches of a route, so their tenants are set apart from each other too."""
-    url, timed = session.subject.server.urls[0], standing.method == Method.TIMING
-    gauge = session.gauge(standing.model, standing.route, url, counting=standing.method == Method.COUNTERS)
+    gauge, timed = session.gauge_for(standing), standing.method == Method.TIMING
+    keys = session.keys_of([tenant for party in parties for tenant in party])
     prompt = prompts.setdefault(standing, gauge.prompt())
     roll_call = RollCall(gauge, session.sender("a"), session.gateways, prompt, timed=timed)
     found: dict[Tenant, list[Finding]] = {}
     for party in parties:
-        keyed = [tenant for tenant in party if tenant.slug in session.issued.tenant_keys]
+        keyed = [tenant for tenant in party if tenant.slug in keys]
         try:
-            findings = roll_call.call([_member(session, tenant) for tenant in keyed]) if keyed else []
+            findings = (
+                roll_call.call([_member(session, tenant, keys[tenant.slug]) for tenant in keyed]) if keyed else []
+            )
         except Unanswered as error:
             findings = [unanswered(Check.TENANT_SEPARATION, error)]
         if any(finding.outcome == Outcome.FAILED for finding in findings) and not all(map(_is_steady, keyed)):
@@ -156,8 +145,8 @@ def _is_steady(tenant: Tenant) -> bool:
     return unchanged and reported_salt(tenant, Fleet.now()).outcome == Outcome.PASSED
 
 
-def _member(session: Session, tenant: Tenant) -> Member:
-    first, *others = (Sender(session.gateways[0], secret) for secret in session.issued.tenant_keys[tenant.slug])
+def _member(session: Session, tenant: Tenant, keys: Sequence[str]) -> Member:
+    first, *others = (Sender(session.gateways[0], secret) for secret in keys)
     if tenant.cache_scope == CacheScope.USER:
         return Member(first, replace(first, user="another probe"))
     return Member(first, *others)
@@ -172,5 +161,7 @@ def _store(subject: Subject, tenant: Tenant, findings: Sequence[Finding], standi
     served = Tenant.objects.filter(pk=tenant.pk, cleared_at__isnull=False)
     if failure := next((result for result in unsettled if result.outcome == Outcome.FAILED), None):
         served.update(verification_note=f"The check of {failure.get_kind_display()} failed. {failure.summary}")
+    elif findings[0].method == Method.ROUTE_LEAKS:
+        served.update(verification_note=f"{findings[0].summary} The tenant will be checked again.")
     elif not unsettled:
         served.exclude(verification_note="").update(verification_note="")

@@ -11,7 +11,7 @@ from isolation.actions import routes as actions
 from isolation.forms import ExceptionForm
 from isolation.models import RouteException
 from isolation.probes.findings import ROUTE_CHECKS
-from isolation.queries.board import latest_of_replicas, panels
+from isolation.queries.board import latest_of_replicas, panels, routes_of
 from isolation.queries.routes import standings
 from isolation.queries.runs import history_of, runs_for
 from tenants import permissions
@@ -44,10 +44,10 @@ def tenant(request: Any, slug: str) -> HttpResponse:
     viewer = request.user
     found = tenant_for(viewer, slug)
     models = found.allowlist.all()
-    routes = [s for s in standings().filter(model__in=models) if s.route in s.model.server.routes and s.is_served]
+    routes = routes_of(models)
     context = {
         "tenant": found,
-        "models": [(model, [standing for standing in routes if standing.model == model]) for model in models],
+        "models": [(model, [route for route in routes if route.standing.model == model]) for model in models],
         "page": page_of(history_of(viewer, found).defer("evidence"), request, size=20),
         "moving": found.status in ("provisioning", "verifying") or found.check_runs.filter(status="running").exists(),
         "can_run": permissions.can_administer(viewer) and found.status in ("verifying", "live"),

@@ -1,6 +1,7 @@
 import uuid
 from bisect import bisect_right
 from functools import partial
+from itertools import chain
 from statistics import median
 from typing import Any
 
@@ -12,11 +13,14 @@ from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit.actors import can_see_all, require
+from gateway.contract import Closure
 from isolation.actions import runs as actions
 from isolation.filters import ResultFilter, RunFilter
 from isolation.forms import RunForm
 from isolation.models import CheckRun
+from isolation.probes.bodies import COMBINATIONS, shapes_of
 from isolation.probes.findings import Check, Outcome
+from isolation.probes.separation import in_words, odds
 from isolation.queries import runs as queries
 from tenants.permissions import can_administer, can_secure
 from tenants.queries.register import tenant_for
@@ -55,6 +59,7 @@ def run(request: Any, pk: uuid.UUID) -> HttpResponse:
         "page": page_of(queries.worst_first(filters.qs), request, size=100),
         "comparisons": [] if found.is_running else queries.comparisons(found, request.GET.get("with", "")),
         "other_baselines": queries.runs_for(request.user).filter(baseline_of__isnull=False).exclude(pk=pk).distinct(),
+        "miss_chance": odds(queries.miss_chance(found)),
         "is_baseline": found.baseline_of.exists(),
     }
     return render(request, "isolation/run.html", context)
@@ -67,8 +72,15 @@ def result(request: Any, pk: int) -> HttpResponse:
     arms["probe"] = _PROBES.get(found.kind, "Another tenant's copy")
     context: dict[str, Any] = {"result": found}
     context["readings"] = [(arms[arm], found.evidence[arm]) for arm in ("probe", "control") if arm in found.evidence]
+    context["trials"] = [
+        trial | {"shapes": in_words(shapes_of(trial["form"])), "odds": odds(trial["miss_chance"])}
+        for trial in found.evidence.get("trials", [])
+    ]
+    closed, possible = found.evidence.get("closed_shapes", {}), chain(*COMBINATIONS.get(found.route, []))
+    context["unsupported"] = in_words([shape for shape in possible if closed.get(shape) == Closure.UNSUPPORTED])
     if timing := found.evidence.get("timing"):
-        samples = {label: sorted(timing["milliseconds"][arm]) for arm, label in arms.items()}
+        arms["one_word"], measured = "A one-word prompt", timing["milliseconds"]
+        samples = {label: sorted(measured[arm]) for arm, label in arms.items() if arm in measured}
         medians = [(label, len(values), median(values)) for label, values in samples.items()]
         context |= {"timing": timing, "chart": _distributions(samples), "medians": medians}
     return render(request, "isolation/result.html", context)

@@ -4,6 +4,7 @@ import ssl
 from typing import NamedTuple
 
 from gateway.environment import number, setting
+from portal.settings.isolation import LIGHT_PROBE_SECONDS
 from portal.settings.notices import CHAIN_CHECK_SECONDS, CHECKPOINT_SECONDS
 from portal.settings.usage import ALERT_SECONDS
 
@@ -39,7 +40,9 @@ RECONCILERS = {
     "tenants.rollout.tasks.push_config": Job("default", "configversion divergence"),
     "rotation.tasks.advance_rotations": Job("default", "tenant tenantrequest rotation replica divergence"),
     "tenants.tasks.take_live": Job("default", "tenant replica duty person"),
-    "isolation.tasks.plan_checks": Job("default", "server servedmodel checkrun routeexception replica divergence"),
+    "isolation.tasks.plan_checks": Job(
+        "default", "server endpoint servedmodel serverschedule checkrun routeexception replica divergence"
+    ),
     "tenants.tasks.discover_servers": Job("default", "server"),
     "rotation.tasks.follow_schedules": Job("default", "tenant rotation schedule freeze oneoff divergence"),
     "portal.recovery.tasks.watch_history": Job("default", "changerecord", sweep=20),
@@ -47,7 +50,9 @@ RECONCILERS = {
     "usage.tasks.note_heartbeat": Job("default", sweep=120),
     "isolation.tasks.run_checks": Job("slow", "checkrun divergence"),
     "isolation.tasks.verify_tenants": Job("slow", "tenant servedmodel checkrun replica duty person divergence"),
+    "isolation.tasks.probe_lightly": Job("slow", sweep=LIGHT_PROBE_SECONDS),
     "isolation.tasks.watch_servers": Job("slow", sweep=60),
+    "isolation.tasks.prune_results": Job("slow", sweep=3600),
     "notices.tasks.deliver_notices": Job("slow", "notice"),
     "notices.tasks.sync_webhook_secrets": Job("slow", "webhook", sweep=120),
     "notices.tasks.announce_requests": Job("slow", "tenantrequest", sweep=3600),

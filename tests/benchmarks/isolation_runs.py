@@ -1,30 +1,58 @@
-"""Runs all the checks again and again on a sound simulated server under other tenants' traffic.
+"""Checks a sound and a barely leaking pool again and again, through a real gateway and under other tenants' traffic.
 
     python -m pytest tests/benchmarks/isolation_runs.py -s
 
-SALTERN_BENCHMARK_RUNS sets the number of runs. The default is 100.
+The pool is eight simulated engines behind one URL, and the routing changes from run to run. In the leaking pool, one
+engine loses the salt of streamed requests alone. SALTERN_BENCHMARK_RUNS sets the number of runs. The default is 100.
 """
 
 import os
-import time
+import threading
 from collections import Counter
+from itertools import cycle, islice
 from statistics import median
 
-from tests.e2e.conftest import own_stack  # noqa: F401
-from tests.polling import wait_for
+import pytest
+import requests
+
+from gateway.contract import ROUTES
+from isolation.models import Standing
+from isolation.probes.client import fields_for
+from simulator import Leak
+from tests.isolation.bench import KEY
+from tests.isolation.conftest import bench  # noqa: F401
+
+ROUTINGS = ["in-turn", "random", "connection", "prefix-and-salt", "prefix"]
 
 
-def test_no_run_on_a_sound_server_fails(own_stack):  # noqa: F811
-    with own_stack("--gateways", "2") as stack:
-        security = stack.start().api("security")
-        statuses, results, seconds = Counter(), Counter(), []
-        for _ in range(int(os.environ.get("SALTERN_BENCHMARK_RUNS", "100"))):
-            started, path = time.monotonic(), f"checks/{security.post('checks/')['id']}/"
-            wait_for(lambda path=path: security.get(path)["status"] != "running", path, timeout=600, interval=0.5)
-            seconds.append(time.monotonic() - started)
-            run = security.get(path)
-            statuses[run["status"]] += 1
-            results.update(result["outcome"] for result in run["results"])
-    print(f"\nRuns: {dict(statuses)}. Results: {dict(results)}.")
-    print(f"Median {median(seconds):.1f} s. The last sent {run['requests']} requests.")
-    assert "failed" not in statuses
+def send_traffic(simulator, stop):
+    with requests.Session() as http:
+        while not stop.wait(0.05):
+            body = {"model": "sim-chat", "cache_salt": "theirs", **fields_for("chat", "word " * 40)}
+            http.post(simulator.url + ROUTES["chat"], json=body, headers={"Authorization": f"Bearer {KEY}"})
+
+
+@pytest.mark.parametrize("leaking", [False, True], ids=["sound", "leaking"])
+def test_no_verdict_is_wrong(bench, leaking):  # noqa: F811
+    simulator, stop = bench.serve(workers=8, prefill_delay=0.00001), threading.Event()
+    simulator.record = False
+    traffic = threading.Thread(target=send_traffic, args=(simulator, stop))
+    traffic.start()
+    verdicts, sent = Counter(), []
+    try:
+        for number, routing in enumerate(islice(cycle(ROUTINGS), int(os.environ.get("SALTERN_BENCHMARK_RUNS", "100")))):
+            simulator.faults.routing = routing
+            simulator.faults.leaks = [Leak(engines={number % 8}, shape="streamed")] * leaking
+            Standing.objects.all().delete()  # A leak that is remembered would make the next run look harder.
+            run = bench.check()
+            standing = Standing.objects.get()
+            verdicts[
+                run.status,
+                "streams served" if standing.is_open and "stream" not in standing.closed_shapes else "streams refused",
+            ] += 1
+            sent.append(run.requests)
+    finally:
+        stop.set()
+        traffic.join()
+    print(f"\n{dict(verdicts)}. The median run sent {median(sent):,.0f} requests.")
+    assert set(verdicts) == {("failed", "streams refused") if leaking else ("passed", "streams served")}

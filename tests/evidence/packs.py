@@ -53,7 +53,9 @@ def passed(server, *tenants):
     found = {"run": run, "outcome": "passed", "summary": "It held."}
     basis = basis_of(server, Fleet.now())
     for model in server.served_models.all():
-        Standing.objects.bulk_create(Standing(model=model, route=r, proven=True, basis=basis, **found) for r in ROUTES)
+        for endpoint in server.endpoints.all():
+            place = {"model": model, "url": endpoint.url, "endpoint": endpoint, "version": endpoint.version}
+            Standing.objects.bulk_create(Standing(route=r, proven=True, basis=basis, **place, **found) for r in ROUTES)
         Result.objects.create(kind="cache_separation", server=server, model=model.name, route="chat", **found)
     Result.objects.bulk_create(Result(kind=check, server=server, **found) for check in SERVER_CHECKS)
     Result.objects.bulk_create(Result(kind="tenant_separation", server=server, tenant=t, **found) for t in tenants)

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 import msgspec
+import requests
 from aiohttp import web
 from django.utils import timezone
 
@@ -11,14 +12,15 @@ from gateway import contract
 from isolation import tasks
 from isolation.actions.runs import request_run
 from isolation.models import CheckRun, ServerSchedule, Standing
+from isolation.probes.client import fields_for
 from portal.stack.state import free_port
 from rotation.reconciler import reconcile
 from simulator import Faults, serve_in_thread
 from tenants.actions import keys, servers
-from tenants.models import Status, Tenant
+from tenants.models import Server, Status, Tenant
 from tenants.rollout.actions import accept_status
 from tenants.rollout.queries import Fleet, config_at, newest_version
-from tenants.tasks import take_live
+from tenants.tasks import discover_servers, take_live
 from tests.cast import SETUP
 from tests.polling import wait_for
 
@@ -62,7 +64,7 @@ class Courier:
 class Bench(ExitStack):
     def __init__(self, cast, rig, settings, vault_as):
         super().__init__()
-        self.cast, self.rig, self._settings, self._vault_as = cast, rig, settings, vault_as
+        self.cast, self.rig, self._settings, self.vault_as = cast, rig, settings, vault_as
         self.courier = Courier(rig, cast.gateway[0])
         self.callback(lambda: rig.run(self.courier.runner.cleanup()))
         settings.GATEWAY_URLS = []
@@ -81,17 +83,18 @@ class Bench(ExitStack):
         return simulator
 
     def register(self, *urls, name="pool", routes=("chat",), **settings):
-        self._vault_as("web")
+        settings.setdefault("hidden_engines", 1)
+        self.vault_as("web")
         server = servers.register_server(
             actor=SETUP, name=name, urls=list(urls), api_key=KEY, routes=list(routes), **settings
         )
-        self._vault_as("worker")
+        self.vault_as("worker")
         return server
 
     def serve(self, routes=("chat",), models=("sim-chat",), **faults):
         """Register a new simulator as `pool`, and give it."""
         simulator = self.simulator(models, **faults)
-        self.cast.server = self.register(simulator.url, routes=routes)
+        self.cast.server = self.register(simulator.url, routes=routes, hidden_engines=simulator.faults.engines)
         return simulator
 
     def work(self):
@@ -111,6 +114,28 @@ class Bench(ExitStack):
     def retry(self):
         ServerSchedule.objects.exclude(retry_at=None).update(retry_at=timezone.now() - timedelta(seconds=1))
         return self.work()
+
+    def probe_lightly(self):
+        tasks.probe_lightly()
+        self.catch_up()
+
+    def discover(self):
+        Server.objects.update(discovery_due=None)
+        discover_servers()
+        self.catch_up()
+
+    def live_key(self, slug="alpha", **terms):
+        (tenant,) = self.provision(slug, **terms)
+        assert self.verify(tenant) == ["live"]
+        return self.key_of(tenant)
+
+    def call(self, key, route="chat", form=(), model="sim-chat"):
+        """A tenant's request through the gateway. Gives the status."""
+        body = {"model": model, **fields_for(route, "Hello", form)}
+        headers = {"Authorization": f"Bearer {key}"}
+        return requests.post(
+            self.gateway.url + contract.ROUTES[route], json=body, headers=headers, timeout=60
+        ).status_code
 
     def catch_up(self):
         def caught_up():
@@ -151,5 +176,6 @@ def outcomes(run, check, by="route"):
     return {getattr(result, by): result.outcome for result in run.results.filter(kind=check)}
 
 
-def open_routes(server="pool"):
-    return {standing.route for standing in Standing.objects.filter(model__server__name=server) if standing.is_open}
+def open_routes(server="pool", **place):
+    found = Standing.objects.filter(model__server__name=server, **place)
+    return {standing.route for standing in found if standing.is_open}

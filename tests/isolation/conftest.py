@@ -9,6 +9,11 @@ from tests.isolation.bench import Bench
 def bench(cast, tmp_path, empty_redis_url, vault_server, vault_as, settings, monkeypatch):
     """With one gateway, and no server yet. Whoever looks at the fleet first lets config and status travel."""
     vault_as("worker")
+    # Late caches and the longest prompts take time. test_topologies.py tries them on a clock that needs no waiting.
+    monkeypatch.setattr("isolation.probes.gauge.FILL_SECONDS", 0)
+    monkeypatch.setattr("isolation.probes.survey.LONGEST_TOKENS", 1100)
+    monkeypatch.setattr("isolation.suite.monitoring.LIFETIME_SECONDS", 600)
+    monkeypatch.setattr("isolation.suite.routes.GATHERING_SECONDS", 600)
     with (
         rigged(tmp_path, empty_redis_url, vault_server.access("gateway")) as rig,
         Bench(cast, rig, settings, vault_as) as bench,

@@ -11,7 +11,7 @@ from audit.errors import Conflict
 from gateway.contract import PROBE_PREFIX, ROUTES
 from isolation import tasks
 from isolation.actions.routes import grant_exception
-from isolation.models import ProbeTenants, RouteException, Standing
+from isolation.models import CheckRun, ProbeTenants, RouteException, Standing
 from isolation.probes.client import fields_for
 from notices.models import Notice
 from tests.isolation.bench import KEY, open_routes, outcomes
@@ -36,10 +36,10 @@ def test_a_sound_server_passes_and_the_probes_leave_nothing_behind(bench, vault_
     assert judged["sim-embed", "chat"] == ("not_applicable", "unserved")
     assert "gateway cut it out" in run.results.get(kind="salt_secrecy", route="chat").summary
     assert list(outcomes(run, "rotation").values()) == ["passed"]
-    assert len(simulator.requests) < 200
+    assert len(simulator.requests) < 600
     assert not {request.path for request in simulator.requests} & {"/pause", "/resume", "/invocations"}
 
-    assert not [tenant for tenant in bench.cast.config().tenants if tenant.slug.startswith(PROBE_PREFIX)]
+    assert [tenant.slug for tenant in bench.cast.config().tenants] == [f"{PROBE_PREFIX}monitor-{bench.cast.server.pk}"]
     assert not ProbeTenants.objects.exists()
     stored = str(list(run.results.values()))
     assert not [r for r in simulator.requests if (r.body or {}).get("cache_salt", "none at all") in stored]
@@ -72,23 +72,16 @@ def test_a_route_that_ignores_the_salt_closes_alone_and_reopens_on_a_pass(bench)
     assert [delivery.person for delivery in notice.deliveries.all()] == [bench.cast.security]
 
 
-def test_every_url_must_hold_the_salt(bench):
-    sound, leaky = bench.simulator(), bench.simulator(salt_ignored_on={"/v1/chat/completions"})
-    bench.register(sound.url, leaky.url)
-    assert outcomes(bench.work(), "cache_separation", by="url") == {sound.url: "passed", leaky.url: "failed"}
-    assert open_routes() == set()
-
-
 def test_caching_that_is_confirmed_off_is_no_plain_pass_and_is_watched(bench):
     simulator = bench.serve(caching="off")
     run = bench.work()
     assert (separation(run).outcome, separation(run).method) == ("not_applicable", "caching_off")
-    assert "not measured" in run.note
+    assert "Timing found no other cache" in run.note
     assert open_routes() == {"chat"}
 
     simulator.faults.caching, simulator.faults.salt_ignored_on = "on", {"/v1/chat/completions"}
-    tasks.watch_servers()
-    assert separation(bench.work()).outcome == "failed"
+    bench.probe_lightly()
+    assert separation(CheckRun.objects.first()).outcome == "failed"
     assert open_routes() == set()
 
 
@@ -97,10 +90,10 @@ def test_caching_that_comes_on_at_one_url_of_two_is_noticed(bench):
     bench.register(first.url, second.url)
     bench.work()
     second.faults.caching = "on"
-    tasks.watch_servers()
+    bench.probe_lightly()
     rerun = bench.work()
-    assert outcomes(rerun, "cache_separation", by="url") == {first.url: "not_applicable", second.url: "passed"}
-    tasks.watch_servers()
+    assert outcomes(rerun, "cache_separation", by="url") == {second.url: "passed"}
+    bench.probe_lightly()
     assert bench.work() == rerun
 
 
@@ -156,7 +149,7 @@ def test_a_plain_server_gets_chat_opened_by_cached_tokens_alone(bench):
     bench.serve(ROUTES, cached_tokens="on-hit", missing_routes=PLAIN)
     run = bench.work()
     assert (run.status, open_routes()) == ("passed", {"chat"})
-    assert separation(run).evidence["control"]["cached_tokens"] > 528
+    assert separation(run).evidence["control"]["cached_tokens"] > 1024
     assert bench.verify(*bench.provision("alpha")) == ["live"]
 
 
@@ -165,7 +158,7 @@ def test_timing_alone_verifies_a_tenant_and_is_plotted(bench):
     run = bench.work()
     assert (separation(run).outcome, separation(run).method) == ("passed", "timing")
     page = bench.cast.browser(bench.cast.auditor).get(separation(run).get_absolute_url()).text
-    assert "Mann-Whitney" in page
+    assert "counted as a hit" in page
     assert page.count('<path class="trace"') == 3
     assert bench.verify(*bench.provision("alpha")) == ["live"]
 
@@ -178,17 +171,15 @@ def test_noisy_timing_is_inconclusive_even_where_the_salt_is_ignored(bench):
     assert "--enable-prompt-tokens-details" in result.next_step
 
 
-def test_a_deep_run_finds_a_shared_cache_that_the_server_does_not_count(bench, monkeypatch):
-    monkeypatch.setattr("isolation.probes.timing.DEEP_LOOKS", (25,))
-    simulator = bench.serve(prefill_delay=0.00008)
-    simulator.faults.uncounted_shared_cache = True
-    assert separation(bench.check()).outcome == "passed"
-    deep = separation(bench.check(deep=True))
-    assert (deep.outcome, deep.method) == ("failed", "timing")
+def test_a_shared_cache_that_the_server_does_not_count_is_found_and_only_timing_clears_it(bench):
+    simulator = bench.serve(prefill_delay=0.00008, uncounted_shared_cache=True)
+    found = separation(bench.check(deep=True))
+    assert (found.outcome, found.method) == ("failed", "timing")
     assert (separation(bench.retry()).outcome, open_routes()) == ("failed", set())
 
     simulator.faults.uncounted_shared_cache = False
-    assert (separation(bench.retry()).outcome, open_routes()) == ("passed", {"chat"})
+    mended = separation(bench.retry())
+    assert (mended.outcome, "timing" in mended.evidence, open_routes()) == ("passed", True, {"chat"})
 
 
 def test_an_outage_of_the_server_closes_nothing(bench):

@@ -37,8 +37,7 @@ def test_tenants_of_every_kind_go_live_in_one_run(bench):
     (partner,) = bench.provision("second-partner", cache_scope="group", group="team")
     assert bench.verify(partner) == ["live"]
     assert partner.check_results.get(kind="group_sharing").outcome == "passed"
-    assert set(Key.objects.values_list("probe", flat=True)) == {True}
-    assert not Key.objects.filter(revoked_at=None).exists()
+    assert not Key.objects.exists()
 
 
 def test_all_pairs_are_covered_by_a_linear_number_of_requests(bench, monkeypatch):
@@ -75,7 +74,7 @@ def test_a_partner_that_is_given_a_strangers_salt_does_not_go_live(bench, monkey
     salt, twins = Keyring.salt, ("alpha", "second")
     monkeypatch.setattr(Keyring, "salt", lambda self, t: "one-for-the-two" if t.slug in twins else salt(self, t))
     assert bench.verify(*tenants)[1] == "verifying"
-    assert "group sharing failed" in tenants[1].verification_note
+    assert "group sharing was inconclusive" in tenants[1].verification_note
 
 
 def test_the_run_of_a_tenant_with_no_open_route_is_no_pass(bench):
@@ -115,7 +114,7 @@ def test_a_newcomer_that_finds_a_leak_closes_that_route_and_goes_live_on_another
     simulator.faults.salt_ignored_on = {"/v1/chat/completions"}
     (tenant,) = bench.provision("alpha")
     assert (bench.verify(tenant), open_routes()) == (["verifying"], {"completions"})
-    assert "tenant separation failed" in tenant.verification_note
+    assert "chat route that this check used does not keep salts apart" in tenant.verification_note
     assert bench.check(tenant=tenant).status == "passed"
     assert bench.verify(tenant) == ["live"]
 
@@ -137,7 +136,7 @@ def test_the_probes_of_a_worker_that_died_are_removed(cast, vault_as):
     left = ProbeTenants.objects.create(run=run)
     vault().create(path := left.salt_path("a"), {"salt": "of a probe tenant"})
     probes.issue_probes(left, cast.server, [tenant], actor=SETUP)
-    assert len(cast.config().tenants) == 4
+    assert len(cast.config().tenants) == 5
 
     tasks.run_checks()
     tasks.run_checks()

@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isolation.actions.routes import weigh
 from isolation.inspection import predates_salts, read_surface
 from isolation.models import Standing
 from isolation.probes import reach, timing
 from isolation.probes.client import Reply, Sender, Target
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge
+from isolation.weighing import weigh
 
 KINDS = {
     "pass": (Outcome.PASSED, Method.CACHED_TOKENS),
@@ -81,7 +81,10 @@ def test_a_cached_chat_template_is_no_hit(cached, hit):
 
 @pytest.mark.parametrize(
     ("version", "too_old"),
-    [("0.8.5.post1", True), ("0.32.0, 0.8.0", True), ("0.9.0", False), ("0.10.1+cpu", False), ("dev", False)],
+    [
+        *[("0.8.5.post1", True), ("0.32.0, 0.8.0", True), ("0.9.0", False), ("0.10.1+cpu", False)],
+        *[("dev", False), ("", False), ("0.1.dev7+gabc", False), ("0.1.17", False)],
+    ],
 )
 def test_versions_are_compared_as_numbers(version, too_old):
     assert predates_salts(version) is too_old

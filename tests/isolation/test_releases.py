@@ -10,17 +10,10 @@ from isolation.queries.board import panels
 from isolation.queries.runs import against_baselines, compare
 from notices.models import Notice
 from tenants.actions.servers import change_server
-from tenants.models import Server
 from tenants.rollout.queries import Fleet
-from tenants.tasks import discover_servers
 from tests.cast import SETUP
 from tests.isolation.bench import open_routes
 from tests.polling import wait_for
-
-
-def discover():
-    Server.objects.update(discovery_due=None)
-    discover_servers()
 
 
 def state():
@@ -34,8 +27,8 @@ def test_an_unannounced_upgrade_is_noticed_rechecked_and_held_until_it_is_signed
 
     simulator.faults.version, simulator.faults.missing_routes = "0.32.0", {"/invocations"}
     simulator.faults.extra_fields = {"/v1/chat/completions": ["novel"]}
-    discover()
-    assert state() == "stale"
+    bench.discover()
+    assert (state(), open_routes()) == ("stale", set())
     rerun = bench.work()
     assert (rerun.status, rerun.change.action, state()) == ("passed", "server.discovered", "current")
     assert rerun.get_absolute_url() in bench.cast.browser(bench.cast.auditor).get("/changes/").text
@@ -65,17 +58,17 @@ def test_a_rollback_closes_what_the_older_release_leaks_and_one_before_salts_clo
     simulator = bench.serve(("chat", "messages"))
     bench.work()
     simulator.faults.version, simulator.faults.salt_ignored_on = "0.13.0", {"/v1/messages"}
-    discover()
+    bench.discover()
     assert (bench.work().status, open_routes()) == ("failed", {"chat"})
 
     simulator.faults.version = "0.8.5.post1"
-    discover()
+    bench.discover()
     tasks.plan_checks()
     assert open_routes() == set()
     assert bench.work().results.get(outcome="failed").kind == "server_version"
 
     simulator.faults.version, simulator.faults.salt_ignored_on = "0.32.0", set()
-    discover()
+    bench.discover()
     assert (bench.work().status, open_routes()) == ("passed", {"chat", "messages"})
     assert [release.state for release in Release.objects.all()] == ["superseded", "superseded", "first"]
 
@@ -89,10 +82,10 @@ def test_a_new_route_list_a_new_gateway_policy_and_the_schedule_each_bring_a_run
     assert run.change.action == "release.seen"
     assert "/v1/novel" in run.results.get(kind="denied_routes").evidence["paths"]
 
-    bench.gateway.replica._policy = "fence-2/hmac-sha256-2"
+    bench.gateway.replica._policy = "fence-9/hmac-sha256-2"
     wait_for(lambda: state() == "stale", "the replica to report its policy")
     run = bench.work()
-    assert (run.change.action, run.gateway_policy, state()) == ("evidence.stale", "fence-2/hmac-sha256-2", "current")
+    assert (run.change.action, run.gateway_policy, state()) == ("evidence.stale", "fence-9/hmac-sha256-2", "current")
 
     ServerSchedule.objects.update(due_at=timezone.now())
     assert bench.work().trigger == "schedule"

@@ -1,0 +1,34 @@
+"""Deletes old results. A run itself stays, and so does its last change record, which counts the results by outcome."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
+
+from isolation.models import CheckRun, Result, RouteException
+from isolation.probes.findings import ROUTE_CHECKS, Outcome
+
+#: The runs that are pruned each hour, at most. It keeps each pass short.
+BATCH = 200
+
+
+def prune() -> None:
+    """Keeps failures, the latest result of each check, and every run that a baseline, route or exception rests on."""
+    now = timezone.now()
+    old = CheckRun.objects.filter(finished_at__lt=now - timedelta(days=settings.CHECK_RETENTION_DAYS))
+    old = old.filter(baseline_of=None, standings=None)
+    old = old.exclude(pk__in=RouteException.objects.filter(ended_at=None).values("run"))
+    later = Result.objects.filter(kind=OuterRef("kind"), id__gt=OuterRef("id")).exclude(outcome=Outcome.INCONCLUSIVE)
+    superseded = (
+        Q(kind__in=ROUTE_CHECKS)
+        | Exists(later.filter(tenant=OuterRef("tenant")))
+        | Q(tenant=None) & Exists(later.filter(tenant=None, server=OuterRef("server")))
+        | Q(tenant=None, server=None) & Exists(later.filter(tenant=None, server=None, url=OuterRef("url")))
+    )
+    expired = Result.objects.filter(superseded, run__in=old).exclude(outcome=Outcome.FAILED)
+    for run in expired.order_by().values_list("run", flat=True).distinct()[:BATCH]:
+        with transaction.atomic():
+            expired.filter(run=run).delete()
+            CheckRun.objects.filter(pk=run).update(pruned_at=now)
