@@ -1,16 +1,9 @@
-from typing import Any
-
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from isolation.actions.releases import sign_release
 from isolation.models import Release
 from isolation.models.releases import CHECKLIST
+from isolation.operations import SignRelease
 from tenants.authentication import SeesAll
-from web.api import Input
-from web.forms import REASON_LENGTH
 
 
 class Names(serializers.ListField):
@@ -39,11 +32,6 @@ class ReleaseSerializer(serializers.ModelSerializer):
         return CHECKLIST
 
 
-class ReviewInput(Input):
-    confirmed = serializers.ListField(child=serializers.ChoiceField(list(CHECKLIST)), max_length=len(CHECKLIST))
-    notes = serializers.CharField(max_length=REASON_LENGTH, required=False, allow_blank=True)
-
-
 class Releases(viewsets.ReadOnlyModelViewSet):
     """The versions and route lists that servers were seen with, and their reviews."""
 
@@ -53,9 +41,4 @@ class Releases(viewsets.ReadOnlyModelViewSet):
     filterset_fields = ("state",)
     lookup_value_regex = "[0-9]{1,18}"
 
-    @extend_schema(request=ReviewInput)
-    @action(["post"], detail=True)
-    def sign(self, request: Any, pk: str) -> Response:
-        """`confirmed` must name every item of the checklist."""
-        sign_release(self.get_object(), actor=request.user, **ReviewInput.read(request))
-        return self.retrieve(request)
+    sign = SignRelease.as_api_action("sign", ReleaseSerializer)

@@ -1,16 +1,12 @@
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, viewsets
-from rest_framework.decorators import action
-from rest_framework.response import Response
 
-from isolation.actions import routes as actions
 from isolation.models import RouteException, Standing
+from isolation.operations import EndException, GrantException
 from isolation.queries.routes import basis_of, is_stale, standings
 from tenants.authentication import SeesAll
 from tenants.rollout.queries import Fleet
-from web.api import ReasonInput
 
 
 class RouteSerializer(serializers.ModelSerializer):
@@ -54,10 +50,6 @@ class RouteExceptionSerializer(serializers.ModelSerializer):
         )
 
 
-class ExceptionInput(ReasonInput):
-    expires_at = serializers.DateTimeField()
-
-
 class Routes(viewsets.ReadOnlyModelViewSet):
     """Each route of each model at each endpoint: whether it is open, and on what evidence."""
 
@@ -72,12 +64,7 @@ class Routes(viewsets.ReadOnlyModelViewSet):
     def get_serializer_context(self) -> dict[str, Any]:
         return {**super().get_serializer_context(), "fleet": Fleet.now()}
 
-    @extend_schema(request=ExceptionInput, responses={201: RouteExceptionSerializer})
-    @action(["post"], detail=True)
-    def exceptions(self, request: Any, pk: str) -> Response:
-        """Open the route for a while although its check was inconclusive. Refused after a failure."""
-        exception = actions.grant_exception(self.get_object(), actor=request.user, **ExceptionInput.read(request))
-        return Response(RouteExceptionSerializer(exception).data, status=201)
+    exceptions = GrantException.as_api_action("exceptions", RouteExceptionSerializer, 201)
 
 
 class Exceptions(viewsets.ReadOnlyModelViewSet):
@@ -88,8 +75,4 @@ class Exceptions(viewsets.ReadOnlyModelViewSet):
     serializer_class = RouteExceptionSerializer
     lookup_value_regex = "[0-9]{1,18}"
 
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def end(self, request: Any, pk: str) -> Response:
-        actions.end_exception(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
+    end = EndException.as_api_action("end", RouteExceptionSerializer)

@@ -6,21 +6,17 @@ from rest_framework import generics, mixins, serializers, viewsets
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from audit.actors import require
-from isolation.actions import runs as actions
 from isolation.actions.releases import release_in_use
 from isolation.filters import RunFilter
 from isolation.models import CheckRun, Result
 from isolation.models.runs import CHECKS, OUTCOMES
+from isolation.operations import MakeBaseline, RunChecks, UploadRun
 from isolation.probes import reach
-from isolation.probes.findings import Check, Finding, Outcome
 from isolation.queries import runs as queries
 from tenants.authentication import SeesAll
-from tenants.models import Server, Tenant
-from tenants.permissions import can_administer
+from tenants.models import Server
 from tenants.queries.register import tenant_for
-from web.api import UUID_PATTERN, Input, ReasonInput
-from web.forms import REASON_LENGTH
+from web.api import UUID_PATTERN
 
 #: A run has results for every tenant, so its reply holds this many beyond the number that are about servers.
 MORE_INLINE = 200
@@ -78,13 +74,6 @@ class RunDetailSerializer(RunSerializer):
         return ResultSerializer(results, many=True).data
 
 
-class RunInput(Input):
-    server = serializers.SlugRelatedField("name", queryset=Server.objects.all(), required=False)
-    tenant = serializers.SlugRelatedField("slug", queryset=Tenant.objects.all(), required=False)
-    deep = serializers.BooleanField(default=False)
-    reason = serializers.CharField(max_length=REASON_LENGTH, required=False, allow_blank=True)
-
-
 class CheckDifferenceSerializer(serializers.Serializer):
     server = serializers.CharField(allow_blank=True)
     model = serializers.CharField(allow_blank=True)
@@ -107,20 +96,6 @@ class PathsSerializer(serializers.Serializer):
     paths = serializers.ListField(child=serializers.CharField())
 
 
-class UploadedResultInput(Input):
-    check = serializers.ChoiceField([Check.DENIED_ROUTES.value, Check.DIRECT_ACCESS.value])
-    url = serializers.CharField(max_length=500)
-    outcome = serializers.ChoiceField(OUTCOMES)
-    summary = serializers.CharField(max_length=1000)
-    next_step = serializers.CharField(max_length=1000, allow_blank=True, default="")
-    answers = serializers.ListField(child=serializers.CharField(max_length=500), max_length=50, default=list)
-
-
-class UploadInput(Input):
-    host = serializers.CharField(max_length=255)
-    results = serializers.ListField(child=UploadedResultInput(), min_length=1, max_length=100)
-
-
 class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
     """Runs of the isolation checks."""
 
@@ -132,12 +107,9 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericVie
     def get_serializer_class(self) -> type[serializers.Serializer]:
         return RunSerializer if self.action == "list" else RunDetailSerializer
 
-    @extend_schema(request=RunInput, responses={201: RunDetailSerializer})
-    def create(self, request: Any) -> Response:
-        """Run the checks of one server, of one tenant or, with an empty body, of everything."""
-        require(request.user, can_administer)
-        run = actions.request_run(actor=request.user, **RunInput.read(request))
-        return Response(RunDetailSerializer(run).data, status=201)
+    create = RunChecks.as_api_method(RunDetailSerializer, 201)
+    baseline = MakeBaseline.as_api_action("baseline", RunDetailSerializer)
+    uploads = UploadRun.as_api_action("uploads", RunDetailSerializer, 201, detail=False)
 
     @extend_schema(responses=ResultSerializer(many=True), filters=False)
     @action(detail=True)
@@ -153,29 +125,12 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericVie
         found = queries.comparisons(run, request.query_params.get("with", ""))
         return Response(ComparisonsSerializer({"comparisons": found}).data)
 
-    @extend_schema(request=ReasonInput)
-    @action(["post"], detail=True)
-    def baseline(self, request: Any, pk: str) -> Response:
-        """Compare later runs of its servers with this one."""
-        actions.make_baseline(self.get_object(), actor=request.user, **ReasonInput.read(request))
-        return self.retrieve(request)
-
     @extend_schema(responses=PathsSerializer)
     @action(detail=False)
     def paths(self, request: Any) -> Response:
         """The paths that a gateway must deny, for `saltern check`."""
         releases = filter(None, map(release_in_use, Server.objects.filter(retired_at=None)))
         return Response({"paths": reach.paths_to_deny(route for release in releases for route in release.surface)})
-
-    @extend_schema(request=UploadInput, responses={201: RunDetailSerializer})
-    @action(["post"], detail=False)
-    def uploads(self, request: Any) -> Response:
-        """Keep what `saltern check` found from an outside host."""
-        require(request.user, can_administer)
-        upload = UploadInput.read(request)
-        findings = [(result["url"], _finding(result)) for result in upload["results"]]
-        run = actions.upload_run(actor=request.user, host=upload["host"], findings=findings)
-        return Response(RunDetailSerializer(run).data, status=201)
 
 
 class TenantResults(generics.ListAPIView):
@@ -187,8 +142,3 @@ class TenantResults(generics.ListAPIView):
     def get_queryset(self) -> QuerySet[Result]:
         viewer: Any = self.request.user
         return queries.history_of(viewer, tenant_for(viewer, self.kwargs["slug"]))
-
-
-def _finding(result: dict[str, Any]) -> Finding:
-    check, outcome = Check(result["check"]), Outcome(result["outcome"])
-    return Finding(check, outcome, result["summary"], result["next_step"], evidence={"answers": result["answers"]})

@@ -1,23 +1,16 @@
-from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
-from django.urls import reverse
+from django.shortcuts import render
 from django.views.decorators.http import require_safe
 
 from audit.actors import can_see_all, require
-from isolation.actions import routes as actions
-from isolation.forms import ExceptionForm
-from isolation.models import RouteException
 from isolation.probes.findings import ROUTE_CHECKS
 from isolation.queries.board import latest_of_replicas, panels, routes_of
-from isolation.queries.routes import standings
 from isolation.queries.runs import history_of, runs_for
 from tenants import permissions
 from tenants.queries.register import tenant_for
 from tenants.rollout.queries import Fleet, newest_version, replica_state
-from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
 
@@ -53,34 +46,3 @@ def tenant(request: Any, slug: str) -> HttpResponse:
         "can_run": permissions.can_administer(viewer) and found.status in ("verifying", "live"),
     }
     return render(request, "isolation/tenant.html", context)
-
-
-def grant_exception(request: Any, pk: int) -> HttpResponse:
-    require(request.user, permissions.can_secure)
-    standing = get_object_or_404(standings(), pk=pk)
-    return action_page(
-        request,
-        ExceptionForm(posted(request)),
-        partial(actions.grant_exception, standing, actor=request.user),
-        then=reverse("isolation:board"),
-        done=f"The exception for {standing} is recorded.",
-        title=f"Open {standing} by exception",
-        intro=f"Tenants will use it without proof that they are kept apart. The last check said: {standing.summary}",
-        submit="Record the exception",
-        danger=True,
-    )
-
-
-def end_exception(request: Any, pk: int) -> HttpResponse:
-    require(request.user, permissions.can_secure)
-    exception = get_object_or_404(RouteException, pk=pk)
-    return action_page(
-        request,
-        ReasonForm(posted(request)),
-        partial(actions.end_exception, exception, actor=request.user),
-        then=reverse("isolation:board"),
-        done="The exception has ended.",
-        title=f"End the {exception}",
-        intro=f"The route closes unless it has passed. {exception.granted_by} gave as the reason: {exception.reason}",
-        submit="End the exception",
-    )

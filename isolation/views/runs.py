@@ -1,31 +1,23 @@
 import uuid
 from bisect import bisect_right
-from functools import partial
 from itertools import chain
 from statistics import median
 from typing import Any
 
-from django import forms
 from django.db.models import Count
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, render
-from django.urls import reverse
 from django.views.decorators.http import require_safe
 
 from audit.actors import can_see_all, require
 from gateway.contract import Closure
-from isolation.actions import runs as actions
 from isolation.filters import ResultFilter, RunFilter
-from isolation.forms import RunForm
-from isolation.models import CheckRun
 from isolation.probes.bodies import COMBINATIONS, shapes_of
 from isolation.probes.findings import Check, Outcome
 from isolation.probes.separation import in_words, odds
 from isolation.queries import runs as queries
-from tenants.permissions import can_administer, can_secure
-from tenants.queries.register import tenant_for
+from tenants.permissions import can_administer
 from web.charts import SECONDS, SHARE, Chart, Line
-from web.forms import ReasonForm, action_page, posted
 from web.paging import page_of
 
 _PROBES: dict[str, str] = {
@@ -84,49 +76,6 @@ def result(request: Any, pk: int) -> HttpResponse:
         medians = [(label, len(values), median(values)) for label, values in samples.items()]
         context |= {"timing": timing, "chart": _distributions(samples), "medians": medians}
     return render(request, "isolation/result.html", context)
-
-
-def start(request: Any) -> HttpResponse:
-    require(request.user, can_administer)
-    return action_page(
-        request,
-        RunForm(posted(request), initial={"server": request.GET.get("server")}),
-        partial(actions.request_run, actor=request.user),
-        then=CheckRun.get_absolute_url,
-        title="Run the isolation checks",
-        intro="Probes go through the gateways with short-lived keys, and are not billed. A route that fails is closed.",
-        submit="Run the checks",
-        back=reverse("isolation:board"),
-    )
-
-
-def check_tenant(request: Any, slug: str) -> HttpResponse:
-    tenant = tenant_for(request.user, slug)
-    require(request.user, can_administer)
-    return action_page(
-        request,
-        forms.Form(posted(request)),
-        partial(actions.request_run, actor=request.user, tenant=tenant),
-        then=reverse("isolation:tenant", args=[slug]),
-        title=f"Check {tenant.name}",
-        intro="A short-lived probe key sends a few random prompts as this tenant. They are not billed.",
-        submit="Run the checks",
-    )
-
-
-def make_baseline(request: Any, pk: uuid.UUID) -> HttpResponse:
-    require(request.user, can_secure)
-    found = get_object_or_404(queries.runs_for(request.user), pk=pk)
-    return action_page(
-        request,
-        ReasonForm(posted(request)),
-        partial(actions.make_baseline, found, actor=request.user),
-        then=found.get_absolute_url(),
-        done="Later runs are compared with this one.",
-        title=f"Make {found} the baseline",
-        intro=f"For {', '.join(found.vllm_versions) or 'no server'}.",
-        submit="Make it the baseline",
-    )
 
 
 def _distributions(samples: dict[str, list[float]]) -> Chart:

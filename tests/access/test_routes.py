@@ -11,10 +11,13 @@ from django.urls import URLResolver, get_resolver
 from audit.models import ChangeRecord
 from tests.access.rule import ANYONE, Rule
 from tests.access.world import RULES, SECRET
+from web.models import Submission
 
 pytestmark = pytest.mark.django_db
 
 READS = [rule for rule in RULES if rule.method == "GET"]
+#: A preview can be imported only once anyway.
+WITHOUT_KEY = {"tenants:confirm-import"}
 
 
 def routes(patterns=None, prefix=""):
@@ -101,6 +104,30 @@ def test_no_filter_tells_an_owner_of_another_tenant(world, rule):
     rule.prepare(world, world.alpha)
     for name in ("tenant", "q", "actor") if rule.args is Rule.args else ("tenant",):
         assert answer(name, SECRET) == answer(name, "nonesuch"), name
+
+
+def test_every_write_that_is_sent_twice_acts_once(world, undone):
+    for rule in RULES:
+        if rule.method == "GET" or rule.unrecorded or rule.route in WITHOUT_KEY or rule.route.startswith("signin:"):
+            continue
+        with undone():
+            rule.prepare(world, world.alpha)
+            args, role = rule.args(world, world.alpha), max(rule.who)
+            body = rule.body(world, world.alpha) if callable(rule.body) else rule.body
+            same = replace(rule, args=lambda *_, args=args: args, body=body)
+            if rule.route.startswith("api:"):
+                same = replace(same, options={**(rule.options or {}), "headers": {"Idempotency-Key": "one"}})
+            else:
+                shown = world.call(replace(same, method="GET", body=None), role, world.alpha)
+                assert shown.status == 405 or b'name="idempotency_key"' in shown.content, rule
+                same = replace(same, body={**(body or {}), "idempotency_key": "one"})
+            world.call(same, role, world.alpha)
+            assert Submission.objects.exclude(reply=None).count() == 1, rule
+            records = ChangeRecord.objects.count()
+            again = world.call(same, role, world.alpha)
+            # 409 is for a secret, and 401 for a write that revoked the caller's own token.
+            assert again.status < 400 or again.status in {401, 409}, f"{rule}: {gist(again)}"
+            assert ChangeRecord.objects.count() == records, rule
 
 
 def test_anothers_tenant_answers_like_one_that_does_not_exist(world):
