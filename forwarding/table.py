@@ -28,6 +28,14 @@ MOVED = {
     "gateway.policy.fields.Fields": "gateway.routes.Route",
     "gateway.sync.beat": "gateway.sync.periodic",
     # isolation
+    "isolation.actions.runs.MOST_WAITING": "isolation.actions.runs.MAX_WAITING",
+    "isolation.actions.runs.after_a_pause": "isolation.actions.runs.next_retry_at",
+    "isolation.inspection.MOST_FIELDS": "isolation.inspection.MAX_FIELDS",
+    "isolation.inspection.MOST_ROUTES": "isolation.inspection.MAX_ROUTES",
+    "isolation.planning.AFTER_A_LOST_RUN": "isolation.planning.LOST_RUN_RETRY",
+    "isolation.probes.reach.knock_at_gateway": "isolation.probes.reach.try_paths",
+    "isolation.tasks.MOST_RUNS_AT_ONCE": "isolation.tasks.MAX_RUNS_AT_ONCE",
+    "isolation.watching.look_at": "isolation.watching.refresh_server",
     # notices
     "rotation.notices.mail.MailServer.hang_up": "notices.mail.MailServer.disconnect",
     "rotation.notices.actions.MOST_WEBHOOKS": "notices.actions.MAX_WEBHOOKS",

@@ -15,8 +15,8 @@ from tenants.discovery import DiscoveryError, download
 #: The release that gave vLLM `cache_salt`.
 FIRST_WITH_SALT = (0, 9)
 
-MOST_ROUTES = 500
-MOST_FIELDS = 500
+MAX_ROUTES = 500
+MAX_FIELDS = 500
 MAX_RANKS = 64
 _DEEPEST_SCHEMA = 8
 _METHODS = ("get", "post", "put", "patch", "delete")
@@ -81,11 +81,11 @@ def read_surface(document: Any) -> dict[str, list[str]]:
     """From an OpenAPI document, of which nothing is taken on trust."""
     schemas = _inside(document, "components", "schemas")
     surface = {}
-    for path, operations in list(_inside(document, "paths").items())[:MOST_ROUTES]:
+    for path, operations in list(_inside(document, "paths").items())[:MAX_ROUTES]:
         for method in _METHODS:
             if isinstance(operations, dict) and method in operations and _is_name(path):
                 body = _inside(operations, method, "requestBody", "content", "application/json", "schema")
-                surface[f"{method.upper()} {path}"] = sorted(_fields(body, schemas, set()))[:MOST_FIELDS]
+                surface[f"{method.upper()} {path}"] = sorted(_fields(body, schemas, set()))[:MAX_FIELDS]
     return surface
 
 

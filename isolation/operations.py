@@ -28,7 +28,7 @@ class RunInput(Input):
     deep = serializers.BooleanField(
         label="Measure timing too",
         default=False,
-        help_text="Finds a cache that the server does not count. It takes 300 more requests for each route.",
+        help_text="Finds a cache that the server does not count. It takes hundreds of requests for each route.",
     )
     reason = reason_field(optional=True)
 

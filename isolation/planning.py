@@ -18,7 +18,7 @@ from tenants.rollout.history import ROUTES_CLOSED
 from tenants.rollout.queries import Fleet
 
 #: A run that ends sets the next one's time. This is when the next comes if it never does.
-AFTER_A_LOST_RUN = timedelta(minutes=1)
+LOST_RUN_RETRY = timedelta(minutes=1)
 
 _CAUSES = ("server.discovered", "server.reconnected", "server.changed")
 
@@ -76,5 +76,5 @@ def _rerun(server: Server, planned_for: dict[str, Any], present: dict[str, Any],
 @audited_transaction
 def _queue(server: Server, trigger: Trigger, **fields: Any) -> None:
     due = "retry_at" if trigger == Trigger.RETRY else "due_at"
-    ServerSchedule.objects.update_or_create(server=server, defaults={due: timezone.now() + AFTER_A_LOST_RUN})
+    ServerSchedule.objects.update_or_create(server=server, defaults={due: timezone.now() + LOST_RUN_RETRY})
     queue_run(trigger, actor=ACTOR, server=server, **fields)

@@ -20,7 +20,7 @@ from tenants.rollout.queries import open_divergences
 logger = logging.getLogger(__name__)
 
 #: Leaves threads of the slow worker free for onboarding and exports.
-MOST_RUNS_AT_ONCE = 3
+MAX_RUNS_AT_ONCE = 3
 ABANDONED = "The worker stopped during the run."
 
 
@@ -109,7 +109,7 @@ def _remove_leftovers() -> None:
 
 @contextmanager
 def _slot() -> Iterator[bool]:
-    for number in range(MOST_RUNS_AT_ONCE):
+    for number in range(MAX_RUNS_AT_ONCE):
         with try_advisory_lock(f"check slot {number}") as free:
             if free:
                 yield True

@@ -11,7 +11,7 @@ from tenants.models import Server
 from tenants.tasks import api_key_of
 
 
-def look_at(server: Server) -> ChangeRecord | None:
+def refresh_server(server: Server) -> ChangeRecord | None:
     """Bring its version, models and release up to date. Gives the record of a new release, if there is one."""
     api_key = api_key_of(server)
     rediscover(server, api_key, actor=ACTOR)
@@ -28,7 +28,7 @@ def watch(server: Server) -> None:
         return
     if not is_same(release, server.version, _surface(server, api_key)):
         version = server.version
-        if (change := look_at(server)) and server.version == version:
+        if (change := refresh_server(server)) and server.version == version:
             queue_run(Trigger.CHANGE, actor=ACTOR, server=server, change=change, reason="Its route list changed.")
 
 

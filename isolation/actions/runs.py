@@ -20,12 +20,12 @@ from tenants.models import Server, Status, Tenant
 from tenants.permissions import can_administer, can_secure
 from tenants.rollout.queries import Fleet, newest_version
 
-MOST_WAITING = 20
+MAX_WAITING = 20
 LONGEST_PAUSE = timedelta(hours=1)
 NO_ROUTE = "No route of its models is open on current evidence, so the tenant was not checked."
 
 
-def after_a_pause(retries: int) -> datetime:
+def next_retry_at(retries: int) -> datetime:
     """When to try again: soon at first, since most trouble is a restart."""
     return Backoff(first=2, factor=3, longest=LONGEST_PAUSE.total_seconds()).retry_at(retries + 1)
 
@@ -44,8 +44,8 @@ def request_run(
         raise Conflict(f"{server} is retired.")
     if tenant and tenant.status not in (Status.VERIFYING, Status.LIVE):
         raise Conflict(f"{tenant} is {tenant.status}. Only a verifying or live tenant can be checked.")
-    if CheckRun.objects.filter(status="running", trigger=Trigger.MANUAL, started_at=None).count() >= MOST_WAITING:
-        raise Conflict(f"{MOST_WAITING} runs are already waiting. Wait for them, and see that the slow worker is up.")
+    if CheckRun.objects.filter(status="running", trigger=Trigger.MANUAL, started_at=None).count() >= MAX_WAITING:
+        raise Conflict(f"{MAX_WAITING} runs are already waiting. Wait for them, and see that the slow worker is up.")
     return queue_run(Trigger.MANUAL, actor=actor, server=server, tenant=tenant, deep=deep, reason=reason)
 
 

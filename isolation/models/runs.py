@@ -158,7 +158,7 @@ class ServerSchedule(models.Model):
 
 
 class TenantSchedule(models.Model):
-    """When a tenant that verification has turned away is tried again."""
+    """When a tenant that has not passed verification is tried again."""
 
     tenant = models.OneToOneField(Tenant, models.PROTECT, primary_key=True, related_name="check_schedule")
     retry_at = models.DateTimeField()

@@ -16,8 +16,8 @@ from gateway.direct import TimedOut, TooLarge, Untrusted
 from isolation.probes.client import Client, Reply, Unanswered
 from isolation.probes.findings import Check, Finding, Outcome
 
-PATIENCE_SECONDS = 10
-MOST_PATHS = 300
+TIMEOUT_SECONDS = 10
+MAX_PATHS = 300
 
 _SERVED = {*ROUTES.values(), "/v1/models"}
 #: These change nothing, so they are asked as a client would ask. The POSTs go with an empty body, which is invalid.
@@ -34,7 +34,7 @@ Answer = Literal["denied", "reached", "unclear"]
 
 
 @dataclass(frozen=True)
-class Knock:
+class Attempt:
     request: str
     answer: Answer
     detail: str
@@ -47,29 +47,31 @@ def paths_to_deny(listed: Iterable[str]) -> list[str]:
     """`listed` are a server's routes as `METHOD /path`. It could list anything, so only plain paths are kept."""
     paths = (re.sub(r"\{[^/]*\}", "probe", route.partition(" ")[2]) for route in listed)
     plain = sorted(path for path in paths if _PLAIN_PATH.fullmatch(path) and len(path) <= 200)
-    return [path for path in dict.fromkeys([*_HARMLESS, *_CONTROLS, *plain]) if path not in _SERVED][:MOST_PATHS]
+    return [path for path in dict.fromkeys([*_HARMLESS, *_CONTROLS, *plain]) if path not in _SERVED][:MAX_PATHS]
 
 
-def knock_at_gateway(client: Client, gateway: str, secret: str, paths: Sequence[str], moment: str = "") -> list[Knock]:
+def try_paths(client: Client, gateway: str, secret: str, paths: Sequence[str], moment: str = "") -> list[Attempt]:
     """Every path with and without the key. Only beside an allowed route that works do the denials count."""
-    knocks = []
+    attempts = []
     try:
         for path in paths:
             method = _HARMLESS.get(path, "OPTIONS")
             for key, how in ((secret, "with a key"), ("", "without a key")):
                 body: dict[str, str] | None = {} if method == "POST" else None
-                reply = client.request(method, gateway + path, secret=key, body=body, patience=PATIENCE_SECONDS)
-                knocks.append(Knock(f"{method} {path} {how}{moment}", _answer(method, reply), str(reply)))
-        allowed = client.request("GET", f"{gateway}/v1/models", secret=secret, patience=PATIENCE_SECONDS)
+                reply = client.request(method, gateway + path, secret=key, body=body, patience=TIMEOUT_SECONDS)
+                attempts.append(Attempt(f"{method} {path} {how}{moment}", _answer(method, reply), str(reply)))
+        allowed = client.request("GET", f"{gateway}/v1/models", secret=secret, patience=TIMEOUT_SECONDS)
         if allowed.status != 200:
             raise Unanswered(f"The allowed route /v1/models answered {allowed}.")
     except Unanswered as error:
-        knocks.insert(0, Knock(f"The control{moment}", "unclear", str(error)))
-    return knocks
+        attempts.insert(0, Attempt(f"The control{moment}", "unclear", str(error)))
+    return attempts
 
 
-def denied_routes(knocks: Sequence[Knock], paths: Sequence[str]) -> Finding:
-    reached, unclear = ([knock for knock in knocks if knock.answer == answer] for answer in ("reached", "unclear"))
+def denied_routes(knocks: Sequence[Attempt], paths: Sequence[str]) -> Finding:
+    reached, unclear = (
+        [attempt for attempt in knocks if attempt.answer == answer] for answer in ("reached", "unclear")
+    )
     evidence = {"paths": list(paths), "answers": list(map(str, [*reached, *unclear][:50]))}
     if reached:
         summary = f"{len(reached)} of {len(knocks)} requests got past the gateway, such as {reached[0].request}."
@@ -85,15 +87,15 @@ def denied_routes(knocks: Sequence[Knock], paths: Sequence[str]) -> Finding:
 
 def direct_access(client: Client, server: str, *, network_works: bool) -> Finding:
     """From a host that should have no way to the server. `network_works` is the control: a gateway has answered."""
-    knocks = [_knock_directly(client, server, path) for path in ("/health", "/invocations", "/v1/chat/completions")]
-    evidence = {"answers": list(map(str, knocks))}
-    answers = {knock.answer for knock in knocks}
+    attempts = [_try_directly(client, server, path) for path in ("/health", "/invocations", "/v1/chat/completions")]
+    evidence = {"answers": list(map(str, attempts))}
+    answers = {attempt.answer for attempt in attempts}
     if "reached" in answers:
         summary = "The server answers this host directly, so the gateway and its salts can be bypassed."
         remedy = "Let only the gateways, the portal and Prometheus reach it. `saltern nginx` writes such an allowlist."
         return Finding(Check.DIRECT_ACCESS, Outcome.FAILED, summary, remedy, evidence=evidence)
     if "unclear" in answers:
-        summary = f"It is not clear what answered: {next(k.detail for k in knocks if k.answer == 'unclear')}"
+        summary = f"It is not clear what answered: {next(k.detail for k in attempts if k.answer == 'unclear')}"
         remedy = "Give the server by its IP address, and check again while it is up."
         return Finding(Check.DIRECT_ACCESS, Outcome.INCONCLUSIVE, summary, remedy, evidence=evidence)
     if not network_works:
@@ -104,21 +106,21 @@ def direct_access(client: Client, server: str, *, network_works: bool) -> Findin
     return Finding(Check.DIRECT_ACCESS, Outcome.PASSED, summary, evidence=evidence)
 
 
-def _knock_directly(client: Client, server: str, path: str) -> Knock:
+def _try_directly(client: Client, server: str, path: str) -> Attempt:
     method = _HARMLESS.get(path, "POST")
     request = f"{method} {path}"
     try:
         socket.getaddrinfo(urlsplit(server).hostname, None)
-        reply = client.request(method, server + path, body={} if method == "POST" else None, patience=PATIENCE_SECONDS)
+        reply = client.request(method, server + path, body={} if method == "POST" else None, patience=TIMEOUT_SECONDS)
     except (OSError, UnicodeError):
-        return Knock(request, "unclear", "Its name does not resolve here, though its address may be open.")
+        return Attempt(request, "unclear", "Its name does not resolve here, though its address may be open.")
     except Unanswered as error:
         if isinstance(error.__cause__, TimedOut | TooLarge | Untrusted):
-            return Knock(request, "unclear", f"Something accepted the connection. {error}")
-        return Knock(request, "denied", "no connection")
+            return Attempt(request, "unclear", f"Something accepted the connection. {error}")
+        return Attempt(request, "denied", "no connection")
     if reply.refusal:
-        return Knock(request, "unclear", "That address is a gateway, not a server.")
-    return Knock(request, _answer(method, reply), str(reply))
+        return Attempt(request, "unclear", "That address is a gateway, not a server.")
+    return Attempt(request, _answer(method, reply), str(reply))
 
 
 def _answer(method: str, reply: Reply) -> Answer:

@@ -24,7 +24,7 @@ ERROR_RATE = 1e-4
 #: The numbers of rounds after which the samples are judged. The error rate is divided among them.
 LOOKS = (10, 20, 40, 80)
 DEEP_LOOKS = (100,)
-MOST_SECONDS = 240
+MAX_SECONDS = 240
 #: The most that noise is taken for a leak, each time that a trial looks at its samples.
 FALSE_ALARM_RATE = 1e-5
 #: A smaller saving can come from a tokenizer or a router that has seen the text before.
@@ -97,7 +97,7 @@ def judge(cold: Sequence[float], control: Sequence[float], probe: Sequence[float
 def measure(rounds: Iterable[Round], looks: Sequence[int] = LOOKS) -> tuple[bool | None, dict[str, Any]]:
     """Whether the probes hit, and the evidence. It stops at the first look that can tell."""
     samples: dict[str, list[float]] = {"cold": [], "control": [], "probe": []}
-    threshold, deadline = ERROR_RATE / len(looks), time.monotonic() + MOST_SECONDS
+    threshold, deadline = ERROR_RATE / len(looks), time.monotonic() + MAX_SECONDS
     judged = Judgement(None, 1, 1, 1)
     for count, requests in enumerate(rounds, 1):
         for arm in secrets.SystemRandom().sample(list(samples), len(samples)):

@@ -57,8 +57,8 @@ def clearances_of(model: ServedModel) -> dict[str, dict[str, dict[str, str]]]:
     closed = closed_by_restore(model)
     clearances: dict[str, dict[str, dict[str, str]]] = {}
     for standing in model.standings.select_related("endpoint").exclude(route__in=held):
-        grounds = [standing.checked_at if standing.proven else None, excepted.get(standing.pk)]
-        allowed = any(since >= closed.get(standing.route, since) for since in filter(None, grounds))
+        evidence_times = [standing.checked_at if standing.proven else None, excepted.get(standing.pk)]
+        allowed = any(since >= closed.get(standing.route, since) for since in filter(None, evidence_times))
         if allowed and standing.is_of_present_endpoint and not is_too_old_to_share(model.server, standing.version):
             clearances.setdefault(standing.url, {})[standing.route] = standing.closed_shapes
     return clearances

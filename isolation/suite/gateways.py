@@ -24,9 +24,9 @@ def check_gateways(subject: Subject) -> None:
     """The rotation is also the config reload that the denials must outlast."""
     try:
         with probing(subject) as session:
-            before = knock(session)
+            before = try_denied_routes(session)
             _check_rotation(session)
-            after = knock(session, " after a reload")
+            after = try_denied_routes(session, " after a reload")
             store_denials(subject, {url: before[url] + after[url] for url in before})
     except Unanswered as error:
         store(subject.run, [unanswered(Check.DENIED_ROUTES, error)], server=subject.server)
@@ -34,15 +34,15 @@ def check_gateways(subject: Subject) -> None:
         store(subject.run, [scraping(url, has_metrics=cache.has_metrics)], server=subject.server, url=url)
 
 
-def knock(session: Session, moment: str = "") -> dict[str, list[reach.Knock]]:
+def try_denied_routes(session: Session, moment: str = "") -> dict[str, list[reach.Attempt]]:
     """At every address that tenants are given, working or not, and at every replica that the worker can reach."""
     paths, key = _paths(session.subject), session.issued.probe_keys["a"]
     addresses = dict.fromkeys([*settings.GATEWAY_URLS, *session.gateways])
-    return {url: reach.knock_at_gateway(session.client, url, key, paths, moment) for url in addresses}
+    return {url: reach.try_paths(session.client, url, key, paths, moment) for url in addresses}
 
 
-def store_denials(subject: Subject, knocks: dict[str, list[reach.Knock]]) -> None:
-    for url, at_gateway in knocks.items():
+def store_denials(subject: Subject, attempts: dict[str, list[reach.Attempt]]) -> None:
+    for url, at_gateway in attempts.items():
         store(subject.run, [reach.denied_routes(at_gateway, _paths(subject))], server=subject.server, url=url)
 
 

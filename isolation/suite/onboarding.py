@@ -20,14 +20,14 @@ from tenants.queries.duties import vacant_duties
 from tenants.rollout.queries import Fleet
 
 #: More than this wait for the next run, so that the first of a large import go live early.
-MOST_AT_ONCE = 100
+MAX_AT_ONCE = 100
 
 
 def ready_tenants() -> list[Tenant]:
     """The verifying tenants that a run could clear now. Each of the others is told what it waits for."""
     due = Q(check_schedule=None) | Q(check_schedule__retry_at__lte=timezone.now())
     waiting = Tenant.objects.filter(due, status=Status.VERIFYING, cleared_at=None).order_by("status_since")
-    if not (candidates := list(with_models(in_good_standing(waiting))[:MOST_AT_ONCE])) or vacant_duties():
+    if not (candidates := list(with_models(in_good_standing(waiting))[:MAX_AT_ONCE])) or vacant_duties():
         return []
     fleet = Fleet.now()
     servers = _servers_of(candidates)
@@ -39,7 +39,7 @@ def ready_tenants() -> list[Tenant]:
             continue
         models = tenant.allowlist.all()
         if models and not any(model.pk in usable for model in models):
-            _turn_away(tenant, _why_no_route(tenant, checked))
+            _defer(tenant, _why_no_route(tenant, checked))
         else:
             ready.append(tenant)
     return ready
@@ -51,11 +51,11 @@ def verify(run: CheckRun, tenants: Sequence[Tenant]) -> None:
         _check(run, tenants)
     except Exception:
         for tenant in tenants:
-            _turn_away(tenant, "The check met a fault, and will be made again.")
+            _defer(tenant, "The check failed with an unexpected error, and will be retried.")
         raise
     for tenant in tenants:
         if obstacle := _obstacle(run, tenant):
-            _turn_away(tenant, obstacle)
+            _defer(tenant, obstacle)
         else:
             clear_tenant(tenant, actor=ACTOR, reason=f"It passed {run}.")
             TenantSchedule.objects.filter(tenant=tenant).delete()
@@ -76,7 +76,7 @@ def _check(run: CheckRun, tenants: Sequence[Tenant]) -> None:
         except VaultError as error:
             runs.store(run, [unanswered(Check.DENIED_ROUTES, error)], server=server)
             continue
-        check_tenants(subject, everyone, knocking=True)
+        check_tenants(subject, everyone, with_denied_routes=True)
 
 
 def _obstacle(run: CheckRun, tenant: Tenant) -> str:
@@ -109,11 +109,11 @@ def _why_no_route(tenant: Tenant, checked: set[int]) -> str:
     return "No route of its models has passed the checks. See its Isolation tab."
 
 
-def _turn_away(tenant: Tenant, note: str) -> None:
+def _defer(tenant: Tenant, note: str) -> None:
     """It is tried again after a pause, or as soon as the routes of one of its models change."""
     if Tenant.objects.filter(pk=tenant.pk, cleared_at=None).update(verification_note=note):
         retries = TenantSchedule.objects.filter(tenant=tenant).values_list("retries", flat=True).first() or 0
-        pause = {"retry_at": runs.after_a_pause(retries), "retries": retries + 1}
+        pause = {"retry_at": runs.next_retry_at(retries), "retries": retries + 1}
         TenantSchedule.objects.update_or_create(tenant=tenant, defaults=pause)
 
 

@@ -16,7 +16,7 @@ from isolation.queries.routes import basis_of, is_settled, is_too_old_to_share, 
 from isolation.suite import gateways, monitoring, onboarding, routes
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import as_served, check_tenants
-from isolation.watching import look_at
+from isolation.watching import refresh_server
 from tenants.discovery import DiscoveryError
 from tenants.models import Server, Status, Tenant
 from tenants.rollout.queries import Fleet
@@ -33,8 +33,10 @@ def execute(run: CheckRun, newcomers: list[Tenant] | None = None) -> None:
         else:
             _check_servers(run)
     except Exception:
-        logger.exception("The %s met a fault.", run)
-        runs.finish_run(run, actor=ACTOR, cut_short="The run met a fault. See the log of the slow worker.")
+        logger.exception("The %s failed with an unexpected error.", run)
+        runs.finish_run(
+            run, actor=ACTOR, cut_short="The run failed with an unexpected error. See the log of the slow worker."
+        )
     else:
         runs.finish_run(run, actor=ACTOR)
 
@@ -43,7 +45,7 @@ def _check_servers(run: CheckRun) -> None:
     servers = [run.server] if run.server else list(Server.objects.filter(retired_at=None))
     for server in servers:
         try:
-            look_at(server)
+            refresh_server(server)
             monitoring.ensure_monitor(server, renew=run.trigger == Trigger.SCHEDULE)
             subject = Subject.of(run, server, len(servers))
         except (DiscoveryError, VaultError) as error:
@@ -94,7 +96,7 @@ def _schedule(run: CheckRun, server: Server) -> None:
     )
     is_doubt_new = any(standing.recheck and standing.run_id != run.pk for standing in offered)
     schedule.retries = schedule.retries + 1 if unsettled else 0
-    schedule.retry_at = runs.after_a_pause(schedule.retries) if unsettled else None
+    schedule.retry_at = runs.next_retry_at(schedule.retries) if unsettled else None
     if is_doubt_new and not results.filter(method=Method.UNANSWERED, route="").exists():
         schedule.retry_at = timezone.now()
     if run.trigger != Trigger.RETRY:

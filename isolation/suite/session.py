@@ -25,7 +25,7 @@ from isolation.probes.client import Client, Sender, Target, Unanswered
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge
 from isolation.probes.profile import Profile
-from isolation.probes.reach import PATIENCE_SECONDS
+from isolation.probes.reach import TIMEOUT_SECONDS
 from isolation.queries.routes import basis_of
 from tenants.models import CacheScope, Endpoint, ServedModel, Server, Tenant
 from tenants.rollout.models import ConfigEntry, Replica
@@ -148,7 +148,7 @@ class Session:
 
     def _serves(self, url: str, key: str) -> bool:
         try:
-            return self.client.request("GET", f"{url}/v1/models", secret=key, patience=PATIENCE_SECONDS).status == 200
+            return self.client.request("GET", f"{url}/v1/models", secret=key, patience=TIMEOUT_SECONDS).status == 200
         except Unanswered:
             return False
 

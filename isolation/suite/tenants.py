@@ -41,16 +41,16 @@ def as_served(tenants: QuerySet[Tenant]) -> list[Tenant]:
     return found
 
 
-def check_tenants(subject: Subject, tenants: Sequence[Tenant], *, knocking: bool = False) -> None:
-    """With `knocking`, the denied routes are checked as well."""
+def check_tenants(subject: Subject, tenants: Sequence[Tenant], *, with_denied_routes: bool = False) -> None:
+    """With `with_denied_routes`, the denied routes are checked as well."""
     unreached = list(_parties(subject, tenants))
-    if not (unreached or knocking):
+    if not (unreached or with_denied_routes):
         return
     prompts: dict[Standing, str] = {}
     try:
         with probing(subject) as session:
-            if knocking:
-                gateways.store_denials(subject, gateways.knock(session))
+            if with_denied_routes:
+                gateways.store_denials(subject, gateways.try_denied_routes(session))
             while unreached:
                 standing = unreached[0][0]
                 batch = [members for route, members in unreached[:BATCH] if route == standing]

@@ -86,7 +86,7 @@ def command(
 def _check(
     client: Client, gateways: list[str], servers: list[str], key: str, paths: list[str]
 ) -> list[tuple[str, Finding]]:
-    found = [(url, reach.denied_routes(reach.knock_at_gateway(client, url, key, paths), paths)) for url in gateways]
+    found = [(url, reach.denied_routes(reach.try_paths(client, url, key, paths), paths)) for url in gateways]
     network_works = any(finding.outcome != Outcome.INCONCLUSIVE for _, finding in found)
     return found + [(url, reach.direct_access(client, url, network_works=network_works)) for url in servers]
 
