@@ -5,11 +5,9 @@ from functools import partial
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.forms.renderers import TemplatesSetting
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.http import HttpRequest
 from django.utils import timezone
 from rest_framework import serializers
 
@@ -26,10 +24,6 @@ class ReasonField(forms.CharField):
     def __init__(self, **options: Any) -> None:
         options.setdefault("help_text", f"Kept in the change record. {REASON_READERS}")
         super().__init__(max_length=REASON_LENGTH, widget=forms.Textarea(attrs={"rows": 2}), **options)
-
-
-class ReasonForm(forms.Form):
-    reason = ReasonField()
 
 
 class ListField(forms.CharField):
@@ -108,38 +102,6 @@ def _validate(field: serializers.Field, value: Any) -> None:
     except serializers.ValidationError as error:
         by_item: Any = error.detail
         raise ValidationError(next(iter(by_item.values())) if isinstance(by_item, dict) else by_item) from None
-
-
-def action_page(
-    request: HttpRequest,
-    form: forms.BaseForm,
-    perform: Callable[..., Any],
-    *,
-    then: str | Callable[[Any], str | HttpResponse],
-    done: str = "",
-    template: str = "web/form.html",
-    **context: Any,
-) -> HttpResponse:
-    """Show `form`; once it is valid, call `perform` with its fields as keywords and go to `then`.
-
-    A callable `then` gets the action's result, and gives a URL or a response. What the action refuses appears beside
-    the field it names. The default template takes `title`, `intro`, `submit`, `danger` and `back`.
-    """
-    status = 400 if form.is_bound else 200
-    if form.is_valid():
-        try:
-            result = perform(**form.cleaned_data)
-        except ValidationError as error:
-            add_errors(form, error)
-            status = getattr(error, "status", 400)
-        else:
-            if done:
-                messages.success(request, done)
-            target = then(result) if callable(then) else then
-            return target if isinstance(target, HttpResponse) else redirect(target)
-    if isinstance(then, str):
-        context.setdefault("back", then)
-    return render(request, template, {"form": form, **context}, status=status)
 
 
 def posted(request: HttpRequest) -> Any:
