@@ -94,7 +94,7 @@ def backup(installation, tenants, tmp_path_factory):
 
 
 def steps_under(heading):
-    section = (ROOT / "docs/backup.md").read_text().partition(f"## {heading}\n")[2]
+    section = (ROOT / "docs/backup-and-restore.md").read_text().partition(f"## {heading}\n")[2]
     return re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
 
 
