@@ -132,7 +132,10 @@ class Vault:
                 return operation(self._client)
         except exceptions.Forbidden:
             raise VaultRefusedError(f"Vault refused the call (403). {role_hint}") from None
-        except exceptions.InvalidPath:
+        except exceptions.InvalidPath as error:
+            if "no handler for route" in str(error):
+                # Taken for a missing secret, this would make every salt on a moved mount count as destroyed.
+                raise VaultError(f"Vault has no secrets engine at the mount {self.access.mount!r}.") from None
             raise VaultMissingError(f"Vault has nothing at that path under the mount {self.access.mount!r}.") from None
         except exceptions.VaultDown:
             raise VaultError("Vault is sealed or has no active node. Unseal it.") from None

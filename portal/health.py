@@ -32,6 +32,10 @@ def _readiness() -> HttpResponse:
     try:
         if missing_migrations():
             return JsonResponse({"status": "The database is behind this release. Run `saltern migrate`."}, status=503)
+        with connection.cursor() as cursor:
+            cursor.execute("SHOW transaction_read_only")
+            if cursor.fetchone() == ("on",):
+                return JsonResponse({"status": "The database is read-only, so nothing can be revoked."}, status=503)
     except Error:
         return JsonResponse({"status": "The database cannot be reached."}, status=503)
     return JsonResponse({"status": "ready"})

@@ -1,8 +1,8 @@
 """Notices about rotations. Each is queued in the transaction that marks it as reported."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from django.db.models import Prefetch
+from django.db.models import Exists, F, OuterRef, Prefetch
 from django.urls import reverse
 
 from audit.actions import audited_transaction
@@ -44,11 +44,27 @@ def emergency_declared(emergency: Emergency, salts: int) -> None:
         "rotation.emergency",
         key=f"emergency:{emergency.pk}",
         subject=f"Emergency rotation for {emergency.target}",
-        body=f"{emergency.declared_by}: {emergency.reason}\n\nSalts replaced: {salts}. {keys} "
+        body=f"{emergency.declared_by}: {emergency.reason}\n\nSalts being replaced: {salts}. {keys} "
         "A security owner must sign the review once the new salts are live.",
         url=emergency.get_absolute_url(),
         people=people_with(Role.SECURITY, Role.OPERATOR),
     )
+
+
+def keys_revoked(emergency: Emergency, counts: Mapping[int, int], reason: str) -> None:
+    """At once: the owners' programs are failing, and the new salts may be long in going live."""
+    drafts = []
+    for tenant in Tenant.objects.filter(pk__in=counts).select_related("owner"):
+        notice = Notice(
+            topic="rotation.keys_revoked",
+            key=f"emergency-keys:{tenant.slug}:{emergency.pk}",
+            subject=f"The keys of {tenant.name} were revoked in an emergency",
+            body=f"{reason} Keys revoked: {counts[tenant.pk]}. Requests with them fail. Issue new ones.",
+            url=reverse("tenants:keys", args=[tenant.slug]),
+            tenant=tenant,
+        )
+        drafts.append((notice, [tenant.owner]))
+    notify_each(drafts)
 
 
 def vault_differs(findings: Sequence[Finding]) -> None:
@@ -91,11 +107,11 @@ def rotations_ahead(salt_ids: Sequence[int]) -> None:
 def _notify_live() -> None:
     owed = Rotation.objects.filter(notice_owed=True).select_related("emergency").order_by("live_at")
     rotations = list(owed.prefetch_related(_with_owners("tenants"))[: work.BATCH])
-    drafts = []
+    drafts, without_keys = [], _lost_keys(rotations)
     for rotation in rotations:
         emergency = rotation.emergency
         for tenant in rotation.tenants.all():
-            revoked = emergency and emergency.keys_revoked and _lost_keys(tenant, emergency)
+            revoked = tenant.pk in without_keys
             notice = Notice(
                 topic="rotation.live",
                 key=f"rotation-live:{tenant.slug}:{rotation.pk}",
@@ -147,8 +163,19 @@ def _notify_overdue() -> None:
         )
 
 
-def _lost_keys(tenant: Tenant, emergency: Emergency) -> bool:
-    return tenant.keys.filter(probe=False, revoked_at__gte=emergency.declared_at).exists()
+def _lost_keys(rotations: Sequence[Rotation]) -> set[int]:
+    """The tenants whose keys were revoked by these rotations' emergencies, or by those that they superseded."""
+    already_told = Rotation.objects.filter(
+        salt=OuterRef("salt"), live_at__gt=OuterRef("requested_at"), notice_owed=False
+    )
+    revoking = Rotation.objects.filter(
+        ~Exists(already_told),
+        salt__in=[rotation.salt_id for rotation in rotations],
+        emergency__keys_revoked__gt=0,
+        tenants__keys__probe=False,
+        tenants__keys__revoked_at__gte=F("emergency__declared_at"),
+    )
+    return set(revoking.values_list("tenants", flat=True))
 
 
 def _with_owners(relation: str) -> Prefetch:

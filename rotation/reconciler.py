@@ -19,7 +19,7 @@ from audit.retries import Backoff
 from audit.vault import vault
 from gateway.contract import SALT_FIELD
 from gateway.vault import VaultError
-from rotation.actions import emergencies, requests, steps
+from rotation.actions import emergencies, planning, requests, steps
 from rotation.models import OPEN, Emergency, Rotation, Stage
 from rotation.queries import work
 from rotation.queries.findings import FROZEN
@@ -65,8 +65,21 @@ def _store() -> bool:
 
 def _switch() -> bool:
     if stored := work.next_batch(work.at_stage(Stage.STORED)):
-        steps.switch([rotation.pk for rotation in stored], actor=ACTOR)
+        held = [rotation.pk for rotation in stored if rotation.scheduled]
+        if held and _may_be_restored():
+            Rotation.objects.filter(pk__in=held).update(due_at=timezone.now() + planning.HOLD)
+        else:
+            held = []
+        steps.switch([rotation.pk for rotation in stored if rotation.pk not in held], actor=ACTOR)
     return bool(stored)
+
+
+def _may_be_restored() -> bool:
+    """A backup can lack a change freeze, so no scheduled rotation switches until reconciling has put it back."""
+    try:
+        return is_frozen()
+    except VaultError:
+        return True
 
 
 def _confirm() -> bool:

@@ -18,7 +18,7 @@ from portal.recovery.evidence import Evidence, gather
 from portal.recovery.facts import RECONCILED
 from portal.recovery.models import Reconciliation
 from portal.recovery.plan import RecoveryPlan, plan_for, urgent_steps
-from portal.recovery.steps import PRECAUTION
+from portal.recovery.steps import PRECAUTION, Loss
 from portal.recovery.steps.probes import withdraw_probes
 from tenants.models import Person, Role, Tenant
 from tenants.permissions import can_secure
@@ -96,12 +96,13 @@ def _reconcile(
     }
     change = _unfreeze(actor, RECONCILED, reason, after)
     withdraw_probes(evidence, change, actor=reconciler)
+    gaps = [Loss("Gap", "Unknown changes", warning) for warning in plan.warnings]
     reconciliation = Reconciliation.objects.create(
         change=change,
         noticed_at=evidence.noticed_at,
         journal_end=evidence.journal_end,
         steps=[{name: getattr(step, name) for name in SHOWN_FIELDS} for step in plan.steps],
-        losses=[asdict(loss) for loss in plan.losses],
+        losses=[asdict(loss) for loss in (*plan.losses, *gaps)],
         unheard=[replica.name for replica in evidence.unheard],
     )
     _notify_reconciled(reconciliation, plan)

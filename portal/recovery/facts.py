@@ -10,6 +10,7 @@ import msgspec
 
 from audit.models import RECONCILED, ChangeRecord
 from gateway import contract
+from portal.recovery.outcomes import remedy_for
 from tenants.models.servers import Clearances
 from tenants.terms import LIMITS, Terms
 
@@ -37,6 +38,9 @@ _SALT_CHANGES = (
     "tenant.partners_changed",
     "tenant.salt_withdrawn",
 )
+_VOIDING = ("request.edited", "request.rejected", "request.withdrawn", "request.signatures_voided")
+#: A list of lost changes shows the values that were set on these. Others may be secret, or name another tenant.
+_VALUES_LISTED = ("schedule", "duty", "servedmodel", "oneoff")
 
 
 class Fact(msgspec.Struct, frozen=True, array_like=True):
@@ -66,12 +70,38 @@ def merge(testimony: Iterable[tuple[str, Iterable[Fact]]]) -> dict[str, dict[str
     return merged
 
 
+def all_of_record(change: ChangeRecord) -> Iterator[Fact]:
+    """What the journal keeps of a record. `outcomes` says which actions need what."""
+    if fact := of_record(change):
+        yield fact
+    if change.action in _VOIDING:
+        yield Fact("request", change.tenant, {})
+    if change.action in ("request.opened", "request.applied", "tenant.approved"):
+        yield Fact("latest_request", change.tenant, {"applied": change.action != "request.opened"})
+    # Someone who is only named as an owner or a member is entered again with their tenant.
+    if remedy_for(change.action) and not (change.action == "person.added" and not change.after):
+        listed: dict[str, Any] = {name: getattr(change, name) for name in ("action", "subject", "tenant")}
+        listed |= {"kind": change.subject_type, "id": change.subject_id}
+        if change.subject_type in _VALUES_LISTED:
+            listed["values"] = change.after
+        # Only the latest of an action is kept for each subject, and one for all the signatures on a request.
+        yield Fact("listed", f"{change.subject_type} {change.subject_id} {remedy_for(change.action)}", listed)
+
+
 def of_record(change: ChangeRecord) -> Fact | None:
     kind, action = change.subject_type, change.action
     if action in _SALT_CHANGES:
         return Fact("tenant", change.tenant, {"new_salt": True})
     if action == RECONCILED:
         return Fact("restore", change.digest, {name: change.after[name] for name in ("backup_end", "lost_until")})
+    if action == "freeze.added":
+        return Fact("freeze", change.subject_id, {"name": change.subject, "tenant": change.tenant, **change.after})
+    if action == "freeze.lifted":
+        return Fact("freeze", change.subject_id, {"lifted": True})
+    if action == "statement.withdrawn":
+        return Fact("statement", change.subject, {})
+    if action == "person.signatures_voided":
+        return Fact("signer", change.subject_id, {})
     if action == "tenant.requested":
         return Fact("tenant", change.tenant, {})
     if action == "tenant.suspended":

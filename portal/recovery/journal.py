@@ -1,4 +1,4 @@
-"""Keeps in Vault a journal of every change that removed access, where a restore cannot undo it.
+"""Keeps in Vault a journal of the changes that reconciling needs, where a restore cannot undo it.
 
 The journal is kept in pages. The mark of the chain's head carries the page being filled, so a change costs one write.
 """
@@ -7,7 +7,7 @@ import msgspec
 
 from audit import marks
 from audit.models import ChainCheck, ChangeRecord
-from portal.recovery.facts import Fact, of_record
+from portal.recovery.facts import Fact, all_of_record
 from portal.recovery.models import LostJournal
 from tenants.rollout import history
 from tenants.rollout.models import Divergence
@@ -83,7 +83,7 @@ def _lacking(page: marks.Mark) -> list[Fact]:
 
 
 def _page(changes: list[ChangeRecord]) -> marks.Mark:
-    entries = [(change.number, change.digest, fact) for change in changes if (fact := of_record(change))]
+    entries = [(change.number, change.digest, fact) for change in changes for fact in all_of_record(change)]
     return marks.Mark(changes[-1].number, changes[-1].digest, changes[-1].at, msgspec.json.encode(entries).decode())
 
 

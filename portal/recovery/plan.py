@@ -2,7 +2,7 @@ import hashlib
 from dataclasses import dataclass
 
 from portal.recovery.evidence import Evidence
-from portal.recovery.steps import Loss, Step, credentials, people, servers, tenants
+from portal.recovery.steps import Loss, Step, credentials, decisions, people, servers, tenants
 
 KEYS_UNKNOWN = (
     "The last revocations of keys are unknown, so every key and salt from the backup is replaced. "
@@ -10,7 +10,7 @@ KEYS_UNKNOWN = (
 )
 TOKENS_UNKNOWN = (
     "Vault's journal does not cover all that was lost, so every API token from the backup is revoked, and every "
-    "gateway token that is not in use. Review people and roles yourself."
+    "gateway token that is not in use. Review people, roles, freezes, schedules and statements yourself."
 )
 
 
@@ -37,12 +37,16 @@ def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool =
         *credentials.tokens(evidence, every=every_token or not evidence.knows_tokens),
         *people.people(evidence),
         *people.webhooks(evidence),
+        *decisions.signatures(evidence),
+        *decisions.freezes(evidence),
+        *decisions.statements(evidence),
         *credentials.keys(evidence, every=every_key or blind),
         *tenants.tenants(evidence),
         *servers.routes(evidence),
         *servers.servers(evidence),
         *servers.policy(evidence),
         *tenants.salts(evidence, every=every_key or blind),
+        *decisions.listed(evidence),
     ]
     steps, losses = (
         [item for item in found if isinstance(item, Step)],
@@ -53,4 +57,8 @@ def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool =
 
 def urgent_steps(evidence: Evidence) -> list[Step]:
     """Freezing config does not protect the portal, so access to it is revoked again without waiting for anyone."""
-    return [*credentials.tokens(evidence, every=False), *people.people(evidence), *people.webhooks(evidence)]
+    return [
+        *credentials.tokens(evidence, every=False),
+        *people.people(evidence),
+        *people.webhooks(evidence),
+    ]

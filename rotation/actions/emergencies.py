@@ -4,6 +4,7 @@ needed to stop their use: gateways go on with random stand-ins until the new sal
 A wide emergency commits a batch at a time, so that a revocation can pass between two. The first commit lists the rest,
 which the worker finishes if the caller dies."""
 
+from collections import Counter
 from collections.abc import Iterable
 from datetime import timedelta
 
@@ -18,7 +19,7 @@ from notices.queries import people_with
 from rotation import announcements
 from rotation.actions import opening
 from rotation.models import Emergency, Rotation
-from rotation.models.rotations import NOT_LIVE_YET
+from rotation.queries.rotations import unconfirmed
 from rotation.queries.schedules import salt_in_use
 from tenants.actions.keys import revoke_unpublished
 from tenants.models import Key, Person, Role, Salt, Server, Tenant
@@ -72,7 +73,8 @@ def can_review(person: Person, emergency: Emergency) -> bool:
     """A security owner signs the review, and not the one who declared the emergency unless there is no other."""
     if not person.is_security or person.is_automation:
         return False
-    return person.actor_name != emergency.declared_by or people_with(Role.SECURITY) == [person]
+    through_a_token = person.issued_tokens.filter(owner__email=emergency.declared_by).exists()
+    return not (person.actor_name == emergency.declared_by or through_a_token) or people_with(Role.SECURITY) == [person]
 
 
 @audited_transaction
@@ -81,7 +83,7 @@ def sign_review(emergency: Emergency, *, actor: Actor, review: str) -> None:
     require(actor, can_review, emergency)
     if emergency.reviewed_at:
         raise Conflict(f"{emergency.reviewed_by} has already signed this review.")
-    if emergency.pending_salts or emergency.rotations.filter(status__in=NOT_LIVE_YET).exists():
+    if emergency.pending_salts or unconfirmed(emergency).exists():
         raise Conflict("Some of its new salts are not live yet. Sign once every replica has confirmed them.")
     update(emergency, review=review, reviewed_by=actor.actor_name, reviewed_at=timezone.now())
     record(actor, "emergency.reviewed", emergency, reason=review)
@@ -113,6 +115,7 @@ def _replace_batch(emergency: Emergency, actor: Actor) -> None:
 
     keys = Key.objects.none() if emergency.keys_revoked is None else _doomed_keys(emergency)
     revoked = revoke_unpublished(keys.filter(tenant__salt__in=salts), actor=actor, reason=DISCREET_REASON)
+    announcements.keys_revoked(emergency, Counter(revoked.values_list("tenant", flat=True)), DISCREET_REASON)
 
     opening.supersede(Rotation.objects.filter(salt__in=salts), actor=actor, reason="An emergency took its place.")
     Salt.objects.filter(pk__in=[salt.pk for salt in salts]).update(path="", fallback_path="")

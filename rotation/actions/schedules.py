@@ -85,10 +85,18 @@ def add_freeze(
         raise Conflict(f"{MAX_FREEZES} such freezes are already planned. Lift one first.")
     freeze = Freeze(name=name, tenant=tenant, starts_at=starts_at, ends_at=ends_at)
     freeze.clean_fields()
-    freeze.save(force_insert=True)
-    record(actor, "freeze.added", freeze, after={"starts_at": starts_at, "ends_at": ends_at}, reason=reason)
-    _replan(_frozen_by(freeze))
+    save_freeze(freeze, actor=actor, reason=reason)
     return freeze
+
+
+@audited_transaction
+def save_freeze(freeze: Freeze, *, actor: Actor, reason: str) -> None:
+    """Save a freeze that has been validated, now or before a restore lost it."""
+    require(actor, can_secure)
+    freeze.save(force_insert=True)
+    after = {"starts_at": freeze.starts_at, "ends_at": freeze.ends_at}
+    record(actor, "freeze.added", freeze, after=after, reason=reason)
+    _replan(_frozen_by(freeze))
 
 
 @audited_transaction

@@ -1,10 +1,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import Count, Prefetch, Q, QuerySet
+from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet
 
 from rotation.models import Emergency, Rotation, Stage
-from rotation.models.rotations import NOT_LIVE_YET
 from tenants.models import Person, Tenant
 from tenants.rollout.models import Replica
 from tenants.rollout.queries import Fleet, Rollout
@@ -64,5 +63,19 @@ def emergencies() -> QuerySet[Emergency]:
 
 def progress_of(emergency: Emergency) -> dict[str, int]:
     """How many of its salts there are, and how many are still on their way."""
-    opened = emergency.rotations.aggregate(salts=Count("pk"), waiting=Count("pk", filter=Q(status__in=NOT_LIVE_YET)))
+    opened = {"salts": emergency.rotations.count(), "waiting": unconfirmed(emergency).count()}
     return {name: count + len(emergency.pending_salts) for name, count in opened.items()}
+
+
+def unconfirmed(emergency: Emergency) -> QuerySet[Rotation]:
+    """Its rotations whose old salt a replica may still use.
+
+    One that was superseded before it was live waits for its successor. If its salt has been retired it gets none, and
+    waits until every replica has its tenants' present config.
+    """
+    successor = Rotation.objects.filter(salt=OuterRef("salt"), live_at__gt=OuterRef("requested_at"))
+    applied = [replica.applied or 0 for replica in Fleet.now().replicas]
+    lagging = Tenant.objects.filter(config_version__gt=min(applied)) if applied else Tenant.objects.none()
+    return emergency.rotations.filter(
+        Q(salt__retired_at=None) | Exists(lagging.filter(rotations=OuterRef("pk"))), ~Exists(successor), live_at=None
+    )

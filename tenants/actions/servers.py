@@ -17,6 +17,7 @@ from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.actions.endpoints import accept_answer, close_endpoints, save_clearances, sync_endpoints
+from tenants.addresses import address_of
 from tenants.discovery import (
     Discovery,
     DiscoveryError,
@@ -206,6 +207,7 @@ def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
 @audited_transaction
 def _register(server: Server, found: Discovery, *, actor: Actor) -> None:
     server.validate_unique()
+    _refuse_shared_address(server, server.urls)
     server.save()
     after = {name: getattr(server, name) for name in ("urls", "isolation", "api_key_path", *SETTINGS)}
     record(actor, "server.registered", server, after=after)
@@ -215,6 +217,7 @@ def _register(server: Server, found: Discovery, *, actor: Actor) -> None:
 @audited_transaction
 def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, actor: Actor, reason: str) -> None:
     _reload(server)
+    _refuse_shared_address(server, [url for url in urls if url not in server.urls])
     former = server.previous_api_key_path if path == server.api_key_path else server.api_key_path
     if not set(urls) <= set(server.urls):
         former = ""
@@ -226,6 +229,18 @@ def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, 
         sync_endpoints(server, actor=actor)
         publish(change, servers=[server])
     accept_discovery(server, found, actor=actor)
+
+
+def _refuse_shared_address(server: Server, urls: list[str]) -> None:
+    """Otherwise a dedicated server would serve another's tenants too."""
+    others = Server.objects.filter(retired_at=None).exclude(pk=server.pk)
+    if server.isolation != Isolation.DEDICATED:
+        others = others.filter(isolation=Isolation.DEDICATED)
+    taken = {address_of(url): other for other in others for url in other.urls}
+    for url in urls:
+        if other := taken.get(address_of(url)):
+            problem = f"{url} already belongs to the {other.isolation} server {other}."
+            raise ValidationError({"urls": f"{problem} A dedicated server cannot share an address with another."})
 
 
 def _lacking_key(server: Server) -> list[Replica]:

@@ -1,10 +1,13 @@
 from collections.abc import Iterable
+from datetime import datetime, timedelta
 from decimal import Decimal
 
+from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from gateway.contract import ROUTES, Shape
 
@@ -37,6 +40,14 @@ def join_versions(versions: Iterable[str]) -> str:
 
 def split_versions(joined: str) -> set[str]:
     return {"" if version == _NO_VERSION else version for version in joined.split(", ")}
+
+
+def _health(answered_at: datetime | None) -> str:
+    """While the worker is down nobody asks, and the last answer says nothing about the present."""
+    if answered_at is None:
+        return "pending"
+    lifetime = timedelta(seconds=3 * max(settings.DISCOVERY_SECONDS, 60))
+    return "healthy" if timezone.now() - answered_at < lifetime else "stale"
 
 
 def price_field() -> "models.DecimalField[Decimal, Decimal]":
@@ -104,7 +115,9 @@ class Server(models.Model):
             return "retired"
         if self.discovery_error:
             return "unreachable"
-        return "degraded" if any(endpoint.error for endpoint in self.endpoints.all()) else "healthy"
+        if any(endpoint.error for endpoint in self.endpoints.all()):
+            return "degraded"
+        return _health(self.discovered_at)
 
     @property
     def refusals(self) -> list[str]:
@@ -142,7 +155,7 @@ class Endpoint(models.Model):
 
     @property
     def state(self) -> str:
-        return "unreachable" if self.error else "healthy" if self.discovered_at else "pending"
+        return "unreachable" if self.error else _health(self.discovered_at)
 
 
 class ServedModel(models.Model):

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from tenants.models import Status, Tenant
+from django.db.models import Q
+
+from tenants.models import Salt, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.queries import approvals
 from tenants.queries.duties import vacant_duties
@@ -100,7 +102,9 @@ def _verification(tenant: Tenant) -> Step:
 
 
 def _offboarding(tenant: Tenant, fleet: Fleet) -> list[Step]:
-    destroyed = tenant.salt is not None and tenant.salt.destroyed_at is not None
+    # It has had more than one salt if it joined or left a group.
+    kept = Salt.objects.filter(Q(pk=tenant.salt_id) | Q(rotations__tenants=tenant), destroyed_at=None)
+    destroyed = tenant.salt is not None and not kept.exists()
     rollout = fleet.rollout(tenant.config_version)
     gateways = _confirmation("Gateways", rollout, "the removal")
     if not rollout.replicas:

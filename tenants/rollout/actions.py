@@ -2,6 +2,7 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 import msgspec
+from django.conf import settings
 from django.core.exceptions import PermissionDenied
 from django.db import transaction
 from django.db.models import Q
@@ -82,7 +83,7 @@ def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
     known = status.applied is not None and in_history(status.applied)
     if status.applied and not known:
         notice_divergence(replica, status.applied, actor=actor, held=status.held)
-    reported = {
+    reported: dict[str, object] = {
         "applied": status.applied.number if status.applied and known else None,
         "diverged": status.applied is not None and not known,
         "error": status.error[:2000],
@@ -92,6 +93,8 @@ def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
         "metrics_url": status.metrics_url[:500],
         "policy": status.policy[:200],
     }
+    if reported["applied"] not in (None, replica.applied):
+        reported["config_lifetime"] = timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)
     if any(getattr(replica, name) != value for name, value in reported.items()):
         Replica.objects.filter(pk=replica.pk).update(**reported)
         wake_on_commit(Replica)

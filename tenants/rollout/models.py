@@ -84,6 +84,9 @@ class Replica(models.Model):
     policy = models.TextField(blank=True)
     last_seen = models.DateTimeField(default=timezone.now)
     retired_at = models.DateTimeField(null=True)
+    config_lifetime = models.DurationField(
+        default=timedelta, help_text="Of the config that it last applied. Lowering the setting does not reach it."
+    )
 
     class Meta:
         ordering = ("name",)
@@ -94,7 +97,7 @@ class Replica(models.Model):
     @property
     def expires_at(self) -> datetime:
         """By then it has stopped serving, unless it reports again."""
-        return self.last_seen + timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)
+        return self.last_seen + max(self.config_lifetime, timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS))
 
     @property
     def is_silent(self) -> bool:

@@ -3,7 +3,8 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Value
+from django.db.models.functions import Greatest
 from django.utils import timezone
 
 from audit.chain import ORIGIN
@@ -64,7 +65,8 @@ class Fleet:
 
     @classmethod
     def now(cls) -> Self:
-        horizon = timezone.now() - timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)
+        lifetime = Greatest("config_lifetime", Value(timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)))
+        horizon = Value(timezone.now()) - lifetime
         return cls(list(Replica.objects.filter(retired_at=None, last_seen__gt=horizon)))
 
     def rollout(self, version: int, salt_path: str = "") -> Rollout:

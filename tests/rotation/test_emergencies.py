@@ -10,6 +10,7 @@ from rotation.models import Emergency
 from rotation.queries.rotations import progress_of
 from rotation.timetable import DAY
 from tenants.actions.keys import issue_key, revoke_key
+from tenants.actions.lifecycle import offboard_tenant
 from tenants.models import Person
 from tests.cast import SETUP
 
@@ -117,3 +118,32 @@ def test_the_worker_finishes_a_wide_emergency_whose_caller_died(cast, monkeypatc
     reconciler.advance()
     assert [(tenant.salt.path, tenant.keys) for tenant in cast.config().tenants] == [(None, [])] * 3
     assert (emergency.keys_revoked, emergency.rotations.count()) == (3, 3)
+
+
+def test_a_superseded_emergency_waits_for_its_successor_and_owners_hear_of_their_keys_at_once(rig):
+    tenant = rig.tenant()
+    issue_key(tenant, actor=tenant.owner, name="app")
+    first = emergencies.declare(tenant=tenant, revoke_keys=True, **rig.signed)
+    assert Notice.objects.get(topic="rotation.keys_revoked").deliveries.get().person == tenant.owner
+    emergencies.declare(**rig.signed)
+
+    assert progress_of(first) == {"salts": 1, "waiting": 1}
+    with pytest.raises(Conflict, match="not live yet"):
+        emergencies.sign_review(first, actor=rig.cast.security, review="Too early")
+    rig.settle()
+    assert "issue new ones" in Notice.objects.get(topic="rotation.live").body
+    emergencies.sign_review(first, actor=rig.cast.security, review="Done")
+
+    emergencies.declare(**rig.signed)
+    rig.settle()
+    assert "Keys are unchanged" in Notice.objects.filter(topic="rotation.live").first().body
+
+
+def test_an_emergency_whose_tenant_is_offboarded_waits_for_the_replicas(rig):
+    tenant = rig.tenant()
+    emergency = emergencies.declare(tenant=tenant, **rig.signed)
+    offboard_tenant(tenant, **rig.signed)
+    reconciler.reconcile()
+    assert progress_of(emergency)["waiting"] == 1
+    rig.confirm()
+    assert progress_of(emergency)["waiting"] == 0
