@@ -31,6 +31,7 @@ class Check(StrEnum):
     REPLICA_SALTS = "replica_salts"
     TENANT_SEPARATION = "tenant_separation"
     GROUP_SHARING = "group_sharing"
+    DEDICATION = "dedication"
     DIRECT_ACCESS = "direct_access"
 
 

@@ -11,10 +11,11 @@ from isolation.actions.routes import ACTOR
 from isolation.models import CheckRun, Result, TenantSchedule
 from isolation.probes.findings import UNSETTLED, Check, Finding, Outcome
 from isolation.queries.routes import basis_of, is_too_old_to_share, standings, usable_standings
+from isolation.suite.dedication import shares_a_cache
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import GATING, as_served, check_tenants, reported_salt, with_models
 from tenants.actions.lifecycle import clear_tenant
-from tenants.models import Server, Status, Tenant
+from tenants.models import Isolation, Server, Status, Tenant
 from tenants.queries.approvals import in_good_standing
 from tenants.queries.duties import vacant_duties
 from tenants.rollout.queries import Fleet
@@ -88,6 +89,8 @@ def _obstacle(run: CheckRun, tenant: Tenant) -> str:
         return _described(unsettled, unsettled.summary)
     if unsettled := denials.filter(outcome__in=UNSETTLED).first():
         return _described(unsettled, "An operator must see to the gateways.")
+    if any(shares_a_cache(server) for server in servers.filter(isolation=Isolation.DEDICATED)):
+        return "Its dedicated server shares a cache with another. An operator must separate them."
     if not own:
         return "No route of its models is open."
     if any(result.server_id and not denials.filter(server=result.server_id).exists() for result in own):

@@ -13,7 +13,7 @@ from isolation.actions.routes import ACTOR, settle_server
 from isolation.models import CheckRun, ServerSchedule, Trigger
 from isolation.probes.findings import UNSETTLED, Check, Finding, Method, Outcome
 from isolation.queries.routes import basis_of, is_settled, is_too_old_to_share, standings
-from isolation.suite import gateways, monitoring, onboarding, routes
+from isolation.suite import dedication, gateways, monitoring, onboarding, routes
 from isolation.suite.session import Subject, unanswered
 from isolation.suite.tenants import as_served, check_tenants
 from isolation.watching import refresh_server
@@ -74,6 +74,7 @@ def _check_server(subject: Subject) -> None:
     if places := routes.places_to_check(subject, only_unsettled=retrying):
         routes.check_routes(subject, places)
     gateways.check_gateways(subject)
+    dedication.check_dedication(subject)
     check_tenants(subject, as_served(tenants.exclude(verification_note="") if retrying else tenants))
 
 
