@@ -102,7 +102,7 @@ def _reconcile(
         noticed_at=evidence.noticed_at,
         journal_end=evidence.journal_end,
         steps=[{name: getattr(step, name) for name in SHOWN_FIELDS} for step in plan.steps],
-        losses=[asdict(loss) for loss in (*plan.losses, *gaps)],
+        losses=[asdict(loss) for loss in (*gaps, *plan.losses)],
         unheard=[replica.name for replica in evidence.unheard],
     )
     _notify_reconciled(reconciliation, plan)
