@@ -96,7 +96,7 @@ def note_leak_probe(standing: Standing, finding: Finding) -> None:
     elif finding.method != Method.UNANSWERED:
         _unchanged(standing).update(clean_probes=F("clean_probes") + 1)
         # A rare leak escapes one light probe too often for each escape to be worth a run.
-        if standing.clean_probes + 1 == (1 if standing.leak["rarity"] <= 2 else 2):
+        if standing.clean_probes + 1 == (1 if standing.leak["rarity"] <= 4 else 2):
             retry_soon(standing.model.server)
 
 

@@ -115,6 +115,14 @@ class Bench(ExitStack):
         ServerSchedule.objects.exclude(retry_at=None).update(retry_at=timezone.now() - timedelta(seconds=1))
         return self.work()
 
+    def conclusive(self, run):
+        """Timing is inconclusive while this machine is busy, so check again as the worker would."""
+        for _ in range(10):
+            if not run.results.filter(tenant=None, outcome="inconclusive", method="timing").exists():
+                break
+            run = self.check(deep=run.deep)
+        return run
+
     def probe_lightly(self):
         tasks.probe_lightly()
         self.catch_up()

@@ -137,7 +137,7 @@ def test_on_a_busy_server_without_cached_tokens_timing_decides(bench):
     traffic = threading.Thread(target=other_tenant)
     traffic.start()
     try:
-        run = bench.work()
+        run = bench.conclusive(bench.work())
     finally:
         quiet.set()
         traffic.join()
@@ -155,7 +155,7 @@ def test_a_plain_server_gets_chat_opened_by_cached_tokens_alone(bench):
 
 def test_timing_alone_verifies_a_tenant_and_is_plotted(bench):
     bench.serve(cached_tokens="never", missing_routes=PLAIN)
-    run = bench.work()
+    run = bench.conclusive(bench.work())
     assert (separation(run).outcome, separation(run).method) == ("passed", "timing")
     page = bench.cast.browser(bench.cast.auditor).get(separation(run).get_absolute_url()).text
     assert "counted as a hit" in page
@@ -178,7 +178,7 @@ def test_a_shared_cache_that_the_server_does_not_count_is_found_and_only_timing_
     assert (separation(bench.retry()).outcome, open_routes()) == ("failed", set())
 
     simulator.faults.uncounted_shared_cache = False
-    mended = separation(bench.retry())
+    mended = separation(bench.conclusive(bench.retry()))
     assert (mended.outcome, "timing" in mended.evidence, open_routes()) == ("passed", True, {"chat"})
 
 
