@@ -48,6 +48,9 @@ API_KEY_FIELD = "api_key"
 ROUTES = {name: route.path for name, route in ROUTE_TABLE.items()}
 
 
+LONG_PROMPT_TOKENS = 1024
+
+
 class Shape(StrEnum):
     """What can take a request down another path in the server than a plain one. A request may have several."""
 
@@ -62,6 +65,8 @@ class Shape(StrEnum):
     TOKENIZED = "tokenized"
     #: Embeddings of `messages` in place of `input`.
     CHAT_INPUT = "chat_input"
+    #: A prompt of over `LONG_PROMPT_TOKENS`, by the gateway's estimate.
+    LONG = "long"
     IMAGE = "image"
     AUDIO = "audio"
     VIDEO = "video"
@@ -74,6 +79,7 @@ class Closure(StrEnum):
     INCONCLUSIVE = "inconclusive"
     #: The server does not accept it, so it could not be probed.
     UNSUPPORTED = "unsupported"
+    PENDING = "pending"
 
 
 #: Under `user`, a request that names no user (`user`, or `metadata.user_id` on messages) shares with no other.

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.contract import Model, Server
+from gateway.contract import LONG_PROMPT_TOKENS, Model, Server, Shape
 from gateway.policy.content import Content, fence_tools
 from gateway.policy.errors import Refusal, bad_field
 from gateway.policy.register import Caller, Register
@@ -102,9 +102,11 @@ def fence(
     if type(query := body.get("query")) is str:
         size += len(query) * (prompts - 1)  # The query is read again with each document.
     prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM
+    shapes = shapes_of(body, fields, content)
+    if size - content.media_bytes > LONG_PROMPT_TOKENS * BYTES_PER_TOKEN:
+        shapes.add(Shape.LONG)
     if model.max_tokens:
         prompt, output = min(prompt, model.max_tokens * prompts), min(output, model.max_tokens)
-    shapes = shapes_of(body, fields, content)
     urls = routing.probe_urls(route, shapes) if caller.key.probe else routing.require_urls(route, shapes)
     return Call(
         route,

@@ -18,6 +18,7 @@ _SHAPE_WORDS: dict[str, tuple[str, str]] = {
     Shape.LIST: ("A list of prompts, inputs or documents", "Send one in each request"),
     Shape.TOKENIZED: ("A prompt of token ids", "Send text"),
     Shape.CHAT_INPUT: ("Embedding chat messages", "Send text as `input`"),
+    Shape.LONG: ("A prompt of over about 1,000 tokens", "Send a shorter one, try again in a few minutes"),
     Shape.IMAGE: ("Image input", "Leave out images and files"),
     Shape.AUDIO: ("Audio input", "Leave out the audio"),
     Shape.VIDEO: ("Video input", "Leave out the video"),
@@ -31,6 +32,7 @@ _CLOSURE_WORDS: dict[str, str] = {
     Closure.LEAKS: "an isolation check found that it leaks between tenants",
     Closure.INCONCLUSIVE: "its isolation check was inconclusive",
     Closure.UNSUPPORTED: "the server did not accept it, so it could not be checked",
+    Closure.PENDING: "its isolation check is still under way",
 }
 
 

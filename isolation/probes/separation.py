@@ -58,12 +58,13 @@ class RouteProber:
         sender: Sender,
         pool: Pool,
         *,
+        is_first: bool = False,
         leak: Leak | None = None,
         leaking_shapes: Collection[str] = (),
         on_leak: Callable[[Finding], None] = lambda finding: None,
     ) -> None:
         self._sender, self._pool, self._on_leak = sender, pool, on_leak
-        self._leak, self._leaking_shapes = leak, set(leaking_shapes)
+        self._is_first, self._leak, self._leaking_shapes = is_first, leak, set(leaking_shapes)
         self._trials: list[dict[str, Any]] = []
         self._leaked: Sighting | None = None
         self._lengths = lengths = survey.Lengths.measure(gauge, sender)
@@ -89,19 +90,22 @@ class RouteProber:
 
     def check(self) -> Finding:
         pool, profile = self._pool, self.profile
+        # So that a slow server's first tenants need not wait, its longest prompts are left to a second check.
+        postponing = self._is_first and profile.slow and self._lengths.longest > self._lengths.long * 1.1
         plain = self._try((), self._lengths.long, late=pool.may_fill_late, timed=pool.deep)
         if plain.shared is False:
             if not self.is_counted:
                 profile.caches = self._gauge.caches = plain.evidence["caches"]
                 profile.late = pool.confirmed_off and plain.method == Method.TIMING
             pool.may_fill_late = profile.late
-        for sighting in (plain, *([self._try_longest()] if plain.shared is False else [])):
+        for sighting in (plain, *([self._try_longest()] if plain.shared is False and not postponing else [])):
             if sighting and sighting.shared:
                 return leaked(sighting, profile=profile.as_json(), trials=self._trials)
             if sighting and sighting.shared is None:
                 evidence = sighting.evidence | {"trials": self._trials, "profile": profile.as_json()}
                 return _finding(Outcome.INCONCLUSIVE, NO_CONTROL, MAKE_HITS_VISIBLE, sighting.method, evidence)
-        closed = dict.fromkeys(Shape, Closure.UNSUPPORTED)
+        closed = {shape: Closure.UNSUPPORTED for shape in Shape if shape != Shape.LONG}
+        closed |= {Shape.LONG: Closure.PENDING} if postponing else {}
         for form in self._accepted_forms():
             closed |= self._close_shapes(form)
         passed = {shape for form in profile.forms for shape in shapes_of(form)}
@@ -242,6 +246,8 @@ class RouteProber:
             outcome = Outcome.NOT_APPLICABLE
             summary = f"The server has prefix caching off, and timing {salts:,} fresh salts found no other cache."
         summary += f" {_confidence(self.profile.engines, chance)}"
+        if Shape.LONG in closed:
+            summary += " Long prompts are refused until they have been tried."
         if unclear := [shape for shape, why in closed.items() if why == Closure.INCONCLUSIVE]:
             summary += f" Hits did not show in requests with {in_words(unclear)}."
         return _finding(outcome, summary, "", plain.method, plain.evidence | details | {"miss_chance": chance})
@@ -279,6 +285,7 @@ _SHAPE_WORDS = {
     Shape.LIST: "a list of prompts",
     Shape.TOKENIZED: "token ids",
     Shape.CHAT_INPUT: "chat messages",
+    Shape.LONG: "long prompts",
     Shape.IMAGE: "images",
 }
 

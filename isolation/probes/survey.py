@@ -1,10 +1,11 @@
 """Measures what a trial needs to know about an endpoint: lengths, how hits show, and how many caches there are."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-from isolation.probes.client import Rejected, Sender
+from isolation.probes.client import Rejected, Sender, Unserved
 from isolation.probes.findings import Method
 from isolation.probes.gauge import LONG_TOKENS, Gauge, Probe, fitting, fresh_prompt, samples_to_reach
 
@@ -18,6 +19,7 @@ MAX_OVERLONG_TOKENS = 300_000
 SLOW_SECONDS = 0.5
 MAX_CACHES = 64
 _BATCH = 16
+_SAMPLE_WORDS = 128
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,12 @@ class Lengths:
             return words, reading.prompt_tokens, reading.seconds[0]
 
         _, template, _ = send(1)
-        words, tokens, seconds = shortening(send, fitting(LONG_TOKENS, gauge.context), least=gauge.words)
-        if seconds > SLOW_SECONDS:
-            seconds = min(seconds, send(words)[2])
+        # The faster of two short prompts tells whether a long one is cheap enough to send just for measuring.
+        long = fitting(LONG_TOKENS, gauge.context)
+        words, tokens, seconds = min((send(min(_SAMPLE_WORDS, long)) for _ in range(2)), key=lambda sent: sent[2])
+        if seconds < SLOW_SECONDS / 2:
+            words, tokens, seconds = shortening(send, long, least=words)
+        seconds *= long / words
         per_word = (tokens - template) / words if tokens > template else 1
         room = (gauge.context or LONGEST_TOKENS) - template - 16
 
@@ -126,7 +131,18 @@ def hides_no_engine(gauge: Gauge, sender: Sender, samples: int) -> bool:
     be probed in full. Other traffic spoils the count.
     """
     counter = gauge.using()
-    for _ in range(2 if counter.start_counting() else 0):
-        if counter.read_all([Probe(sender.as_new_user(), fresh_prompt(4)) for _ in range(samples)]).counted:
-            return True
-    return False
+    if not counter.start_counting():
+        return False
+
+    def is_counted(number: int) -> bool:
+        probes = ([Probe(sender.as_new_user(), fresh_prompt(4)) for _ in range(number)] for _ in range(2))
+        return any(counter.read_all(attempt).counted for attempt in probes)
+
+    if not is_counted(min(samples, 6)):
+        return False
+    # A chat template is many times as long as these prompts, and completions reach the same engines without one.
+    with suppress(Unserved):
+        counter.target = replace(gauge.target, route="completions")
+        return is_counted(samples)
+    counter.target = gauge.target
+    return is_counted(samples)

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
-from gateway.contract import ROUTES, Closure
+from gateway.contract import ROUTES, Closure, Shape
 from isolation.models import CheckRun, Release, Result, RouteException, Standing
 from isolation.probes.bodies import COMBINATIONS
 from isolation.probes.findings import ROUTE_CHECKS, Check, Outcome
@@ -185,7 +185,7 @@ def routes_of(models: Iterable[ServedModel]) -> list[TenantRoute]:
     for (model, route), at_endpoints in sorted(by_route.items(), key=lambda item: list(ROUTES).index(item[0][1])):
         best = min(at_endpoints, key=lambda s: (not s.is_open, bool(s.failing_since), len(s.closed_shapes)))
         everywhere = [s.closed_shapes for s in at_endpoints if s.is_open]
-        shapes = (shape for shapes in COMBINATIONS[route] for shape in shapes)
+        shapes = (Shape.LONG, *(shape for shapes in COMBINATIONS[route] for shape in shapes))
         refused = [s for s in shapes if s in model.server.refused_shapes or all(s in closed for closed in everywhere)]
         found.append(TenantRoute(best, in_words(refused) if everywhere else ""))
     return found

@@ -79,7 +79,8 @@ def is_stale(standing: Standing, basis: dict[str, Any]) -> bool:
 
 
 def is_settled(standing: Standing, basis: dict[str, Any]) -> bool:
-    doubted = standing.outcome in UNSETTLED or standing.recheck or standing.shapes_closed_as(Closure.INCONCLUSIVE)
+    undecided = {Closure.INCONCLUSIVE, Closure.PENDING} & set(standing.closed_shapes.values())
+    doubted = standing.outcome in UNSETTLED or standing.recheck or undecided
     return is_current(standing, basis) and not doubted
 
 

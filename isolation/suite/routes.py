@@ -65,6 +65,9 @@ def check_routes(subject: Subject, places: Sequence[Place]) -> None:
     try:
         with probing(subject) as session:
             _check_places(session, places)
+            pending = standings().filter(run=subject.run, proven=True, closed_shapes__long=Closure.PENDING)
+            postponed = set(pending.values_list("endpoint", "model", "route"))
+            _check_places(session, [p for p in places if (p.endpoint.pk, p.model.pk, p.route) in postponed])
     except Unanswered as error:
         _accept(subject, [_stored(subject, _Report(p, [unanswered(Check.CACHE_SEPARATION, error)])) for p in places])
 
@@ -98,6 +101,7 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
             leak, shapes = history.get((endpoint.url, place.model.pk, place.route), (None, []))
             prober = partial(
                 RouteProber,
+                is_first=(endpoint.url, place.model.pk, place.route) not in history,
                 pool=pools.setdefault(place.model, pool),
                 leak=leak,
                 leaking_shapes=shapes,

@@ -41,6 +41,7 @@ SPELLINGS = [
     ("chat", {"messages": saying({"type": "audio_url", "audio_url": {"url": DATA}})}, "audio"),
     ("chat", {"messages": [{"role": "assistant", "tool_calls": [{"arguments": {"type": "image"}}]}]}, ""),
     ("completions", {"prompt": ["One"]}, ""),
+    ("completions", {"prompt": "word " * 900}, "long"),
     ("completions", {"prompt": ["1", "2"]}, "list"),
     ("completions", {"prompt": [1, 2]}, "tokenized"),
     ("completions", {"prompt": [1.0, "2", True]}, "tokenized"),

@@ -78,6 +78,15 @@ def test_a_leak_in_one_shape_closes_that_shape_alone_until_it_is_mended(bench):
     assert [bench.call(key, form=form) for form in forms] == [200, 200, 200, 403]
 
 
+def test_a_slow_server_opens_for_short_prompts_before_its_longest_have_been_tried(bench, monkeypatch):
+    monkeypatch.setattr("isolation.probes.survey.SLOW_SECONDS", 0)
+    monkeypatch.setattr("isolation.probes.survey.LONGEST_TOKENS", 2000)
+    bench.serve(leaks=[Leak(over_tokens=1500)], prefill_delay=0)
+    assert (bench.work().status, open_routes()) == ("failed", set())
+    opened = ChangeRecord.objects.filter(action="model.routes_changed").order_by("number")[0]
+    assert [routes["chat"]["long"] for routes in opened.after["clearances"].values()] == ["pending"]
+
+
 def test_an_embedding_beyond_the_context_is_probed_once_the_server_takes_it(bench):
     simulator = bench.serve(("embeddings",), ("sim-embed",), leaks=[Leak(shape="chunked")], prefill_delay=0)
     simulator.models[0].max_len = 1200
