@@ -31,32 +31,36 @@ def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: It
 
 def publish_key(change: ChangeRecord, key: Key) -> None:
     """The same for one key, at a cost that does not depend on its tenant's others."""
-    expired = _out_of_step([key.tenant_id]).filter(expires_at__lte=timezone.now())
-    _publish({key.tenant: change}, [Key.objects.get(pk=key.pk), *expired])
+    tenant = key.tenant
+    in_force = ConfigEntry.objects.filter(kind="tenant", name=tenant.slug, until=None)
+    if not in_force.filter(body__contains='"keys":[]').exists():
+        # An entry of an earlier release has its keys inside. Writing it anew gives each of them its own.
+        publish_each({tenant: change})
+    expired = _out_of_step([tenant.pk]).filter(expires_at__lte=timezone.now())
+    _set_versions({tenant: change}, _store_keys({tenant: change}, [Key.objects.get(pk=key.pk), *expired]))
 
 
 def publish_each(changes: Mapping[Tenant, ChangeRecord]) -> None:
     """The same for many tenants at once. Each one's version is its own record, which its people may read."""
-    if changes:
-        _publish(changes, None)
+    if ids := [tenant.pk for tenant in changes]:
+        stored = Tenant.objects.filter(pk__in=ids).select_related("salt").prefetch_related("allowlist__server")
+        slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in stored})
+        _set_versions(changes, slugs | _store_keys(changes, _out_of_step(ids)))
 
 
-def _publish(changes: Mapping[Tenant, ChangeRecord], keys: list[Key] | None) -> None:
-    """Without `keys`, all of these tenants' keys."""
-    stored = Tenant.objects.filter(pk__in=[tenant.pk for tenant in changes])
-    by_id = {tenant.pk: tenant for tenant in stored.select_related("salt").prefetch_related("allowlist__server")}
-    slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in by_id.values()})
-    # An entry of an earlier release has its keys inside. Writing it anew leaves them out, so each then needs its own.
-    compared = [tenant.pk for tenant in by_id.values() if keys is None or tenant.slug in slugs]
-    owners = {key: by_id[key.tenant_id] for key in (*(keys or ()), *_out_of_step(compared))}
+def _store_keys(changes: Mapping[Tenant, ChangeRecord], keys: Iterable[Key]) -> set[str]:
+    """Returns the slugs of the tenants whose keys have changed."""
+    by_id = {tenant.pk: tenant for tenant in changes}
+    owners = {key: by_id[key.tenant_id] for key in keys}
     parts = {str(key.pk): (changes[tenant], _key(key) if key.is_usable else None) for key, tenant in owners.items()}
-    slug_of = {str(key.pk): tenant.slug for key, tenant in owners.items()}
-    slugs |= {slug_of[name] for name in _store("key", parts, slug_of)}
+    slugs = {str(key.pk): tenant.slug for key, tenant in owners.items()}
+    return {slugs[name] for name in _store("key", parts, slugs)}
 
-    changed = [tenant for tenant in changes if tenant.slug in slugs]
-    for tenant in changed:
-        tenant.config_version = changes[tenant].number
-    if changed:
+
+def _set_versions(changes: Mapping[Tenant, ChangeRecord], slugs: set[str]) -> None:
+    if changed := [tenant for tenant in changes if tenant.slug in slugs]:
+        for tenant in changed:
+            tenant.config_version = changes[tenant].number
         with connection.cursor() as cursor:
             cursor.execute(_SET_VERSIONS, [[each.pk for each in changed], [each.config_version for each in changed]])
 

@@ -67,7 +67,7 @@ class Site:
         for url in self.gateways:
             wait_for(
                 lambda url=url: self.session.get(f"{url}/v1/models", headers=headers).status_code == status,
-                interval=0.005,
+                interval=0.01,
             )
 
     def revocations(self, scenario, samples):
@@ -98,7 +98,8 @@ def paced(seconds, until=lambda: False):
 
 @contextmanager
 def idle(site):
-    yield paced(0.03)
+    """With pauses in which the jobs that the last revocation woke come to rest."""
+    yield (time.sleep(0.6) for _ in itertools.count())
 
 
 @contextmanager
@@ -138,7 +139,7 @@ def stalled_connections(site):
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
             client.connect(("127.0.0.1", site.stack.port))
             client.sendall(sent)
-        yield paced(0.03)
+        yield paced(0.1)
 
 
 @contextmanager
@@ -166,7 +167,7 @@ def hung_disk(site):
     pipe = site.state_folder() / "config.sqlite-journal"
     os.mkfifo(pipe)
     try:
-        yield paced(0.03)
+        yield paced(0.1)
         wait_for(lambda: "disk" in str(site.operator.get("replicas/local-1/")["degraded"]), interval=0.5)
     finally:
         writer = os.open(pipe, os.O_RDWR)
@@ -180,18 +181,16 @@ def frozen_config(site):
     name, made_up = f"liar-{uuid.uuid4().hex}", Version(10**9, uuid.uuid4().hex * 2)
     reply = liar.request("GET", "gateway/config/", headers={REPLICA_HEADER: name, "If-None-Match": made_up.etag})
     assert reply.status_code == 409
-    yield paced(0.03)
+    yield paced(0.1)
     site.operator.post(f"replicas/{name}/retire/", **WHY)
     site.security.post("restore/reconcile/", false_alarm=True, **WHY)
 
 
 def cold_start(site):
-    (site.state_folder() / "config.sqlite").unlink()
-    site.stack.kill("gateway-1")
-    started = time.perf_counter()
-    wait_for(lambda: site.holds_every_salt(0), "every salt", timeout=600, interval=0.5)
-    seconds, memory = time.perf_counter() - started, psutil.Process(site.stack.pids["gateway-1"]).memory_info().rss
-    return f"A cold replica held every salt after {seconds:.0f} s, in {memory / 1e6:.0f} MB."
+    """Both replicas have just started, and salts are never saved."""
+    replica = psutil.Process(site.stack.pids["gateway-1"])
+    seconds, memory = time.time() - replica.create_time(), replica.memory_info().rss
+    return f"Both replicas held every salt {seconds:.0f} s after their start, each in {memory / 1e6:.0f} MB."
 
 
 #: Those that leave the register larger or the worker busy come last.
@@ -215,6 +214,8 @@ def main(folder, parts, tenants, samples):
         for part in parts or ["fill", "cold", *SCENARIOS]:
             if part == "fill":
                 site.fill()
+                stack.stop()
+                site = Site(stack.start(), tenants)
                 continue
             wait_for(lambda: all(map(site.holds_every_salt, (0, 1))), "every salt", timeout=600, interval=1)
             if part == "cold":
