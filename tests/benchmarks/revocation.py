@@ -59,6 +59,9 @@ class Site:
             return False
         return "gateway_unread_salts 0" in page and "gateway_config_version 0" not in page
 
+    def wait_for_salts(self):
+        wait_for(lambda: all(map(self.holds_every_salt, (0, 1))), "every salt", timeout=600, interval=1)
+
     def state_folder(self):
         return self.stack.state / "gateways" / "local-1"
 
@@ -187,7 +190,7 @@ def frozen_config(site):
 
 
 def cold_start(site):
-    """Both replicas have just started, and salts are never saved."""
+    """Name this part first: both replicas have then just started, and salts are never saved."""
     replica = psutil.Process(site.stack.pids["gateway-1"])
     seconds, memory = time.time() - replica.create_time(), replica.memory_info().rss
     return f"Both replicas held every salt {seconds:.0f} s after their start, each in {memory / 1e6:.0f} MB."
@@ -217,7 +220,7 @@ def main(folder, parts, tenants, samples):
                 stack.stop()
                 site = Site(stack.start(), tenants)
                 continue
-            wait_for(lambda: all(map(site.holds_every_salt, (0, 1))), "every salt", timeout=600, interval=1)
+            site.wait_for_salts()
             if part == "cold":
                 click.echo(cold_start(site))
                 continue
