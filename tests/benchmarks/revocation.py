@@ -168,7 +168,7 @@ def frozen_worker(site):
 def hung_disk(site):
     """SQLite opens its journal before each write, and opening a pipe that has no writer never returns."""
     pipe = site.state_folder() / "config.sqlite-journal"
-    os.mkfifo(pipe)
+    wait_for(lambda: os.mkfifo(pipe) is None, "the last save to end", ignoring=(FileExistsError,))
     try:
         yield paced(0.1)
         wait_for(lambda: "disk" in str(site.operator.get("replicas/local-1/")["degraded"]), interval=0.5)
