@@ -60,12 +60,35 @@ def test_one_accented_name_after_many_plain_rows_is_read(name, encoding):
     assert values(f"slug,name,notes\n{plain}lab,{name},\n".encode(encoding))[-1] == ("lab", {"name": name})
 
 
-def test_a_file_that_mixes_encodings_shows_the_garbled_text_in_its_note():
-    mixed = PLAIN.encode() + b"x,\xe9quipe,1\n"
-    table = table_of(mixed)
-    assert f"which gives “{table.rows[0].values['name'].partition(',')[0]}”" in table.notes[0]
-    with pytest.raises(BadFile, match=r"Line 4 .* mixes encodings"):
-        table_of(mixed, encoding="utf-8")
+@pytest.mark.parametrize(
+    "name",
+    ["Genève", "Núñez", "España", "Noël", "Gonçalves", "Ciência", "Tromsø", "Fund £", "Università Caffè Niccolò"],
+)
+def test_one_western_name_is_read_as_windows_saves_it(name):
+    assert values(f"slug,name\nlab,{name}\nops,Ops\n".encode("cp1252"))[0] == ("lab", {"name": name})
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("Anaïs", "cp1252"), ("Zespół badań", "cp1250")])
+def test_a_file_that_reads_well_in_two_ways_is_refused_until_its_encoding_is_named(name, encoding):
+    data = f"slug,name\nlab,{name}\n".encode(encoding)
+    with pytest.raises(BadFile, match=f"unclear.*“{name}”.*option “encoding”"):
+        table_of(data)
+    assert values(data, encoding=encoding) == [("lab", {"name": name})]
+
+
+@pytest.mark.parametrize("name", ["Zoë", "Genève", "Отдел", "研究"])
+def test_utf8_with_any_one_stray_byte_is_refused(name):
+    for stray in range(0x80, 0x100, 5):
+        with pytest.raises(BadFile, match=r"Line 3 is not valid Unicode .* mixes encodings"):
+            table_of(f"slug,name\nlab,{name}\n".encode() + b"ops,%cquipe\n" % stray)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("rows", [1, 200])
+def test_a_nul_byte_is_refused_even_in_a_column_that_is_not_imported(encoding, rows):
+    text = "slug,name,room\n" + "lab,Zoë Müller,1\n" * rows + "ops,Ops,2\0\n"
+    with pytest.raises(BadFile, match=f"Line {rows + 2} holds a NUL byte"):
+        table_of(text.encode(encoding))
 
 
 @pytest.mark.parametrize("form", ["utf-8-sig", "utf-16", "utf-16-le"])
