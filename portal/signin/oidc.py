@@ -7,6 +7,7 @@ import jwt
 import msgspec
 import requests
 from django.conf import settings
+from django.core.cache import cache
 from django.http import HttpRequest
 from django.urls import reverse
 from django.utils.crypto import constant_time_compare
@@ -14,12 +15,14 @@ from mozilla_django_oidc.auth import OIDCAuthenticationBackend
 from mozilla_django_oidc.views import OIDCAuthenticationRequestView
 
 from portal.signin import claims
-from portal.signin.provider import Provider, asking_for, discover, get_json
+from portal.signin.provider import CACHE_SECONDS, Provider, asking_for, discover, get_json
 from portal.signin.refusals import ProviderFault, Refused
 
 #: Public-key algorithms alone. With HS256, anyone who has the client secret could sign in as anybody.
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
 SKEW_SECONDS = 60
+
+_BASIC, _POST = "client_secret_basic", "client_secret_post"
 
 _TOKEN_ERRORS: dict[type[Exception], str] = {
     jwt.InvalidAudienceError: "it was issued to another application",
@@ -71,27 +74,37 @@ class Backend(OIDCAuthenticationBackend):
         super().__init__()
 
     def get_settings(self, name: str, *default: Any) -> Any:
-        methods = self.provider.token_endpoint_auth_methods_supported
         discovered = {
             "OIDC_OP_TOKEN_ENDPOINT": self.provider.token_endpoint,
             "OIDC_OP_USER_ENDPOINT": self.provider.userinfo_endpoint,
-            "OIDC_TOKEN_USE_BASIC_AUTH": "client_secret_post" not in methods,
         }
         return discovered[name] if name in discovered else super().get_settings(name, *default)
 
     def get_token(self, payload: dict[str, str]) -> dict[str, str]:
-        payload = {**payload, "redirect_uri": callback_url()}
-        if self.get_settings("OIDC_TOKEN_USE_BASIC_AUTH"):
-            # RFC 6749 has the secret form-encoded inside the header, and the library sends it as it is.
-            payload["client_secret"] = quote_plus(payload["client_secret"])
+        """Discovery lists the provider's methods, but not the one that this client is registered with, so try both.
+
+        A provider authenticates the client before it spends the code. The method that worked is tried first next time.
+        """
+        listed = self.provider.token_endpoint_auth_methods_supported
+        key = f"client-authentication:{self.provider.issuer}"
+        first = cache.get(key) or (_POST if _POST in listed else _BASIC)
         with asking_for("an ID token"):
-            return msgspec.structs.asdict(msgspec.convert(super().get_token(payload), _Tokens))
+            for method in first, _BASIC if first == _POST else _POST:
+                response = self._request_token({**payload, "redirect_uri": callback_url()}, method)
+                if not _refuses_client(response):
+                    cache.set(key, method, CACHE_SECONDS)
+                    break
+            self.raise_token_response_error(response)
+            return msgspec.structs.asdict(msgspec.convert(response.json(), _Tokens))
 
     def raise_token_response_error(self, response: requests.Response) -> None:
+        if _refuses_client(response):
+            raise ProviderFault(
+                "The provider does not accept SALTERN_OIDC_CLIENT_ID with SALTERN_OIDC_CLIENT_SECRET. "
+                f"Check both, and that the client may use the authorization code flow with {_BASIC} or {_POST}."
+            )
         if not response.ok and "invalid_grant" in response.text:
             raise Refused("The provider's code had expired, or was already used.", "Sign in again.")
-        if response.status_code == 401 or (not response.ok and "invalid_client" in response.text):
-            raise ProviderFault("The provider does not accept SALTERN_OIDC_CLIENT_ID with SALTERN_OIDC_CLIENT_SECRET.")
         response.raise_for_status()
 
     def verify_token(self, token: str, **expected: str) -> dict[str, Any]:
@@ -113,6 +126,19 @@ class Backend(OIDCAuthenticationBackend):
             if userinfo.get("sub") != payload["sub"]:
                 raise _invalid_token("the details that came with it describe someone else")
         return claims.identity_from(payload, userinfo)
+
+    def _request_token(self, form: dict[str, str], method: str) -> requests.Response:
+        """With Basic, the library skips RFC 6749's form encoding, and repeats the client's id in the body."""
+        login = None
+        if method == _BASIC:
+            login = quote_plus(form.pop("client_id")), quote_plus(form.pop("client_secret"))
+        return requests.post(
+            self.provider.token_endpoint,
+            data=form,
+            auth=login,
+            timeout=settings.OIDC_TIMEOUT,
+            verify=settings.OIDC_VERIFY_SSL,
+        )
 
     def _decode(self, token: str, required: list[str]) -> dict[str, Any]:
         try:
@@ -152,6 +178,11 @@ class Backend(OIDCAuthenticationBackend):
                 except jwt.PyJWTError:
                     continue  # A key of another type, which cannot have made this signature.
         return keys
+
+
+def _refuses_client(response: requests.Response) -> bool:
+    """The standard error is `invalid_client`, but providers also say `unauthorized_client` and `invalid_request`."""
+    return response.status_code in {400, 401, 403} and "invalid_grant" not in response.text
 
 
 def _invalid_token(flaw: str) -> Refused:

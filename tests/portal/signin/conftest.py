@@ -22,5 +22,4 @@ def provider(running_provider, settings, monkeypatch):
     settings.OIDC_TENANT_GROUP_PREFIX = "tenant-"
     cache.clear()
     yield running_provider
-    running_provider.answering.set()
     running_provider.reset()

@@ -31,13 +31,15 @@ class Provider:
         self.app = oidc_provider_mock.app(require_nonce=True)
         self.app.before_request(self._before)
         self.app.after_request(self._after)
+        self.answering = threading.Event()
         self.reset()
 
     def reset(self):
         self.id_token, self.userinfo, self.configuration = {}, {}, {}
         self.replies, self.calls, self.authorization = {}, [], {}
         self.sign = self.signed
-        self.answering = threading.Event()
+        #: Answers to a client's secret, by the method that is not allowed: `basic` or `post`.
+        self.method_refusals = {}
         self.answering.set()
 
     @contextmanager
@@ -78,6 +80,8 @@ class Provider:
             self.authorization = request.args.to_dict()
         if request.path == "/oauth2/token":
             self.token_request = {**request.form.to_dict(), "basic": request.authorization}
+            if refusal := self.method_refusals.get("basic" if request.authorization else "post"):
+                return refusal
             challenge = create_s256_code_challenge(request.form.get("code_verifier", ""))
             if challenge != self.authorization.get("code_challenge"):
                 return {"error": "invalid_grant"}, 400

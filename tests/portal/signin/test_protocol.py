@@ -42,6 +42,17 @@ def test_the_client_secret_goes_the_way_that_the_provider_asks_for(provider):
     assert (provider.token_request["client_secret"], provider.token_request["basic"]) == (CLIENT_SECRET, None)
 
 
+@pytest.mark.parametrize("listed", [["client_secret_basic", "client_secret_post"], ABSENT], ids=["both", "default"])
+@pytest.mark.parametrize(("error", "status"), [("invalid_client", 401), ("invalid_request", 400)])
+def test_a_refused_method_gives_way_to_the_other_which_is_then_tried_first(provider, cast, listed, error, status):
+    provider.configuration = {"token_endpoint_auth_methods_supported": listed}
+    provider.method_refusals = {"basic" if listed is ABSENT else "post": ({"error": error}, status)}
+    for calls in 2, 3:
+        assert person_in(provider.sign_in()) == cast.owner
+        assert provider.calls.count("/oauth2/token") == calls
+    assert bool(provider.token_request["basic"]) != ("client_id" in provider.token_request)
+
+
 @pytest.mark.parametrize(
     ("claims", "words"),
     [
