@@ -12,6 +12,7 @@ from django.core.mail.backends.smtp import EmailBackend
 
 from notices.errors import DeliveryError
 from notices.models import Delivery
+from notices.tls import tls_context
 
 
 class MailServer(EmailBackend):
@@ -19,14 +20,23 @@ class MailServer(EmailBackend):
 
     @cached_property
     def ssl_context(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=settings.NOTICES_CA or None)
+        return tls_context()
 
-    def deliver(self, delivery: Delivery) -> None:
+    def connect(self) -> None:
         try:
             self.open()
+        except (OSError, ValueError, DeliveryError) as error:
+            self.disconnect()
+            if isinstance(error, UnicodeError):
+                raise DeliveryError("SALTERN_EMAIL_HOST, _USER and _PASSWORD must be valid, and in ASCII.") from None
+            raise _explained(error) from None
+
+    def deliver(self, delivery: Delivery) -> None:
+        self.connect()
+        try:
             self.send_messages([_message(delivery)])
         except (OSError, ValueError) as error:
-            self.close()
+            self.disconnect()
             raise _explained(error) from None
 
     def disconnect(self) -> None:
@@ -48,6 +58,8 @@ def _message(delivery: Delivery) -> EmailMessage:
 def _explained(error: Exception) -> DeliveryError:
     """Only the reply code is passed on, because the server's text can quote the login."""
     match error:
+        case DeliveryError():
+            return error
         case smtplib.SMTPRecipientsRefused(recipients=refusals):
             code = max(code for code, _ in refusals.values())
             return DeliveryError(f"The mail server refused the recipient ({code}).", final=code >= 500, personal=True)
@@ -57,6 +69,8 @@ def _explained(error: Exception) -> DeliveryError:
             cause = f"The mail server refused the message ({code})."
         case smtplib.SMTPNotSupportedError():
             cause = "The mail server offers no STARTTLS, or no login. Check SALTERN_EMAIL_SECURITY."
+        case smtplib.SMTPException() if not isinstance(error, smtplib.SMTPServerDisconnected):
+            cause = "The mail server offers no login by PLAIN, LOGIN or CRAM-MD5. Use a relay that does."
         case ssl.SSLError():
             cause = "TLS with the mail server failed. Check SALTERN_EMAIL_SECURITY and SALTERN_NOTICES_CA."
         case ValueError():

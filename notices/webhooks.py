@@ -5,7 +5,6 @@ import hashlib
 import hmac
 import html
 import ipaddress
-import ssl
 import time
 from functools import lru_cache
 
@@ -18,6 +17,7 @@ from audit.vault import vault
 from gateway.vault import VaultError, VaultMissingError
 from notices.errors import DeliveryError
 from notices.models import Delivery, Notice
+from notices.tls import tls_context
 
 ADDRESS_LENGTH = 2000
 
@@ -100,7 +100,7 @@ def deliver(delivery: Delivery, path: str) -> None:
 
 async def _post(address: str, body: bytes, headers: dict[str, str]) -> int:
     timeout = aiohttp.ClientTimeout(total=settings.WEBHOOK_TIMEOUT)
-    trust = ssl.create_default_context(cafile=settings.NOTICES_CA) if settings.NOTICES_CA else True
+    trust = tls_context()
     async with (
         aiohttp.ClientSession(timeout=timeout, proxy=settings.WEBHOOK_PROXY or None) as session,
         # Sent as given: some receivers sign their own query string.

@@ -12,6 +12,7 @@ from audit.errors import Unavailable
 from audit.models import ChangeRecord
 from gateway.environment import setting
 from gateway.vault import VaultError
+from notices.errors import DeliveryError
 from notices.mail import MailServer
 from portal.doctor import Finding, http, stores, vault
 from portal.health import missing_migrations
@@ -152,10 +153,9 @@ def _mail() -> Finding:
         return Finding("warning", "Mail", "Notices reach only the outbox and webhooks.", "Set SALTERN_EMAIL_HOST.")
     server = MailServer()
     try:
-        server.open()
-    except OSError as error:
-        remedy = "Check the SALTERN_EMAIL_* settings, and SALTERN_NOTICES_CA for a private CA."
-        return Finding("failed", "Mail", f"Cannot log in to {settings.EMAIL_HOST} ({type(error).__name__}).", remedy)
+        server.connect()
+    except DeliveryError as error:
+        return Finding("failed", "Mail", str(error), "Check the SALTERN_EMAIL_* settings, and that the server is up.")
     finally:
         server.disconnect()
     return Finding("ok", "Mail", f"{settings.EMAIL_HOST} accepts the login.")

@@ -1,16 +1,11 @@
-"""Mail through a real SMTP server on loopback, with STARTTLS and a login."""
+"""Mail through a real SMTP server on loopback, with TLS and a login."""
 
-import ipaddress
-import ssl
-from datetime import UTC, datetime, timedelta
+from contextlib import ExitStack
 from email import message_from_bytes, policy
 
 import pytest
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 from django.utils import timezone
 
 from notices.actions import notify
@@ -24,7 +19,7 @@ PASSWORD = "the mail password"
 
 class Mailbox:
     def __init__(self):
-        self.mails, self.refusals = [], {}
+        self.mails, self.refusals, self.logins = [], {}, []
 
     async def handle_RCPT(self, server, session, envelope, address, options):
         if address in self.refusals:
@@ -37,36 +32,73 @@ class Mailbox:
         return "250 OK"
 
 
-def self_signed(folder):
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=mail"),
-        datetime.now(UTC),
-    )
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    certificate, pem = builder.add_extension(address, False).sign(key, hashes.SHA256()), serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "mail.pem").write_bytes(certificate.public_bytes(pem) + private)
-    return str(folder / "mail.pem")
+@pytest.fixture
+def mail_server(settings):
+    """Starts one, with SALTERN_EMAIL_SECURITY as it should be. `options` are aiosmtpd's."""
+
+    def start(tls, security="starttls", **options):
+        box = Mailbox()
+        settings.SEND_EMAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", free_port()
+        settings.EMAIL_HOST_USER, settings.EMAIL_HOST_PASSWORD = "saltern", PASSWORD
+        settings.EMAIL_USE_TLS, settings.EMAIL_USE_SSL = security == "starttls", security == "tls"
+
+        def check(server, session, envelope, mechanism, login):
+            box.logins.append(login.login)
+            return AuthResult(success=login.password == PASSWORD.encode(), handled=False)
+
+        if security == "tls":
+            options |= {"ssl_context": tls, "auth_require_tls": False}  # aiosmtpd counts only STARTTLS as TLS.
+        else:
+            options |= {"tls_context": tls, "require_starttls": True, "auth_required": True}
+        server = Controller(
+            box,
+            "127.0.0.1",
+            settings.EMAIL_PORT,
+            server_hostname="mail",
+            ready_timeout=60,
+            authenticator=check,
+            **options,
+        )
+        server.start()
+        servers.callback(server.stop)
+        return box
+
+    with ExitStack() as servers:
+        yield start
 
 
 @pytest.fixture
-def mailbox(settings, tmp_path):
-    box, tls = Mailbox(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    settings.NOTICES_CA = self_signed(tmp_path)
-    tls.load_cert_chain(settings.NOTICES_CA)
-    settings.SEND_EMAIL, settings.EMAIL_HOST, settings.EMAIL_PORT = True, "127.0.0.1", free_port()
-    settings.EMAIL_HOST_USER, settings.EMAIL_HOST_PASSWORD = "saltern", PASSWORD
+def mailbox(mail_server, server_tls):
+    return mail_server(server_tls())
 
-    def check(server, session, envelope, mechanism, login):
-        return AuthResult(success=login.password == PASSWORD.encode(), handled=False)
 
-    options = {"tls_context": tls, "require_starttls": True, "auth_required": True, "authenticator": check}
-    server = Controller(box, "127.0.0.1", settings.EMAIL_PORT, server_hostname="mail", ready_timeout=60, **options)
-    server.start()
-    yield box
-    server.stop()
+def send_one(cast):
+    notify("rotation", key="k", subject="Soon", body="", people=[cast.owner])
+    deliver_notices()
+    return Delivery.objects.get()
+
+
+@pytest.mark.parametrize("security", ["starttls", "tls"])
+@pytest.mark.parametrize("authority", ["private", "public"])
+def test_mail_goes_over_tls_with_a_login(cast, mail_server, server_tls, security, authority):
+    box = mail_server(server_tls(authority), security)
+    assert (send_one(cast).status, box.logins, len(box.mails)) == ("delivered", [b"saltern"], 1)
+
+
+@pytest.mark.parametrize("certificate", [{"authority": "unknown"}, {"host": "elsewhere.test"}], ids=str)
+def test_a_server_with_a_wrong_certificate_is_not_given_the_login(cast, mail_server, server_tls, certificate):
+    box = mail_server(server_tls(**certificate))
+    assert ("TLS with the mail server failed" in send_one(cast).error, box.logins) == (True, [])
+
+
+def test_a_server_without_starttls_is_not_given_the_login(cast, mail_server):
+    box = mail_server(None)
+    assert ("offers no STARTTLS" in send_one(cast).error, box.logins) == (True, [])
+
+
+def test_a_server_that_takes_no_password_is_named(cast, mail_server, server_tls):
+    mail_server(server_tls(), auth_exclude_mechanism=["PLAIN", "LOGIN"])
+    assert "offers no login" in send_one(cast).error
 
 
 def test_each_person_gets_a_mail_of_their_own_with_users_text_kept_out_of_the_headers(cast, mailbox):
@@ -85,7 +117,12 @@ def test_each_person_gets_a_mail_of_their_own_with_users_text_kept_out_of_the_he
 
 @pytest.mark.parametrize(
     ("setting", "value", "cause"),
-    [("EMAIL_HOST_PASSWORD", "wrong", "refused the login"), ("NOTICES_CA", "", "TLS with the mail server failed")],
+    [
+        ("EMAIL_HOST_PASSWORD", "wrong", "refused the login"),
+        ("EMAIL_HOST_PASSWORD", "pässword", "in ASCII"),
+        ("NOTICES_CA", "", "TLS with the mail server failed"),
+        ("NOTICES_CA", "missing.pem", "cannot be read as PEM"),
+    ],
 )
 def test_a_fault_is_shown_and_the_mail_goes_once_it_is_mended(cast, mailbox, settings, setting, value, cause):
     right = getattr(settings, setting)

@@ -73,6 +73,36 @@ def test_pauses_grow_until_it_is_given_up_and_an_operator_can_then_retry(cast, h
     assert len({call.headers["X-Saltern-Delivery"] for call in receiver.calls}) == 1
 
 
+@pytest.mark.parametrize("authority", ["private", "public"])
+def test_a_private_authority_is_trusted_beside_the_public_ones(hook, receiver, server_tls, settings, authority):
+    settings.LOCAL_MODE = False
+    receiver.use_tls(server_tls(authority))
+    hook()
+    tell()
+    assert (Delivery.objects.get().status, len(receiver.calls)) == ("delivered", 1)
+
+
+@pytest.mark.parametrize("certificate", [{"authority": "unknown"}, {"host": "elsewhere.test"}], ids=str)
+def test_nothing_is_sent_to_a_receiver_with_a_wrong_certificate(hook, receiver, server_tls, certificate):
+    receiver.use_tls(server_tls(**certificate))
+    hook()
+    tell()
+    assert "certificate is not trusted" in Delivery.objects.get(status="queued").error
+    assert not receiver.calls
+
+
+def test_an_unreadable_authority_file_is_named_and_a_mended_one_needs_no_restart(hook, receiver, server_tls, tmp_path):
+    receiver.use_tls(server_tls())
+    hook()
+    right = (file := tmp_path / "private.pem").read_text()
+    file.write_text("not a certificate")
+    tell()
+    assert "SALTERN_NOTICES_CA names" in Delivery.objects.get(status="queued").error
+    file.write_text(right)
+    try_again()
+    assert len(receiver.calls) == 1
+
+
 def test_a_redirect_is_not_followed(hook, receiver):
     hook()
     receiver.status = 307
