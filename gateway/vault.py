@@ -1,9 +1,12 @@
 """An AppRole session with Vault's KV v2 store. What a process may do with it is decided by its role's policy."""
 
+import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import hvac
@@ -14,6 +17,19 @@ from gateway.direct import direct_session
 from gateway.environment import number, setting
 
 T = TypeVar("T")
+
+#: Seconds between logins with a secret id that Vault rejects. Vault locks a role at the fifth failure, and forgets
+#: failures after 15 minutes without one, so one process alone never locks out the others.
+REJECTED_PAUSES = (10, 100, 1000)
+#: Seconds between logins while the role is locked. These do not prolong the lock.
+LOCKED_PAUSE = 10
+
+_REJECTED = "Vault refused the AppRole login. Check SALTERN_VAULT_ROLE_ID and SALTERN_VAULT_SECRET_ID."
+_LOCKED = (
+    "Vault refused the AppRole login (403). Either failed logins have locked the role out, by default for 15 minutes, "
+    "or SALTERN_VAULT_APPROLE_MOUNT or _NAMESPACE is wrong. To end a lockout, stop the processes that hold an old "
+    "secret id and run `saltern vault-policies --apply`."
+)
 
 
 class VaultError(Exception):
@@ -38,6 +54,8 @@ class VaultAccess:
     namespace: str = ""
     ca_file: str = ""
     timeout: int = 5
+    #: Read again for each login, so that a replaced secret id needs no restart.
+    secret_id_file: str = ""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -50,6 +68,7 @@ class VaultAccess:
             namespace=setting("VAULT_NAMESPACE", ""),
             ca_file=setting("VAULT_CA", ""),
             timeout=number("VAULT_TIMEOUT", cls.timeout),
+            secret_id_file=os.environ.get("SALTERN_VAULT_SECRET_ID_FILE", ""),
         )
 
 
@@ -67,7 +86,10 @@ class Vault:
             timeout=access.timeout,
         )
         self._login_lock = threading.Lock()
-        self._login_due = 0.0
+        self._secret_id = access.secret_id
+        self._login_due = self._token_expires = self._paused_until = 0.0
+        self._rejections = 0
+        self._refusal = ""
 
     def read(self, path: str, name: str) -> str:
         """One field of the secret as first written. Paths are create-only, so a later version is tampering."""
@@ -156,15 +178,36 @@ class Vault:
         return [int(version) for version, state in versions.items() if not state["destroyed"]]
 
     def _log_in(self, *, force: bool) -> None:
+        """A refused login is an error only once the last token is of no use."""
         with self._login_lock:
             if not force and time.monotonic() < self._login_due:
                 return
-            try:
-                reply = self._client.auth.approle.login(
-                    self.access.role_id, self.access.secret_id, mount_point=self.access.approle_mount
-                )
-            except (exceptions.InvalidRequest, exceptions.Forbidden):
-                raise VaultError(
-                    "Vault refused the AppRole login. Check SALTERN_VAULT_ROLE_ID and SALTERN_VAULT_SECRET_ID."
-                ) from None
-            self._login_due = time.monotonic() + reply["auth"]["lease_duration"] * 0.8
+            self._reload_secret_id()
+            if time.monotonic() >= self._paused_until:
+                self._request_token()
+            if self._refusal and (force or time.monotonic() >= self._token_expires):
+                raise VaultError(self._refusal)
+
+    def _reload_secret_id(self) -> None:
+        if self.access.secret_id_file:
+            with suppress(OSError, UnicodeError):  # It may be in the middle of being replaced.
+                latest = Path(self.access.secret_id_file).read_text(encoding="utf-8-sig").strip()
+                if latest and latest != self._secret_id:
+                    self._secret_id, self._rejections, self._paused_until = latest, 0, 0.0
+
+    def _request_token(self) -> None:
+        try:
+            reply = self._client.auth.approle.login(
+                self.access.role_id, self._secret_id, mount_point=self.access.approle_mount
+            )
+        except exceptions.InvalidRequest:
+            pause = REJECTED_PAUSES[min(self._rejections, len(REJECTED_PAUSES) - 1)]
+            self._refusal, self._paused_until = _REJECTED, time.monotonic() + pause
+            self._rejections += 1
+        except exceptions.Forbidden:
+            self._refusal, self._paused_until = _LOCKED, time.monotonic() + LOCKED_PAUSE
+        else:
+            now, lifetime = time.monotonic(), reply["auth"]["lease_duration"]
+            self._refusal, self._rejections = "", 0
+            # The second half of an hour's token outlasts a lockout.
+            self._login_due, self._token_expires = now + lifetime / 2, now + lifetime

@@ -6,11 +6,12 @@ replace a salt nor read it back; the metadata tells it whether a write landed.
 
 import re
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import hvac
-from hvac.exceptions import InvalidPath
+from hvac.exceptions import Forbidden, InvalidPath
 
 from gateway.environment import SettingError, setting
 
@@ -96,13 +97,16 @@ def script(mounts: Mounts, namespace: str = "") -> str:
     lines = ["#!/bin/sh", "# Saltern's mounts, policies and AppRoles. It is safe to run again.", "set -eu"]
     if namespace:
         lines.append(f"export VAULT_NAMESPACE={shlex.quote(namespace)}")
-    for kind, path, engine in (
-        ("secrets", mounts.secrets, "-version=2 kv"),
-        ("secrets", mounts.transit, "transit"),
-        ("auth", mounts.approle, "approle"),
-    ):
-        lines.append(f"vault {kind} list | grep -q '^{path}/ ' || vault {kind} enable -path={path} {engine}")
-    lines.append(f"vault write {mounts.transit}/keys/{CHECKPOINT_KEY} type=ed25519")
+    for path, engine in (mounts.secrets, "-version=2 kv"), (mounts.transit, "transit"):
+        lines.append(f"vault secrets list | grep -q '^{path}/ ' || vault secrets enable -path={path} {engine}")
+    lines += [
+        f"if ! vault auth list | grep -q '^{mounts.approle}/ '; then",
+        f"  vault auth enable -path={mounts.approle} approle",
+        "  # Or old secret ids can lock a role out. Tune an existing mount too, if only Saltern uses it.",
+        f"  vault auth tune -user-lockout-disable=true {mounts.approle}/",
+        "fi",
+        f"vault write {mounts.transit}/keys/{CHECKPOINT_KEY} type=ed25519",
+    ]
     for role in ROLES:
         name = role_name(role)
         path = f"auth/{mounts.approle}/role/{name}"
@@ -115,7 +119,7 @@ def script(mounts: Mounts, namespace: str = "") -> str:
 
 
 def apply(admin: hvac.Client, mounts: Mounts) -> None:
-    """Create what is missing and bring the policies up to date. Repeating it changes no secret and no key."""
+    """Create what is missing, update the policies and unlock the roles. Repeating it changes no secret and no key."""
     engines = admin.sys.list_mounted_secrets_engines()["data"]
     present = engines.get(f"{mounts.secrets}/")
     if present and (present["type"], (present["options"] or {}).get("version")) != ("kv", "2"):
@@ -133,13 +137,48 @@ def apply(admin: hvac.Client, mounts: Mounts) -> None:
         admin.auth.approle.create_or_update_approle(
             name, token_policies=[name], token_ttl=TOKEN_TTL, token_max_ttl=TOKEN_TTL, mount_point=mounts.approle
         )
+    # A token may lack these rights, and Vault had no lockout before 1.13. `can_lock_out` tells what came of it.
+    with suppress(Forbidden, InvalidPath):
+        _disable_lockout(admin, mounts)
+    with suppress(Forbidden, InvalidPath):
+        _unlock_roles(admin, mounts)
+
+
+def can_lock_out(admin: hvac.Client, mounts: Mounts) -> bool:
+    """Whether failed logins by one holder of a role can lock out the others."""
+    return not _auth_mount(admin, mounts)["config"].get("user_lockout_config", {}).get("user_lockout_disable")
+
+
+def _disable_lockout(admin: hvac.Client, mounts: Mounts) -> None:
+    """A secret id is too long to guess, so a lockout only lets a stale process shut out the ones with a good login.
+
+    The setting covers the whole mount, so one that has other roles or a lockout setting of its own is left as it is.
+    """
+    roles = admin.auth.approle.list_roles(mount_point=mounts.approle)["data"]["keys"]
+    if set(roles) == set(map(role_name, ROLES)) and "user_lockout_config" not in _auth_mount(admin, mounts)["config"]:
+        tuning = {"user_lockout_config": {"lockout_disable": True}}
+        admin.adapter.post(f"/v1/sys/auth/{mounts.approle}/tune", json=tuning)
+
+
+def _unlock_roles(admin: hvac.Client, mounts: Mounts) -> None:
+    accessor = _auth_mount(admin, mounts)["accessor"]
+    for role in ROLES:
+        admin.adapter.post(f"/v1/sys/locked-users/{accessor}/unlock/{_role_id(admin, role, mounts)}")
+
+
+def _auth_mount(admin: hvac.Client, mounts: Mounts) -> dict[str, Any]:
+    return admin.sys.list_auth_methods()["data"][f"{mounts.approle}/"]
+
+
+def _role_id(admin: hvac.Client, role: str, mounts: Mounts) -> str:
+    return admin.auth.approle.read_role_id(role_name(role), mount_point=mounts.approle)["data"]["role_id"]
 
 
 def issue_credentials(admin: hvac.Client, role: str, mounts: Mounts) -> dict[str, str]:
     """The role's `role_id` and a new `secret_id`."""
     approle, name = admin.auth.approle, role_name(role)
     return {
-        "role_id": approle.read_role_id(name, mount_point=mounts.approle)["data"]["role_id"],
+        "role_id": _role_id(admin, role, mounts),
         "secret_id": approle.generate_secret_id(name, mount_point=mounts.approle)["data"]["secret_id"],
     }
 

@@ -31,6 +31,12 @@ def command(apply: bool, credentials: Path | None) -> None:
     admin = client_for(access, setting("VAULT_ADMIN_TOKEN"))
     try:
         vault_policies.apply(admin, mounts)
+        if vault_policies.can_lock_out(admin, mounts):
+            click.echo(
+                f"Warning: the lockout stays on for {mounts.approle}/, so a few logins with an old secret id can lock "
+                "a role out. To avoid that, give Saltern a mount of its own in SALTERN_VAULT_APPROLE_MOUNT.",
+                err=True,
+            )
         if credentials:
             for role in vault_policies.ROLES:
                 (folder := credentials / role).mkdir(mode=0o700, parents=True, exist_ok=True)

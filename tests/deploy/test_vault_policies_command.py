@@ -77,6 +77,7 @@ def test_the_printed_script_sets_every_role_up_and_can_be_run_again(own_vault, m
     subprocess.run(["sh", "-c", script * 2], env=environment, check=True)
 
     assert own_vault.root.token not in script
+    assert not vault_policies.can_lock_out(own_vault.root, mounts)
     for role in vault_policies.ROLES:
         assert verdicts(role, vault_policies.issue_credentials(own_vault.root, role, mounts)) == {"ok"}
 
