@@ -32,7 +32,7 @@ _OR_NAME_IT = f"{_SAVE_AGAIN}, or set the option “encoding”."
 #: chardet takes all code pages to be equally likely, but most registers that are not Unicode are in this one.
 _USUAL, _USUAL_WEIGHT = "cp1252", 1.75
 #: A code page that reads the file differently must score this many times the usual one, and any other.
-_LEAD_OVER_USUAL, _LEAD_OVER_OTHERS = 1.5, 1.05
+_LEAD_OVER_USUAL, _LEAD_OVER_OTHERS = 1.5, 1.2
 
 
 def decode(data: bytes, encoding: str = "") -> tuple[str, list[str]]:
