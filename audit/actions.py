@@ -112,7 +112,8 @@ class _Call(Generic[T]):
     def as_writer(self) -> T:
         require_job_lock()
         reauthenticate(self._kwargs.get("actor"))
-        claim_key()
+        if "actor" in self._kwargs:  # Housekeeping on the way is not the change that the caller asked for.
+            claim_key()
         with _recording() as subjects:
             result = self._action(*self._args, **self._kwargs)
             announce(*subjects)

@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import QuerySet
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -38,7 +37,7 @@ PARAMETER = OpenApiParameter(
     HEADER, location=OpenApiParameter.HEADER, description="Repeating the request with this key within a day acts once."
 )
 
-_NO_REPLY = "This request was already carried out, but its reply is not available. Look at the present state."
+_NO_REPLY = "This request was already carried out, at least in part, but it has no reply. Check the current state."
 _SECRET_SHOWN = "This request was already carried out. Its secret is shown only once: if it was lost, revoke `id`."  # noqa: S105
 _current: ContextVar[Submission | None] = ContextVar("submission", default=None)
 
@@ -103,40 +102,30 @@ def page_once(request: Any, act: Callable[[], HttpResponse]) -> HttpResponse:
 
 
 def _once(mine: Submission, act: Callable[[], R], summarize: Callable[[R], Any], replay: Callable[[Any], R]) -> R:
-    """A refusal changes nothing, so it frees the key. It may also mean that a repeat got there first."""
+    """A refusal rolls the key back with the change. It may also mean that a repeat got there first."""
     Submission.objects.filter(created_at__lt=timezone.now() - RETENTION).delete()
-    claimed = Submission.objects.filter(pk=mine.pk)
     earlier = Submission.objects.filter(caller=mine.caller, key=mine.key).exclude(pk=mine.pk)
     if not earlier.exists():
         token = _current.set(mine)
         try:
             response = act()
-        except (_KeyTaken, APIException, Http404, PermissionDenied, ValidationError) as refusal:
-            claimed.delete()
-            if not (isinstance(refusal, _KeyTaken) or earlier.exists()):
+        except (_KeyTaken, APIException, Http404, PermissionDenied, ValidationError):
+            if not earlier.exists():
                 raise
         else:
             if response.status_code < 400:
-                claimed.update(reply=summarize(response))
-                return response
-            claimed.delete()
-            if not earlier.exists():
+                Submission.objects.filter(pk=mine.pk).update(reply=summarize(response))
+            if response.status_code < 400 or not earlier.exists():
                 return response
         finally:
             _current.reset(token)
     if earlier.exclude(fingerprint=mine.fingerprint).exists():
         raise KeyReused
-    if (first := _finished(earlier)) is None:
-        return _once(mine, act, summarize, replay)
-    return replay(first.reply)
-
-
-def _finished(earlier: QuerySet[Submission]) -> Submission | None:
-    """It has no reply if its process died after the commit, and is gone if it was refused after all."""
+    # There is no reply if the first request died, or failed after one of several commits.
     deadline = time.monotonic() + REPLY_TIMEOUT_SECONDS
-    while (first := earlier.first()) and first.reply is None and time.monotonic() < deadline:
+    while earlier.filter(reply=None).exists() and time.monotonic() < deadline:
         time.sleep(0.05)
-    return first
+    return replay(earlier.values_list("reply", flat=True).first())
 
 
 def _shows_secret(response: HttpResponse) -> bool:

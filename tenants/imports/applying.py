@@ -1,5 +1,6 @@
 """Carries out a plan, all or nothing. Revocations wait for the writers' lock, so only the writing is done under it."""
 
+from contextlib import suppress
 from typing import Any
 
 from audit.actions import audited_transaction
@@ -24,6 +25,10 @@ class NotAsPreviewed(Conflict):
         self.plan = plan
 
 
+class _Outdated(Exception):
+    """The register has changed since the plan was made."""
+
+
 def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str = "") -> ImportPlan:
     """Return the plan, which has been carried out unless it has problems. `previewed` is the digest it must have."""
     reason = reason or DEFAULT_REASON
@@ -38,7 +43,8 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
         if previewed and previewed != plan.digest:
             raise NotAsPreviewed(plan)
         batch = _batch([step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason)
-        if _write(table, state, [step for step in steps if step.is_approved], batch, actor=actor, reason=reason):
+        with suppress(_Outdated):
+            _write(table, state, [step for step in steps if step.is_approved], batch, actor=actor, reason=reason)
             return plan
     raise Conflict("These tenants kept changing while the file was checked. Nothing was imported. Try again.")
 
@@ -57,17 +63,15 @@ def _batch(steps: list[Step], facts: Facts, *, actor: Actor, reason: str) -> Bat
 
 
 @audited_transaction
-def _write(table: Table, state: list[Any], approved: list[Step], batch: Batch, *, actor: Actor, reason: str) -> bool:
-    """False, with nothing written, if the register has changed since the plan was made."""
+def _write(table: Table, state: list[Any], approved: list[Step], batch: Batch, *, actor: Actor, reason: str) -> None:
     require(actor, permissions.can_operate)
     new_emails = [person.email for person in batch.new_people]
     if _state_fingerprint(table) != state or Person.objects.filter(email__in=new_emails).exists():
-        return False
+        raise _Outdated
     batch.save()  # First, because changing an approved tenant can enter people and raise pending tenants' revisions.
     tenants = Tenant.objects.in_bulk([step.slug for step in approved], field_name="slug")
     for step in approved:
         change_tenant(tenants[step.slug], actor=actor, reason=reason, **step.wanted.values())
-    return True
 
 
 def _state_fingerprint(table: Table) -> list[Any]:

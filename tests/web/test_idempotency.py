@@ -8,9 +8,14 @@ import pytest
 from django.db import connection
 from django.urls import reverse
 
+from audit.actions import audited_transaction
+from audit.errors import Unavailable
 from audit.models import ChangeRecord
+from rotation.actions import emergencies
+from rotation.models import Emergency
 from tenants.actions.keys import issue_key
 from tenants.actions.lifecycle import resume_tenant
+from tenants.imports import applying
 from tenants.models import Key, Tenant
 from tenants.operations.keys import IssueKey
 from tenants.operations.tenants import RequestTenant, SuspendTenant
@@ -107,6 +112,44 @@ def test_crash_after_the_commit_does_not_let_a_repeat_act(cast, alpha, monkeypat
     again = post(api, KEYS, {"name": "ci"})
     assert (again.status_code, Key.objects.count()) == (409, 1)
     assert "already carried out" in again.json()["detail"]
+
+
+def test_emergency_that_fails_after_its_first_commit_is_not_declared_again(cast, alpha, monkeypatch):
+    def held_up(*args, **kwargs):
+        raise Unavailable("Other changes held this one up.")
+
+    api, body = cast.api(cast.security), {"confirmation": "everyone", **REASON}
+    monkeypatch.setattr(idempotency, "REPLY_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(emergencies, "finish", held_up)
+    assert [post(api, "/api/v1/emergencies/", body).status_code for _ in range(2)] == [503, 409]
+    assert Emergency.objects.count() == 1
+
+
+def test_commit_that_is_not_the_callers_change_does_not_take_the_key(cast, alpha, monkeypatch):
+    """Reconciling a restore first withdraws what came back, in a transaction of its own."""
+
+    def housekeeping_then_crash(self, **values):
+        audited_transaction(lambda: None)()
+        raise ZeroDivisionError
+
+    api = cast.api(cast.operator)
+    with monkeypatch.context() as patch:
+        patch.setattr(SuspendTenant, "perform", housekeeping_then_crash)
+        with pytest.raises(ZeroDivisionError):
+            post(api, SUSPEND, REASON)
+    assert post(api, SUSPEND, REASON).json()["status"] == "suspended"
+
+
+def test_import_that_found_the_register_changing_leaves_the_key_free(cast, monkeypatch):
+    api, content = cast.api(cast.operator), "slug,name,owner,sensitivity\nbravo,Bravo,owner@saltern.test,public\n"
+
+    def send():
+        return api.post("/api/v1/tenants/import/", content, content_type="text/csv", headers={"Idempotency-Key": "k"})
+
+    with monkeypatch.context() as patch:
+        patch.setattr(applying, "_state_fingerprint", lambda table: object())
+        assert send().status_code == 409
+    assert send().json()["created"] == 1
 
 
 def test_repeated_import_gets_the_first_report(cast):
