@@ -55,6 +55,8 @@ class Route(Struct, frozen=True):
     token_mark: bytes = b'"delta"'
     #: Whether LiteLLM is known to pass the salt on. The plug-in refuses any other route.
     via_litellm: bool = False
+    #: Whether its prompts can hold images, audio or video.
+    takes_media: bool = True
 
 
 def _names(*groups: str) -> frozenset[str]:
@@ -91,6 +93,7 @@ ROUTE_TABLE = {
         path="/v1/completions",
         token_mark=b'"text"',
         via_litellm=True,
+        takes_media=False,
     ),
     "responses": Route(
         _names(

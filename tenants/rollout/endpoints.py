@@ -4,18 +4,11 @@ from collections.abc import Collection, Sequence
 
 from gateway import contract
 from gateway.contract import Closure, Shape
+from gateway.routes import ROUTE_TABLE
 from tenants.models import ServedModel, Server
 
 #: Starts the `Status.policy` of gateways that know only a server's `urls` and a model's `routes`.
 POLICY_WITHOUT_SHAPES = "fence-1"
-
-#: The routes that cannot carry a shape. Any other is taken to.
-_NEVER_ON = {
-    Shape.STRUCTURED: ("embeddings", "rerank"),
-    Shape.IMAGE: ("completions",),
-    Shape.AUDIO: ("completions",),
-    Shape.VIDEO: ("completions",),
-}
 
 
 def endpoints_of(server: Server, models: Sequence[ServedModel]) -> list[contract.Endpoint]:
@@ -34,7 +27,11 @@ def endpoints_of(server: Server, models: Sequence[ServedModel]) -> list[contract
 
 
 def can_carry(route: str, shapes: Collection[str]) -> bool:
-    return any(route not in _NEVER_ON.get(Shape(shape), ()) for shape in shapes)
+    """A shape that the route's declaration does not rule out is taken to be possible."""
+    declared = ROUTE_TABLE[route]
+    possible = dict.fromkeys((Shape.IMAGE, Shape.AUDIO, Shape.VIDEO), declared.takes_media)
+    possible[Shape.STRUCTURED] = bool(declared.output_caps)
+    return any(possible.get(Shape(shape), True) for shape in shapes)
 
 
 def common_routes(
