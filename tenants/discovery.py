@@ -18,8 +18,8 @@ from tenants.models.servers import Server, join_versions
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 5
-MOST_URLS = 20
-MOST_BYTES = 8_000_000
+MAX_URLS = 20
+MAX_BYTES = 8_000_000
 
 #: One URL may lead to processes of several versions. This many answers miss one process in eight once in 5,000 times.
 VERSION_SAMPLES = 64
@@ -85,8 +85,8 @@ class Discovery:
 
 def clean_urls(urls: list[str]) -> list[str]:
     """Base URLs without `/v1`, which people paste from their client's settings."""
-    if not 1 <= len(urls) <= MOST_URLS:
-        raise ValidationError({"urls": f"Give between 1 and {MOST_URLS} URLs."})
+    if not 1 <= len(urls) <= MAX_URLS:
+        raise ValidationError({"urls": f"Give between 1 and {MAX_URLS} URLs."})
     cleaned = [url.strip().rstrip("/").removesuffix("/v1") for url in urls]
     for position, url in enumerate(cleaned, 1):
         if problem := _url_problem(url):
@@ -103,7 +103,7 @@ def discover(urls: list[str], api_key: str, known: Mapping[str, set[str]] | None
 
 def ask_endpoints(urls: list[str], api_key: str, known: Mapping[str, set[str]]) -> Discovery:
     """Ask all at once, so that a dead one delays and hides nothing. `known` is from `known_versions`."""
-    with ThreadPoolExecutor(MOST_URLS) as pool:
+    with ThreadPoolExecutor(MAX_URLS) as pool:
         results = list(pool.map(lambda url: _ask(url, api_key, known.get(url, set())), urls))
     answers = [result for result in results if isinstance(result, Answer)]
     return Discovery(
@@ -195,10 +195,10 @@ def _get(url: str, path: str, api_key: str) -> direct.Fetched:
     try:
         with direct.direct_session(settings.UPSTREAM_CA) as session:
             return direct.fetch(
-                session, "GET", url + path, timeout=TIMEOUT_SECONDS, max_bytes=MOST_BYTES, headers=headers
+                session, "GET", url + path, timeout=TIMEOUT_SECONDS, max_bytes=MAX_BYTES, headers=headers
             )
     except direct.TooLarge:
-        raise DiscoveryError(f"{url}{path} answered with more than {MOST_BYTES:,} bytes.") from None
+        raise DiscoveryError(f"{url}{path} answered with more than {MAX_BYTES:,} bytes.") from None
     except direct.TimedOut:
         raise DiscoveryError(f"{url} did not answer within {TIMEOUT_SECONDS} seconds.") from None
     except direct.Untrusted:

@@ -21,7 +21,7 @@ Kind = Literal["usage", "shared_server", "dedicated_server", "unallocated"]
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class ChargebackLine:
     """Only a `usage` line has counts, so that a column of them can be summed."""
 
     kind: Kind
@@ -44,7 +44,7 @@ class Line:
 class ChargebackStatement:
     month: Month
     fixed_costs: bool
-    lines: list[Line]
+    lines: list[ChargebackLine]
 
     @cached_property
     def by_funder(self) -> dict[str, Decimal]:
@@ -78,7 +78,7 @@ def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) ->
     lines = []
     for row in used:
         name, funder = payers.get(row["tenant"], (row["tenant"], ""))
-        lines.append(Line("usage", name=name, funder=funder, amount=to_the_cent(row["cost"]), **row))
+        lines.append(ChargebackLine("usage", name=name, funder=funder, amount=to_the_cent(row["cost"]), **row))
     if fixed_costs:
         payers |= month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
         lines += _fixed_lines(month, used, payers)
@@ -109,7 +109,7 @@ def _cell(value: object) -> object:
 
 def _fixed_lines(
     month: Month, used: Sequence[Mapping[str, Any]], payers: Mapping[str, tuple[str, str]]
-) -> Iterator[Line]:
+) -> Iterator[ChargebackLine]:
     tokens: dict[str, dict[str, int]] = defaultdict(dict)
     for row in used:
         if count := row["prompt_tokens"] + row["completion_tokens"]:
@@ -125,10 +125,10 @@ def _fixed_lines(
         if not weights and holder and holder.live_at and holder.live_at < month.end:
             weights = {holder.slug: 1}
         if not weights:
-            yield Line("unallocated", "", "", "", server.name, cost)
+            yield ChargebackLine("unallocated", "", "", "", server.name, cost)
             continue
         kind: Kind = "dedicated_server" if server.isolation == Isolation.DEDICATED else "shared_server"
         whole = sum(weights.values())
         for slug, part in split(cost, weights).items():
             name, funder = payers.get(slug, (slug, ""))
-            yield Line(kind, slug, name, funder, server.name, part, weights[slug] / whole)
+            yield ChargebackLine(kind, slug, name, funder, server.name, part, weights[slug] / whole)

@@ -22,7 +22,7 @@ from tenants.models import Isolation, Key, Status, TenantRequest
 from tenants.models.credentials import usable
 from tenants.models.register import APPROVED
 from tenants.queries.duties import vacant_duties
-from tenants.queries.policy import Facts, clashes
+from tenants.queries.policy import PolicyFacts, violations
 from tenants.queries.register import terms_of, with_terms
 from tenants.rollout.queries import newest_version, open_divergences, replica_state
 from web.templatetags.display import words
@@ -194,10 +194,10 @@ def _period(scope: Scope) -> Iterator[Found]:
 
 
 def _tenants(scope: Scope) -> Iterator[Found]:
-    facts = Facts()
+    facts = PolicyFacts()
     for tenant in with_terms(scope.tenants().filter(status__in=APPROVED)).iterator(chunk_size=CHUNK):
-        for clash in clashes(tenant, terms_of(tenant), facts):
-            yield Gap.POLICY, tenant, (scope.tenant and clash.discreet_reason) or clash.reason, None
+        for violation in violations(tenant, terms_of(tenant), facts):
+            yield Gap.POLICY, tenant, (scope.tenant and violation.discreet_reason) or violation.reason, None
     reopened = TenantRequest.objects.filter(state="open", tenant__status__in=APPROVED).exclude(review="")
     for request in scope.own(reopened).select_related("tenant").iterator(chunk_size=CHUNK):
         yield Gap.REVIEW, request.tenant, f"Its terms must be signed again. {request.review}", request.opened_at

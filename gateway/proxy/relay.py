@@ -19,7 +19,7 @@ def interruption(error: Exception) -> RequestError:
         return error
     if isinstance(error, TimeoutError):
         return RequestError(504, "The model server stopped answering. Try again, or ask for a stream.")
-    return RequestError(502, "The model server broke off its reply. Try again.")
+    return RequestError(502, "The model server closed the connection before its reply was complete. Try again.")
 
 
 async def relay(

@@ -7,7 +7,7 @@ from audit.actors import Actor
 from audit.bulk import Rows, record_many, reserve_ids
 from tenants.actions.drafting import COLUMNS, column
 from tenants.models import Membership, Person, Tenant, TenantRequest
-from tenants.queries.policy import Facts
+from tenants.queries.policy import PolicyFacts
 from tenants.terms import Terms
 
 Allowance = Tenant.allowlist.through
@@ -17,9 +17,9 @@ Authorship = TenantRequest.authors.through
 class Batch:
     """Collects writes, and saves them in a fixed number of queries. Only `save` needs the writers' lock."""
 
-    def __init__(self, wanted: Iterable[Terms], *, actor: Actor, facts: Facts | None = None) -> None:
+    def __init__(self, wanted: Iterable[Terms], *, actor: Actor, facts: PolicyFacts | None = None) -> None:
         """`wanted` are all the terms that will be written. The people they name are entered if they are new."""
-        self.actor, self._facts = actor, facts or Facts()
+        self.actor, self._facts = actor, facts or PolicyFacts()
         emails = dict.fromkeys(email for terms in wanted for email in (terms.owner, *terms.members))
         self._person_ids = dict(Person.objects.filter(email__in=emails).values_list("email", "pk"))
         self.new_people = [Person(email=email) for email in emails if email not in self._person_ids]

@@ -9,7 +9,7 @@ from django.core.validators import validate_email
 
 from audit.actors import Actor, require
 from tenants.models import CacheScope, Isolation, Person, ServedModel, Tenant
-from tenants.queries.policy import Facts, clashes
+from tenants.queries.policy import PolicyFacts, violations
 from tenants.terms import Terms, public_name
 
 MAX_MEMBERS = 200
@@ -27,10 +27,15 @@ def can_arrange_sharing(person: Person) -> bool:
 
 
 def draft(
-    tenant: Tenant, values: Mapping[str, Any], *, actor: Actor, base: Terms | None = None, facts: Facts | None = None
+    tenant: Tenant,
+    values: Mapping[str, Any],
+    *,
+    actor: Actor,
+    base: Terms | None = None,
+    facts: PolicyFacts | None = None,
 ) -> Terms:
-    """`base` with `values` in place. A clash that `base` already has is let through, or it could block a narrowing."""
-    facts = facts or Facts()
+    """`base` with `values` in place. A violation that `base` already has passes, or it could block a narrowing."""
+    facts = facts or PolicyFacts()
     terms = _tidy(base.with_values(**values) if base else Terms(**values), values)
     if "never_share" in values or terms.group not in {"", base.group if base else ""}:
         require(actor, can_arrange_sharing)
@@ -48,10 +53,10 @@ def draft(
     except ValidationError as error:
         errors["models"] = error.messages
     if not errors:
-        standing = clashes(tenant, base, facts) if base else []
-        for clash in clashes(tenant, terms, facts):
-            if clash not in standing:
-                errors.setdefault(clash.field, []).append(clash.told_to(actor))
+        standing = violations(tenant, base, facts) if base else []
+        for violation in violations(tenant, terms, facts):
+            if violation not in standing:
+                errors.setdefault(violation.field, []).append(violation.message_for(actor))
     if errors:
         raise ValidationError(errors)
     return terms.with_values(budget=None if terms.budget is None else Decimal(terms.budget).quantize(Decimal("0.01")))
@@ -80,7 +85,7 @@ def _sorted(items: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({item.strip() for item in items}))
 
 
-def _problems(tenant: Tenant, terms: Terms, facts: Facts) -> Iterable[tuple[str, str]]:
+def _problems(tenant: Tenant, terms: Terms, facts: PolicyFacts) -> Iterable[tuple[str, str]]:
     if len(terms.members) > MAX_MEMBERS:
         yield "members", f"Name at most {MAX_MEMBERS}. For more, map a group of the sign-in provider."
     for name, address in [("owner", terms.owner), *(("members", member) for member in terms.members)]:
@@ -96,7 +101,7 @@ def _problems(tenant: Tenant, terms: Terms, facts: Facts) -> Iterable[tuple[str,
         yield "never_share", "A tenant cannot be on its own never-share list."
 
 
-def _references(terms: Terms, actor: Actor, already_had: tuple[str, ...], facts: Facts) -> tuple[str, ...]:
+def _references(terms: Terms, actor: Actor, already_had: tuple[str, ...], facts: PolicyFacts) -> tuple[str, ...]:
     """Resolve each public name, or `name@server` where a name alone fits several servers."""
     if len(terms.models) > MAX_MODELS:
         raise ValidationError(f"An allowlist holds at most {MAX_MODELS} models.")

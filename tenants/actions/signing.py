@@ -9,7 +9,7 @@ from tenants.actions.requests import change_tenant, enact, reload
 from tenants.actions.voiding import void_lapsed_signatures
 from tenants.models import CacheScope, Person, Signature, Status, Tenant, TenantRequest
 from tenants.queries import approvals
-from tenants.queries.policy import clashes
+from tenants.queries.policy import violations
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
 
@@ -102,9 +102,9 @@ def _sign(
     request: TenantRequest, capacity: Capacity, actor: Person, reason: str, partner: Tenant | None = None
 ) -> None:
     tenant, terms = request.tenant, request.terms
-    if found := clashes(tenant, terms):
+    if found := violations(tenant, terms):
         # A partner's owner is not entitled to the details of the tenant that asks.
-        told = ["Ask a security owner."] if partner else [clash.told_to(actor) for clash in found]
+        told = ["Ask a security owner."] if partner else [violation.message_for(actor) for violation in found]
         raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
     for lapsed in approvals.lapsed_signatures().filter(request=request).select_related("person"):
         void_lapsed_signatures(lapsed.person, actor=VOIDING, reason="They could no longer give this signature.")

@@ -10,7 +10,7 @@ from tenants.api.serializers import TermsSerializer
 from tenants.models import TenantRequest
 from tenants.operations.approvals import AgreeToShare, DeclineToShare
 from tenants.queries import approvals
-from tenants.queries.policy import clashes
+from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
 
 
@@ -45,7 +45,9 @@ class RequestDetailSerializer(RequestSerializer):
         return LineSerializer(approvals.lines(asked), many=True).data
 
     def get_conflicts(self, asked: TenantRequest) -> list[str]:
-        return [clash.told_to(self.context["request"].user) for clash in clashes(asked.tenant, asked.terms)]
+        return [
+            violation.message_for(self.context["request"].user) for violation in violations(asked.tenant, asked.terms)
+        ]
 
 
 class SharingRequestSerializer(serializers.Serializer):

@@ -13,7 +13,7 @@ from tenants.imports.planning import ImportPlan, Step, plan_import
 from tenants.imports.table import Table
 from tenants.models import Person, Tenant, TenantRequest
 from tenants.models.register import APPROVED
-from tenants.queries.policy import Facts
+from tenants.queries.policy import PolicyFacts
 
 DEFAULT_REASON = "Imported from a spreadsheet."
 MAX_ATTEMPTS = 3
@@ -49,7 +49,7 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
     raise Conflict("These tenants kept changing while the file was checked. Nothing was imported. Try again.")
 
 
-def _batch(steps: list[Step], facts: Facts, *, actor: Actor, reason: str) -> Batch:
+def _batch(steps: list[Step], facts: PolicyFacts, *, actor: Actor, reason: str) -> Batch:
     """Nothing of a pending tenant reaches a gateway or another tenant, so all can be prepared without the lock."""
     batch = Batch([step.wanted for step in steps], actor=actor, facts=facts)
     for step in steps:
@@ -76,7 +76,7 @@ def _write(table: Table, state: list[Any], approved: list[Step], batch: Batch, *
 
 def _state_fingerprint(table: Table) -> list[Any]:
     """All that planning reads, in a form that is quick to fetch and compare. An edit raises the revision."""
-    facts = Facts()
+    facts = PolicyFacts()
     listed = Tenant.objects.filter(slug__in=[row.slug for row in table.rows])
     sharing = Tenant.objects.filter(status__in=APPROVED, group__isnull=False)
     return [

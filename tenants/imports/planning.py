@@ -21,7 +21,7 @@ from tenants.imports.stored import StoredTenant, stored
 from tenants.imports.table import Row, Table
 from tenants.models import Status, Tenant
 from tenants.models.register import APPROVED, ENDED
-from tenants.queries.policy import Facts
+from tenants.queries.policy import PolicyFacts
 from tenants.terms import Terms, more_sensitive, narrowed, public_name
 from web.spreadsheets import as_text
 
@@ -70,7 +70,7 @@ class Step:
 @dataclass
 class ImportPlan:
     table: Table
-    facts: Facts = field(default_factory=Facts)
+    facts: PolicyFacts = field(default_factory=PolicyFacts)
     steps: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 

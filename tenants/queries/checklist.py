@@ -8,7 +8,7 @@ from tenants.models import Salt, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.queries import approvals
 from tenants.queries.duties import vacant_duties
-from tenants.queries.policy import clashes
+from tenants.queries.policy import violations
 from tenants.queries.register import terms_of
 from tenants.rollout.queries import Fleet, Rollout
 
@@ -53,8 +53,8 @@ def _inventory(tenant: Tenant) -> Step:
 
 def _isolation(tenant: Tenant, viewer: object) -> Step:
     name = "Isolation model"
-    if found := clashes(tenant, terms_of(tenant)):
-        return Step(name, False, found[0].told_to(viewer))
+    if found := violations(tenant, terms_of(tenant)):
+        return Step(name, False, found[0].message_for(viewer))
     request = approvals.open_request(tenant)
     if request and request.kind != "change":
         unsigned = dict.fromkeys(line.capacity.label.lower() for line in approvals.lines(request) if not line.signature)

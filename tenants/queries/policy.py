@@ -12,13 +12,13 @@ from tenants.terms import Terms, public_name
 
 
 @dataclass(frozen=True)
-class Clash:
+class Violation:
     field: str
     reason: str
     #: For those who may not learn of other tenants, when `reason` names one.
     discreet_reason: str = ""
 
-    def told_to(self, viewer: object) -> str:
+    def message_for(self, viewer: object) -> str:
         discreet = isinstance(viewer, Person) and not viewer.sees_all
         return self.discreet_reason if discreet and self.discreet_reason else self.reason
 
@@ -44,7 +44,7 @@ def models_named(references: tuple[str, ...]) -> list[ServedModel]:
     return [model for model in candidates if model.reference in references]
 
 
-class Facts:
+class PolicyFacts:
     """What terms are checked against. Each part is read once, so many tenants take no more queries than one."""
 
     def __init__(self) -> None:
@@ -81,51 +81,55 @@ class Facts:
         return self._members[group]
 
 
-def clashes(tenant: Tenant, terms: Terms, facts: Facts | None = None) -> list[Clash]:
+def violations(tenant: Tenant, terms: Terms, facts: PolicyFacts | None = None) -> list[Violation]:
     """Every way in which these terms break the policy or conflict with another tenant's."""
-    facts = facts or Facts()
+    facts = facts or PolicyFacts()
     policy = facts.rules
     found = []
     if policy[terms.sensitivity].needs_dedicated and terms.isolation != Isolation.DEDICATED:
         reason = f"The policy puts {terms.sensitivity} tenants on a dedicated server."
-        found.append(Clash("isolation", f"{reason} An operator registers one under Servers."))
+        found.append(Violation("isolation", f"{reason} An operator registers one under Servers."))
     if terms.owner in facts.unfit_owners:
-        found.append(Clash("owner", f"{terms.owner} is deactivated or not a person. Name another owner."))
+        found.append(Violation("owner", f"{terms.owner} is deactivated or not a person. Name another owner."))
     for reference in terms.models:
         if model := facts.models.get(reference):
-            found += _placement_clashes(tenant, terms, model)
+            found += _placement_violations(tenant, terms, model)
     if terms.group:
-        found += _sharing_clashes(tenant, terms, facts)
+        found += _sharing_violations(tenant, terms, facts)
     return found
 
 
-def _placement_clashes(tenant: Tenant, terms: Terms, model: ServedModel) -> list[Clash]:
+def _placement_violations(tenant: Tenant, terms: Terms, model: ServedModel) -> list[Violation]:
     server = model.server
     if server.retired_at:
-        return [Clash("models", f"{model.name} is on the retired server {server}.")]
+        return [Violation("models", f"{model.name} is on the retired server {server}.")]
     if server.isolation != terms.isolation:
         reason = f"{model.name} is on the {server.isolation} server {server}, but the tenant is {terms.isolation}."
-        return [Clash("models", reason)]
+        return [Violation("models", reason)]
     if server.dedicated_to and server.dedicated_to != tenant:
-        return [Clash("models", f"{server} is dedicated to {server.dedicated_to}.", f"{server} is not available.")]
+        return [Violation("models", f"{server} is dedicated to {server.dedicated_to}.", f"{server} is not available.")]
     return []
 
 
-def _sharing_clashes(tenant: Tenant, terms: Terms, facts: Facts) -> list[Clash]:
+def _sharing_violations(tenant: Tenant, terms: Terms, facts: PolicyFacts) -> list[Violation]:
     found, policy = [], facts.rules
     if not policy[terms.sensitivity].may_share:
         reason = f"The policy does not let {terms.sensitivity} tenants share a cache. Choose another cache scope."
-        found.append(Clash("cache_scope", reason))
+        found.append(Violation("cache_scope", reason))
     if terms.isolation == Isolation.DEDICATED:
-        found.append(Clash("cache_scope", "A tenant on a dedicated server has nobody to share a cache with."))
+        found.append(Violation("cache_scope", "A tenant on a dedicated server has nobody to share a cache with."))
     discreet = "A member of the group may not share a cache with this tenant. Ask a security owner."
     for other in facts.members(terms.group).values():
         if other.slug == tenant.slug:
             continue
         if other.slug in terms.never_share:
-            found.append(Clash("group", f"{other} is in the group, and on this tenant's never-share list.", discreet))
+            found.append(
+                Violation("group", f"{other} is in the group, and on this tenant's never-share list.", discreet)
+            )
         if tenant.slug in other.never_share:
-            found.append(Clash("group", f"{other} is in the group, and must never share with this tenant.", discreet))
+            found.append(
+                Violation("group", f"{other} is in the group, and must never share with this tenant.", discreet)
+            )
         if not policy[other.sensitivity].may_share:
-            found.append(Clash("group", f"{other} is in the group, and is too sensitive to share.", discreet))
+            found.append(Violation("group", f"{other} is in the group, and is too sensitive to share.", discreet))
     return found

@@ -23,7 +23,7 @@ from tenants.operations.approvals import (
 )
 from tenants.queries import approvals, register
 from tenants.queries.people import security_owners
-from tenants.queries.policy import clashes
+from tenants.queries.policy import violations
 from tenants.terms import TERMS, Terms
 from web.operations import Operation
 from web.paging import page_of
@@ -78,7 +78,7 @@ class Approval(Answer):
             "rows": _comparison(viewer, current, asked.terms),
             "hides_a_change": "never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
             "can_edit": permissions.can_manage(viewer, tenant),
-            "clashes": [clash.told_to(viewer) for clash in clashes(tenant, asked.terms)],
+            "violations": [violation.message_for(viewer) for violation in violations(tenant, asked.terms)],
             "void": void.filter(partner=None).select_related("person"),
             "may": _answers_open_to(viewer, asked),
             "nobody_can_confirm": not any(permissions.can_confirm(person, asked) for person in security_owners()),

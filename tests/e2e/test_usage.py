@@ -14,7 +14,7 @@ from gateway.contract import REFUSAL_HEADER, ROUTES
 from tests.e2e.api import LiveTenant
 from tests.polling import wait_for
 
-PATIENCE = 90_000
+TIMEOUT = 90_000
 COUNTS = ("requests", "prompt_tokens", "cached_tokens", "completion_tokens")
 
 
@@ -117,7 +117,7 @@ def test_example_tenants_charts_come_alive_and_can_be_read_by_pointer_and_keyboa
     page = signed_in("owner", viewport={"width": 390, "height": 800})
     page.goto("/tenants/support-assistant/traffic/?span=15m")
     chart = page.get_by_role("figure").filter(has_text="Cache hit share")
-    expect(chart.get_by_role("img")).to_have_accessible_name(re.compile(r"highest [\d.]+%"), timeout=PATIENCE)
+    expect(chart.get_by_role("img")).to_have_accessible_name(re.compile(r"highest [\d.]+%"), timeout=TIMEOUT)
     moment = chart.locator(".moment")
     chart.get_by_role("img").hover()
     expect(moment).to_have_text(re.compile(r"\d\d:\d\d:\d\d UTC"))

@@ -188,7 +188,7 @@ def test_an_owner_read_before_their_deactivation_gets_no_key(cast):
         keys.issue_key(tenant, actor=as_read, name="late")
 
 
-def test_appointments_and_removals_are_told_to_the_other_security_owners(cast, second):
+def test_appointments_and_removals_are_message_for_the_other_security_owners(cast, second):
     def told(action, *subject, **values):
         Delivery.objects.all().delete()
         action(*subject, actor=cast.security, **values)
