@@ -1,7 +1,6 @@
 from typing import Any
 
 from django import forms
-from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
@@ -17,6 +16,7 @@ from audit.models import ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 from web.api import Input
 from web.spreadsheets import csv_download
+from web.views import ResourceViewSet
 
 
 class ChangeSerializer(serializers.ModelSerializer):
@@ -84,17 +84,14 @@ class PublicKeySerializer(KeyVersionSerializer):
     earlier = KeyVersionSerializer(many=True)
 
 
-class Changes(viewsets.ReadOnlyModelViewSet):
+class Changes(ResourceViewSet):
     """Change records, newest first."""
 
-    request: Any
     queryset = ChangeRecord.objects.none()
+    visible_to = queries.changes_for
     serializer_class = ChangeSerializer
     filterset_class = ChangeFilter
     lookup_value_regex = "[0-9]{1,18}"
-
-    def get_queryset(self) -> QuerySet[ChangeRecord]:
-        return queries.changes_for(self.request.user)
 
     @extend_schema(responses=VerdictSerializer)
     @action(detail=False)

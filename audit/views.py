@@ -15,21 +15,22 @@ from gateway.vault import VaultError
 from web.forms import form_for, posted
 from web.paging import page_of
 from web.spreadsheets import csv_download
+from web.views import page_view
 
 
-@require_safe
-def changes(request: Any) -> HttpResponse:
+@page_view("audit/changes.html")
+def changes(request: Any) -> dict[str, Any]:
     filters = ChangeFilter(request.GET, queries.changes_for(request.user))
     page = page_of(filters.qs, request)
     rows = [(change, queries.differences_in(request.user, change)) for change in page.rows]
-    return render(request, "audit/changes.html", {"filters": filters.form, "page": page, "rows": rows})
+    return {"filters": filters.form, "page": page, "rows": rows}
 
 
-@require_safe
-def change(request: Any, number: int) -> HttpResponse:
+@page_view("audit/change.html")
+def change(request: Any, number: int) -> dict[str, Any]:
     found = get_object_or_404(queries.changes_for(request.user), number=number)
     differences = queries.differences_in(request.user, found)
-    return render(request, "audit/change.html", {"change": found, "differences": differences})
+    return {"change": found, "differences": differences}
 
 
 @require_safe
@@ -40,11 +41,10 @@ def export(request: Any) -> HttpResponseBase:
     return csv_download("changes.csv", *queries.export_rows(request.user, filters.qs))
 
 
-@require_safe
-def state(request: Any) -> HttpResponse:
+@page_view("audit/_verdict.html", permission=can_see_all)
+def state(request: Any) -> dict[str, Any]:
     """Fetched by the Changes page once it has loaded, so that a slow Vault does not hold the page up."""
-    require(request.user, can_see_all)
-    return render(request, "audit/_verdict.html", {**vars(verification.state()), "brief": True})
+    return {**vars(verification.state()), "brief": True}
 
 
 def chain(request: Any) -> HttpResponse:

@@ -1,13 +1,10 @@
-from typing import Any
-
-from django.db.models import QuerySet
-from rest_framework import routers, serializers, viewsets
+from rest_framework import routers, serializers
 
 from notices import operations, queries
 from notices.filters import NoticeFilter
 from notices.models import Delivery, Notice, Webhook
 from tenants.authentication import SeesAll
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 
 class DeliverySerializer(serializers.ModelSerializer):
@@ -49,30 +46,25 @@ class NewWebhookSerializer(WebhookSerializer):
         fields = (*WebhookSerializer.Meta.fields, "secret")  # type: ignore[assignment]
 
 
-class Notices(viewsets.ReadOnlyModelViewSet):
+class Notices(ResourceViewSet):
     """The outbox, newest first."""
 
-    request: Any
     queryset = Notice.objects.none()
+    visible_to = queries.notices_for
     serializer_class = NoticeSerializer
     filterset_class = NoticeFilter
-    lookup_value_regex = UUID_PATTERN
-
-    def get_queryset(self) -> QuerySet[Notice]:
-        return queries.notices_for(self.request.user)
 
     retry = operations.Retry.as_api_action("retry", RetriedSerializer)
     retry_all = operations.Retry.as_api_action("retry_all", RetriedSerializer, detail=False)
     test = operations.SendTest.as_api_action("test", NoticeSerializer, 201, detail=False)
 
 
-class Webhooks(viewsets.ReadOnlyModelViewSet):
+class Webhooks(ResourceViewSet):
     """Addresses that get notices, for everything or for one tenant."""
 
     permission_classes = (SeesAll,)
     queryset = queries.webhooks_in_use()
     serializer_class = WebhookSerializer
-    lookup_value_regex = UUID_PATTERN
 
     create = operations.AddWebhook.as_api_method(NewWebhookSerializer, 201)
     test = operations.SendTest.as_api_action("test", NoticeSerializer, 201)

@@ -4,7 +4,6 @@ from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views import defaults
-from django.views.decorators.http import require_safe
 
 from audit.models import BY_PEOPLE
 from audit.queries import changes_for
@@ -14,10 +13,11 @@ from rotation.queries import plans
 from tenants.models import Server
 from tenants.queries.register import tenants_for
 from tenants.rollout.queries import Fleet, newest_version
+from web.views import page_view
 
 
-@require_safe
-def overview(request: Any) -> HttpResponse:
+@page_view("portal/overview.html")
+def overview(request: Any) -> dict[str, Any]:
     viewer = request.user
     context: dict[str, Any] = {
         "items": waiting_for(viewer),
@@ -31,7 +31,7 @@ def overview(request: Any) -> HttpResponse:
         context["routes"] = [standing.is_open for standing in standings() if standing.is_served]
         context["open_routes"] = sum(context["routes"])
         context["servers"] = Server.objects.filter(retired_at=None).prefetch_related("endpoints")[:4]
-    return render(request, "portal/overview.html", context)
+    return context
 
 
 def mode(request: HttpRequest) -> dict[str, bool]:

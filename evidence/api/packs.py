@@ -1,16 +1,15 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import HttpResponseBase
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, viewsets
+from rest_framework import serializers
 from rest_framework.decorators import action
 
 from evidence import queries, storage
 from evidence.models import Pack
 from evidence.operations import RemovePack, RequestPack
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 
 class PackSerializer(serializers.ModelSerializer):
@@ -25,16 +24,12 @@ class PackSerializer(serializers.ModelSerializer):
         )
 
 
-class Packs(viewsets.ReadOnlyModelViewSet):
+class Packs(ResourceViewSet):
     """Evidence packs, newest first."""
 
-    request: Any
     queryset = Pack.objects.none()
+    visible_to = queries.packs_for
     serializer_class = PackSerializer
-    lookup_value_regex = UUID_PATTERN
-
-    def get_queryset(self) -> QuerySet[Pack]:
-        return queries.packs_for(self.request.user)
 
     create = RequestPack.as_api_method(PackSerializer, 202)
     remove = RemovePack.as_api_action("remove", PackSerializer)

@@ -2,7 +2,7 @@ from typing import Any
 
 import django_filters
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, viewsets
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
@@ -10,7 +10,7 @@ from evidence import queries
 from evidence.models import Kind, Statement
 from evidence.operations import SignStatement, WithdrawStatement
 from tenants.authentication import SeesAll
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 STANDING = ["stated", "expiring", "expired"]
 
@@ -46,14 +46,13 @@ class StatementFilter(django_filters.FilterSet):
     server = django_filters.CharFilter("server__name", max_length=50)
 
 
-class Statements(viewsets.ReadOnlyModelViewSet):
+class Statements(ResourceViewSet):
     """What people have stated because software cannot test it, newest first."""
 
     permission_classes = (SeesAll,)
     queryset = queries.statements()
     serializer_class = SignedStatementSerializer
     filterset_class = StatementFilter
-    lookup_value_regex = UUID_PATTERN
 
     create = SignStatement.as_api_method(SignedStatementSerializer, 201)
     withdraw = WithdrawStatement.as_api_action("withdraw", SignedStatementSerializer)

@@ -3,7 +3,7 @@ from typing import Any
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseBase
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, redirect
 from django.views.decorators.http import require_safe
 
 from audit import signing
@@ -12,25 +12,25 @@ from evidence import queries, storage
 from evidence.permissions import can_remove, can_request_any
 from gateway.vault import VaultError
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def packs(request: Any) -> HttpResponse:
+@page_view("evidence/packs.html")
+def packs(request: Any) -> dict[str, Any]:
     page = page_of(queries.packs_for(request.user), request)
-    context = {
+    return {
         "page": page,
         "moving": any(pack.is_unfinished for pack in page.rows),
         "can_request": can_request_any(request.user),
         "retention": settings.PACK_RETENTION_DAYS,
     }
-    return render(request, "evidence/packs.html", context)
 
 
-@require_safe
-def pack(request: Any, pk: Any) -> HttpResponse:
+@page_view("evidence/pack.html")
+def pack(request: Any, pk: Any) -> dict[str, Any]:
     found = get_object_or_404(queries.packs_for(request.user), pk=pk)
     removable = can_remove(request.user, found) and (found.is_unfinished or found.is_available)
-    return render(request, "evidence/pack.html", {"pack": found, "can_remove": removable})
+    return {"pack": found, "can_remove": removable}
 
 
 @require_safe

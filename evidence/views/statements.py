@@ -1,21 +1,16 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from evidence import queries
 from evidence.permissions import can_state
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def statements(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
-    context = {
+@page_view("evidence/statements.html", permission=can_see_all)
+def statements(request: Any) -> dict[str, Any]:
+    return {
         "required": queries.requirements(),
         "page": page_of(queries.statements().exclude(ending="").order_by("-ended_at"), request, size=20),
         "can_state": can_state(request.user),
     }
-    return render(request, "evidence/statements.html", context)

@@ -1,10 +1,10 @@
-from rest_framework import routers, serializers, viewsets
+from rest_framework import routers, serializers
 
 from rotation.models import Emergency
 from rotation.operations.rotations import DeclareEmergency, ReviewEmergency
 from rotation.queries import rotations as queries
 from tenants.authentication import SeesAll
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 
 class EmergencySerializer(serializers.ModelSerializer):
@@ -29,15 +29,12 @@ class EmergencyDetailSerializer(EmergencySerializer):
         return queries.progress_of(emergency)
 
 
-class Emergencies(viewsets.ReadOnlyModelViewSet):
+class Emergencies(ResourceViewSet):
     """Emergency rotations and their reviews, newest first."""
 
     permission_classes = (SeesAll,)
     queryset = queries.emergencies()
-    lookup_value_regex = UUID_PATTERN
-
-    def get_serializer_class(self) -> type[EmergencySerializer]:
-        return EmergencySerializer if self.action == "list" else EmergencyDetailSerializer
+    serializer_class, detail_serializer_class = EmergencySerializer, EmergencyDetailSerializer
 
     create = DeclareEmergency.as_api_method(EmergencyDetailSerializer, 201)
     review = ReviewEmergency.as_api_action("review", EmergencyDetailSerializer)

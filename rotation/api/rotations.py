@@ -5,7 +5,7 @@ from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import generics, routers, serializers, views, viewsets
+from rest_framework import generics, routers, serializers, views
 
 from rotation import icalendar
 from rotation.filters import RotationFilter, RunFilter
@@ -15,7 +15,7 @@ from rotation.queries import plans
 from rotation.queries import rotations as queries
 from tenants.api.serializers import RolloutSerializer, WithFleet
 from tenants.queries.register import tenant_for
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet, ScopedToViewer
 
 
 class RotationSerializer(WithFleet, serializers.ModelSerializer):
@@ -51,17 +51,13 @@ class PlannedRunSerializer(DueRunSerializer):
     overdue = serializers.BooleanField(source="is_overdue")
 
 
-class Rotations(viewsets.ReadOnlyModelViewSet):
+class Rotations(ResourceViewSet):
     """Salt rotations, newest first."""
 
-    request: Any
     queryset = Rotation.objects.none()
+    visible_to = queries.rotations_for
     serializer_class = RotationSerializer
     filterset_class = RotationFilter
-    lookup_value_regex = UUID_PATTERN
-
-    def get_queryset(self) -> QuerySet[Rotation]:
-        return queries.rotations_for(self.request.user)
 
 
 class TenantRotations(generics.ListAPIView):
@@ -79,16 +75,13 @@ class TenantRotations(generics.ListAPIView):
     post = Rotate.as_api_method(RotationSerializer, 201)
 
 
-class PlannedRuns(generics.ListAPIView):
+class PlannedRuns(ScopedToViewer, generics.ListAPIView):
     """The next five runs of every salt, soonest first."""
 
-    request: Any
     queryset = PlannedRun.objects.none()
+    visible_to = plans.runs_for
     serializer_class = PlannedRunSerializer
     filterset_class = RunFilter
-
-    def get_queryset(self) -> QuerySet[PlannedRun]:
-        return plans.runs_for(self.request.user)
 
 
 class CalendarFile(views.APIView):

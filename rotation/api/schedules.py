@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import generics, serializers, views
@@ -14,6 +13,7 @@ from rotation.queries import schedules as queries
 from rotation.queries.outlook import outlook_of
 from tenants.authentication import SeesAll
 from tenants.queries.register import tenant_for
+from web.views import ScopedToViewer
 
 
 class ScheduleSerializer(TimingFields):
@@ -73,15 +73,12 @@ class OneSchedule(views.APIView):
     put = operations.SetSchedule.as_api_method(ScheduleSerializer)
 
 
-class Freezes(generics.ListAPIView):
+class Freezes(ScopedToViewer, generics.ListAPIView):
     """Change freezes that have not ended."""
 
-    request: Any
     queryset = Freeze.objects.none()
+    visible_to = queries.freezes_for
     serializer_class = FreezeSerializer
-
-    def get_queryset(self) -> QuerySet[Freeze]:
-        return queries.freezes_for(self.request.user)
 
     post = operations.AddFreeze.as_api_method(FreezeSerializer, 201)
 

@@ -1,8 +1,8 @@
 import uuid
 from typing import Any
 
-from django.http import HttpResponse, StreamingHttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.http import StreamingHttpResponse
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
@@ -18,16 +18,17 @@ from tenants.queries.duties import holder_of
 from tenants.queries.register import tenant_for
 from tenants.rollout.queries import Fleet
 from web.paging import page_of
+from web.views import page_view
 
 NEXT_SHOWN = 5
 PAGE_SIZE = 25
 
 
-@require_safe
-def rotations(request: Any) -> HttpResponse:
+@page_view("rotation/rotations.html")
+def rotations(request: Any) -> dict[str, Any]:
     viewer = request.user
     filters, visible = RotationFilter(request.GET, queries.rotations_for(viewer)), plans.plans_for(viewer)
-    context = {
+    return {
         "filters": filters.form,
         "month": month_for(viewer, request.GET.get("month", "")),
         "today": timezone.localdate(),
@@ -37,18 +38,16 @@ def rotations(request: Any) -> HttpResponse:
         "coming": list(dict.fromkeys([*plans.overdue(visible)[:NEXT_SHOWN], *visible[:NEXT_SHOWN]]))[:NEXT_SHOWN],
         **history(filters.qs, request),
     }
-    return render(request, "rotation/rotations.html", context)
 
 
-@require_safe
-def planned(request: Any) -> HttpResponse:
+@page_view("rotation/planned.html")
+def planned(request: Any) -> dict[str, Any]:
     filters = RunFilter(request.GET, plans.runs_for(request.user))
-    context = {
+    return {
         "filters": filters.form,
         "page": page_of(filters.qs, request),
         "holder": holder_of(DutyKind.SALT_ROTATION),
     }
-    return render(request, "rotation/planned.html", context)
 
 
 @require_safe
@@ -56,30 +55,28 @@ def calendar_file(request: Any) -> StreamingHttpResponse:
     return icalendar.download(request.user)
 
 
-@require_safe
-def rotation(request: Any, pk: uuid.UUID) -> HttpResponse:
+@page_view("rotation/rotation.html")
+def rotation(request: Any, pk: uuid.UUID) -> dict[str, Any]:
     found = get_object_or_404(queries.rotations_for(request.user), pk=pk)
-    context = {
+    return {
         "rotation": found,
         "reason": queries.reason_shown(found, request.user),
         "milestones": queries.milestones(found),
         "rollout": queries.rollout_of(found, Fleet.now()),
         "moving": found.is_open or found.error,
     }
-    return render(request, "rotation/rotation.html", context)
 
 
-@require_safe
-def of_tenant(request: Any, slug: str) -> HttpResponse:
+@page_view("rotation/tenant.html")
+def of_tenant(request: Any, slug: str) -> dict[str, Any]:
     viewer = request.user
     tenant = tenant_for(viewer, slug)
-    context = {
+    return {
         "tenant": tenant,
         "outlook": outlook_of(tenant),
         "can_postpone": can_postpone(viewer, tenant),
         **history(queries.rotations_for(viewer).filter(tenants=tenant), request),
     }
-    return render(request, "rotation/tenant.html", context)
 
 
 def history(found: Any, request: Any) -> dict[str, Any]:

@@ -15,18 +15,17 @@ from tenants.permissions import can_secure
 from web.api import Input
 from web.forms import form_for
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def schedules(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
-    context = {
+@page_view("rotation/schedules.html", permission=can_see_all)
+def schedules(request: Any) -> dict[str, Any]:
+    return {
         "defaults": queries.defaults().values(),
         "page": page_of(queries.overrides(), request),
         "freezes": queries.current_freezes()[:200],
         "now": timezone.now(),
     }
-    return render(request, "rotation/schedules.html", context)
 
 
 class Override(Input):

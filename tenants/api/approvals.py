@@ -12,6 +12,7 @@ from tenants.operations.approvals import AgreeToShare, DeclineToShare
 from tenants.queries import approvals
 from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
+from web.views import ScopedToViewer
 
 
 class RequestSerializer(serializers.Serializer):
@@ -59,15 +60,12 @@ class SharingRequestSerializer(serializers.Serializer):
     opened_at = serializers.DateTimeField()
 
 
-class Requests(generics.ListAPIView):
+class Requests(ScopedToViewer, generics.ListAPIView):
     """The requests that wait for signatures, oldest first."""
 
-    request: Any
     queryset = TenantRequest.objects.none()
+    visible_to = approvals.requests_for
     serializer_class = RequestSerializer
-
-    def get_queryset(self) -> QuerySet[TenantRequest]:
-        return approvals.requests_for(self.request.user)
 
 
 class OpenRequest(generics.RetrieveAPIView):

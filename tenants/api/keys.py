@@ -12,6 +12,7 @@ from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
 from tenants.operations.terms import LimitFields
 from tenants.queries.register import keys_for, tenant_for
 from web.api import UUID_PATTERN
+from web.views import ScopedToViewer
 
 
 class KeySerializer(WithFleet, CredentialSerializer, LimitFields):
@@ -38,16 +39,13 @@ class TenantKeys(generics.ListAPIView):
     post = IssueKey.as_api_method(SecretSerializer, 201)
 
 
-class Keys(mixins.RetrieveModelMixin, viewsets.GenericViewSet):
+class Keys(ScopedToViewer, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
     """One key. `rollout` shows which replicas have its latest state."""
 
-    request: Any
     queryset = Key.objects.none()
+    visible_to = keys_for
     serializer_class = KeySerializer
     lookup_value_regex = UUID_PATTERN
-
-    def get_queryset(self) -> QuerySet[Key]:
-        return keys_for(self.request.user)
 
     revoke = RevokeKey.as_api_action("revoke", KeySerializer)
     replace = ReplaceKey.as_api_action("replace", SecretSerializer, 201)

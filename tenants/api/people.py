@@ -1,9 +1,8 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from django.urls import path
 from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
-from rest_framework import routers, serializers, views, viewsets
+from rest_framework import routers, serializers, views
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
@@ -17,6 +16,7 @@ from tenants.operations.tokens import IssueToken
 from tenants.queries import people as queries
 from tenants.queries.duties import assignments
 from tenants.queries.tokens import pauses_at
+from web.views import ResourceViewSet
 
 MAX_TIES = 1000
 
@@ -84,20 +84,15 @@ class SecretsSeenSerializer(serializers.Serializer):
     automation_tokens = CredentialSerializer(many=True)
 
 
-class People(viewsets.ReadOnlyModelViewSet):
+class People(ResourceViewSet):
     """People and automation accounts. Only a security owner changes them."""
 
-    request: Any
     permission_classes = [SeesAll]
     queryset = Person.objects.none()
+    visible_to = queries.people_for
+    serializer_class, detail_serializer_class = PersonSerializer, PersonDetailSerializer
     filterset_class = PersonFilter
     lookup_value_regex = "[0-9]{1,18}"
-
-    def get_queryset(self) -> QuerySet[Person]:
-        return queries.people_for(self.request.user)
-
-    def get_serializer_class(self) -> type[PersonSerializer]:
-        return PersonSerializer if self.action == "list" else PersonDetailSerializer
 
     create = people.AddPerson.as_api_method(PersonDetailSerializer, 201)
     automation = people.AddAutomation.as_api_action("automation", PersonDetailSerializer, 201, detail=False)

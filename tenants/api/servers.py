@@ -1,8 +1,7 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema_field
-from rest_framework import routers, serializers, viewsets
+from rest_framework import routers, serializers
 
 from tenants.actions.servers import SETTINGS
 from tenants.authentication import SeesAll
@@ -10,6 +9,7 @@ from tenants.models import ServedModel, Server
 from tenants.operations import servers as operations
 from tenants.queries.register import models_for
 from tenants.queries.servers import endpoint_routes, servers_with_endpoints
+from web.views import ResourceViewSet
 
 
 class OpenRouteSerializer(serializers.Serializer):
@@ -62,7 +62,7 @@ class ServerSerializer(serializers.ModelSerializer):
         return EndpointSerializer(endpoint_routes(server), many=True).data
 
 
-class Servers(viewsets.ReadOnlyModelViewSet):
+class Servers(ResourceViewSet):
     """vLLM deployments."""
 
     permission_classes = (SeesAll,)
@@ -80,16 +80,13 @@ class Servers(viewsets.ReadOnlyModelViewSet):
     retire = operations.RetireServer.as_api_action("retire", ServerSerializer)
 
 
-class Models(viewsets.ReadOnlyModelViewSet):
+class Models(ResourceViewSet):
     """The models that tenants can be allowed. Prices are per million tokens."""
 
-    request: Any
     queryset = ServedModel.objects.none()
+    visible_to = models_for
     serializer_class = ServedModelSerializer
     lookup_value_regex = "[0-9]{1,18}"
-
-    def get_queryset(self) -> QuerySet[ServedModel]:
-        return models_for(self.request.user)
 
     partial_update = operations.ChangeModel.as_api_method(ServedModelSerializer)
 

@@ -1,29 +1,22 @@
-from typing import Any
-
-from django.db.models import QuerySet
-from rest_framework import routers, viewsets
+from rest_framework import routers
 
 from tenants.api.serializers import TenantDetailSerializer, TenantSerializer
 from tenants.filters import TenantFilter
 from tenants.models import Tenant
 from tenants.operations import approvals, tenants
 from tenants.queries.register import tenants_for
+from web.views import ResourceViewSet
 
 
-class Tenants(viewsets.ReadOnlyModelViewSet):
+class Tenants(ResourceViewSet):
     """The register. Owners and members see their own tenants alone."""
 
-    request: Any
     queryset = Tenant.objects.none()
+    visible_to = tenants_for
+    serializer_class, detail_serializer_class = TenantSerializer, TenantDetailSerializer
     filterset_class = TenantFilter
     lookup_field = "slug"
     lookup_value_regex = "[a-z0-9-]+"
-
-    def get_queryset(self) -> QuerySet[Tenant]:
-        return tenants_for(self.request.user)
-
-    def get_serializer_class(self) -> type[TenantSerializer]:
-        return TenantSerializer if self.action == "list" else TenantDetailSerializer
 
     create = tenants.RequestTenant.as_api_method(TenantDetailSerializer, 201)
     partial_update = tenants.ChangeTenant.as_api_method(TenantDetailSerializer)

@@ -1,13 +1,13 @@
 from typing import Any
 
 from django.urls import path
-from rest_framework import mixins, routers, serializers, viewsets
+from rest_framework import routers, serializers
 
 from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.authentication import SeesAll
 from tenants.rollout import gateway_api, operations, queries
 from tenants.rollout.models import GatewayCredential, Replica
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 
 class ReplicaSerializer(serializers.ModelSerializer):
@@ -21,7 +21,7 @@ class ReplicaSerializer(serializers.ModelSerializer):
         return queries.replica_state(replica, self.context["newest"])
 
 
-class Replicas(viewsets.ReadOnlyModelViewSet):
+class Replicas(ResourceViewSet):
     """Gateway processes, and the config version that each has applied."""
 
     permission_classes = (SeesAll,)
@@ -36,13 +36,12 @@ class Replicas(viewsets.ReadOnlyModelViewSet):
     retire = operations.RetireReplica.as_api_action("retire", ReplicaSerializer)
 
 
-class GatewayCredentials(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
+class GatewayCredentials(ResourceViewSet):
     """The tokens with which gateways fetch their config."""
 
     permission_classes = (SeesAll,)
     queryset = GatewayCredential.objects.select_related("owner")
     serializer_class = CredentialSerializer
-    lookup_value_regex = UUID_PATTERN
 
     create = operations.IssueGatewayToken.as_api_method(SecretSerializer, 201)
     replace = operations.ReplaceGatewayToken.as_api_action("replace", SecretSerializer, 201)

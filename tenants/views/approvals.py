@@ -4,9 +4,8 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.http import HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import reverse
-from django.views.decorators.http import require_safe
 
 from audit.queries import Difference, differences
 from tenants import permissions
@@ -28,22 +27,22 @@ from tenants.terms import TERMS, Terms
 from web.operations import Operation
 from web.paging import page_of
 from web.templatetags.display import plain
+from web.views import page_view
 
 Capacity = Signature.Capacity
 
 
-@require_safe
-def waiting(request: Any) -> HttpResponse:
+@page_view("tenants/approvals.html")
+def waiting(request: Any) -> dict[str, Any]:
     page = page_of(approvals.requests_for(request.user), request)
     shown = [row.pk for row in page.rows]
-    context = {
+    return {
         "page": page,
         "lack_owner": set(approvals.lacking(Capacity.OWNER).filter(pk__in=shown)),
         "lack_handover": set(approvals.lacking(Capacity.HANDOVER).filter(pk__in=shown)),
         "lack_security": set(approvals.lacking(Capacity.SECURITY).filter(pk__in=shown)),
         "mine": set(approvals.awaiting(request.user).filter(pk__in=shown)),
     }
-    return render(request, "tenants/approvals.html", context)
 
 
 class Approval(Answer):

@@ -1,21 +1,18 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
 from tenants import permissions
 from tenants.queries.register import keys_for, tenant_for
 from tenants.rollout.queries import Fleet
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def keys(request: Any, slug: str) -> HttpResponse:
+@page_view("tenants/keys.html")
+def keys(request: Any, slug: str) -> dict[str, Any]:
     tenant, fleet = tenant_for(request.user, slug), Fleet.now()
     page = page_of(keys_for(request.user).filter(tenant=tenant).order_by("-revoked_at", "-created_at"), request)
     rows = [(key, fleet.rollout(key.config_version)) for key in page.rows]
-    context = {
+    return {
         "tenant": tenant,
         "page": page,
         "rows": rows,
@@ -23,4 +20,3 @@ def keys(request: Any, slug: str) -> HttpResponse:
         "can_issue": permissions.can_issue_keys(request.user, tenant) and tenant.is_approved,
         "can_revoke": permissions.can_manage(request.user, tenant),
     }
-    return render(request, "tenants/keys.html", context)

@@ -1,10 +1,6 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from tenants.actions.tokens import can_issue_token
 from tenants.filters import PersonFilter
 from tenants.models import Role
@@ -13,21 +9,22 @@ from tenants.queries import people as queries
 from tenants.queries.duties import assignments
 from tenants.views.tokens import listing
 from web.paging import page_of
+from web.views import page_view
 
 #: The person page lists no more than this of each kind of thing.
 SHOWN = 20
 
 
-@require_safe
-def people(request: Any) -> HttpResponse:
+@page_view("people/people.html")
+def people(request: Any) -> dict[str, Any]:
     filters = PersonFilter(request.GET, queries.people_for(request.user))
     page = page_of(filters.qs, request)
     rows = [(person, queries.state_of(person)) for person in page.rows]
-    return render(request, "people/people.html", {"page": page, "rows": rows, "filters": filters.form})
+    return {"page": page, "rows": rows, "filters": filters.form}
 
 
-@require_safe
-def person(request: Any, pk: int) -> HttpResponse:
+@page_view("people/person.html")
+def person(request: Any, pk: int) -> dict[str, Any]:
     found = queries.person_for(request.user, pk)
     ties = queries.ties_of(found, SHOWN + 1)
     context = {
@@ -44,11 +41,10 @@ def person(request: Any, pk: int) -> HttpResponse:
     if not found.is_active:
         context["keys_seen"] = queries.keys_seen_by(found)[:SHOWN]
         context["tokens_seen"] = queries.automation_tokens_seen_by(found)[:SHOWN]
-    return render(request, "people/person.html", context)
+    return context
 
 
-@require_safe
-def duties(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("people/duties.html", permission=can_see_all)
+def duties(request: Any) -> dict[str, Any]:
     found = assignments()
-    return render(request, "people/duties.html", {"posts": found, "vacancies": sum(duty.vacant for duty in found)})
+    return {"posts": found, "vacancies": sum(duty.vacant for duty in found)}

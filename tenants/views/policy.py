@@ -1,16 +1,11 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from tenants.queries.policy import groups_with_members, rules
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def policy(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
-    context = {"rules": rules().values(), "page": page_of(groups_with_members(), request)}
-    return render(request, "tenants/policy.html", context)
+@page_view("tenants/policy.html", permission=can_see_all)
+def policy(request: Any) -> dict[str, Any]:
+    return {"rules": rules().values(), "page": page_of(groups_with_members(), request)}

@@ -1,32 +1,29 @@
 from typing import Any
 
 from django.db.models import Count, Q
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404
 from django.utils import timezone
-from django.views.decorators.http import require_safe
 
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from tenants.models.register import APPROVED
 from tenants.permissions import can_operate, can_secure
 from tenants.queries.servers import endpoint_routes, servers_with_endpoints
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def servers(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("tenants/servers.html", permission=can_see_all)
+def servers(request: Any) -> dict[str, Any]:
     page = page_of(servers_with_endpoints().order_by("-retired_at", "name"), request)
     rows = [(found, endpoint_routes(found)) for found in page.rows]
-    return render(request, "tenants/servers.html", {"page": page, "rows": rows})
+    return {"page": page, "rows": rows}
 
 
-@require_safe
-def server(request: Any, name: str) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("tenants/server.html", permission=can_see_all)
+def server(request: Any, name: str) -> dict[str, Any]:
     found = get_object_or_404(servers_with_endpoints(), name=name)
     models = found.served_models.annotate(users=Count("tenants", filter=Q(tenants__status__in=APPROVED)))
-    context = {
+    return {
         "server": found,
         "endpoints": endpoint_routes(found),
         "models": models.order_by("name"),
@@ -36,4 +33,3 @@ def server(request: Any, name: str) -> HttpResponse:
         "can_operate": can_operate(request.user) and not found.retired_at,
         "can_secure": can_secure(request.user) and not found.retired_at,
     }
-    return render(request, "tenants/server.html", context)

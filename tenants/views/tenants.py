@@ -1,9 +1,5 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
 from audit.queries import changes_for
 from tenants import permissions
 from tenants.filters import TenantFilter
@@ -13,22 +9,23 @@ from tenants.queries import approvals, register
 from tenants.queries.checklist import blocker, checklist
 from tenants.rollout.queries import Fleet
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def tenants(request: Any) -> HttpResponse:
+@page_view("tenants/tenants.html")
+def tenants(request: Any) -> dict[str, Any]:
     filters = TenantFilter(request.GET, register.tenants_for(request.user))
-    return render(request, "tenants/tenants.html", {"filters": filters.form, "page": page_of(filters.qs, request)})
+    return {"filters": filters.form, "page": page_of(filters.qs, request)}
 
 
-@require_safe
-def tenant(request: Any, slug: str) -> HttpResponse:
+@page_view("tenants/tenant.html")
+def tenant(request: Any, slug: str) -> dict[str, Any]:
     viewer = request.user
     found, fleet = register.tenant_for(viewer, slug), Fleet.now()
     steps, rollout = checklist(found, viewer, fleet), fleet.rollout(found.config_version)
     settling = found.status in (Status.PROVISIONING, Status.VERIFYING, Status.OFFBOARDED) and blocker(steps)
     changes = changes_for(viewer).filter(tenant=found.slug)
-    context = {
+    return {
         "tenant": found,
         "steps": steps,
         "blocker": blocker(steps),
@@ -42,4 +39,3 @@ def tenant(request: Any, slug: str) -> HttpResponse:
         "suspension": changes.filter(action="tenant.suspended").first() if found.status == Status.SUSPENDED else None,
         "can_issue": permissions.can_issue_keys(viewer, found) and found.is_approved,
     }
-    return render(request, "tenants/tenant.html", context)

@@ -1,13 +1,12 @@
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
+from django.http import HttpRequest
 
 from tenants.models import Person
 from tenants.queries.tokens import is_paused, pauses_at
 from web.paging import page_of
+from web.views import page_view
 
 
 def listing(holder: Person, request: HttpRequest) -> dict[str, Any]:
@@ -21,7 +20,6 @@ def listing(holder: Person, request: HttpRequest) -> dict[str, Any]:
     }
 
 
-@require_safe
-def tokens(request: Any) -> HttpResponse:
-    context = {"can_issue": True, "portal_url": settings.PORTAL_URL, **listing(request.user, request)}
-    return render(request, "people/tokens.html", context)
+@page_view("people/tokens.html")
+def tokens(request: Any) -> dict[str, Any]:
+    return {"can_issue": True, "portal_url": settings.PORTAL_URL, **listing(request.user, request)}

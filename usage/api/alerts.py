@@ -1,13 +1,10 @@
-from typing import Any
-
-from django.db.models import QuerySet
-from rest_framework import routers, serializers, viewsets
+from rest_framework import routers, serializers
 
 from usage import queries
 from usage.filters import AlertFilter
 from usage.models import Alert
 from usage.operations import AcknowledgeAlert
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet
 
 
 class AlertSerializer(serializers.ModelSerializer):
@@ -25,17 +22,13 @@ class AlertSerializer(serializers.ModelSerializer):
         return alert.acknowledgement if self.context["request"].user.sees_all or not alert.is_probing else ""
 
 
-class Alerts(viewsets.ReadOnlyModelViewSet):
+class Alerts(ResourceViewSet):
     """What was unusual in a tenant's traffic or spend, newest first."""
 
-    request: Any
     queryset = Alert.objects.none()
+    visible_to = queries.alerts_for
     serializer_class = AlertSerializer
     filterset_class = AlertFilter
-    lookup_value_regex = UUID_PATTERN
-
-    def get_queryset(self) -> QuerySet[Alert]:
-        return queries.alerts_for(self.request.user)
 
     acknowledge = AcknowledgeAlert.as_api_action("acknowledge", AlertSerializer)
 

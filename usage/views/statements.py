@@ -3,8 +3,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
-from django.http import HttpResponse, StreamingHttpResponse
-from django.shortcuts import render
+from django.http import StreamingHttpResponse
 from django.views.decorators.http import require_safe
 
 from usage import queries, running_totals
@@ -12,10 +11,11 @@ from usage.months import Month
 from usage.statements import as_csv, statement_for
 from usage.views.traffic import month_asked
 from web.paging import Page, page_of
+from web.views import page_view
 
 
-@require_safe
-def statement(request: Any) -> HttpResponse:
+@page_view("usage/statement.html")
+def statement(request: Any) -> dict[str, Any]:
     month, fixed_costs = _asked(request)
     # The running totals are of all tenants, and a server's split depends on every tenant's tokens.
     if request.user.sees_all and not fixed_costs and running_totals.are_current():
@@ -28,7 +28,7 @@ def statement(request: Any) -> HttpResponse:
         page, by_funder = page_of(lines, request), whole.by_funder
         sums = {"total": whole.total, "metered": whole.metered, "fixed": whole.fixed}
     context = {"month": month, "fixed_costs": fixed_costs, "page": page, "groups": _groups(page, by_funder)}
-    return render(request, "usage/statement.html", context | sums)
+    return context | sums
 
 
 @require_safe

@@ -10,7 +10,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from tenants.queries.register import tenant_for
 from usage import charts, fleet, queries, rotation_cost
 from usage.months import Month
@@ -18,10 +18,11 @@ from usage.prometheus import PrometheusUnavailable
 from usage.spans import SPANS, first_span
 from usage.traffic import traffic_of
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def traffic(request: Any, slug: str) -> HttpResponse:
+@page_view("usage/traffic.html")
+def traffic(request: Any, slug: str) -> dict[str, Any]:
     tenant, month = tenant_for(request.user, slug), month_asked(request.GET.get("month"))
     span = SPANS.get(request.GET.get("span"), first_span(tenant.live_at))
 
@@ -37,11 +38,11 @@ def traffic(request: Any, slug: str) -> HttpResponse:
         "by_key": queries.usage_by_key(tenant, month),
         "alerts": tenant.alerts.filter(cleared_at=None),
     }
-    return render(request, "usage/traffic.html", context | (_loaded(load) if "wait" in request.GET else {}))
+    return context | (_loaded(load) if "wait" in request.GET else {})
 
 
-@require_safe
-def traffic_card(request: Any, slug: str) -> HttpResponse:
+@page_view("usage/_traffic_summary.html")
+def traffic_card(request: Any, slug: str) -> dict[str, Any]:
     tenant = tenant_for(request.user, slug)
 
     def load() -> dict[str, Any]:
@@ -53,12 +54,11 @@ def traffic_card(request: Any, slug: str) -> HttpResponse:
         "usage": queries.usage_of(tenant, Month.now()),
         "alerts": tenant.alerts.filter(cleared_at=None),
     }
-    return render(request, "usage/_traffic_summary.html", context | _loaded(load))
+    return context | _loaded(load)
 
 
-@require_safe
-def fleet_load(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("usage/fleet.html", permission=can_see_all)
+def fleet_load(request: Any) -> dict[str, Any]:
     span = SPANS.get(request.GET.get("span"), SPANS["1h"])
     page = page_of(fleet.servers_in_service(), request, fleet.SERVERS_A_PAGE)
 
@@ -70,7 +70,7 @@ def fleet_load(request: Any) -> HttpResponse:
         }
 
     context = {"span": span, "spans": SPANS.values(), "page": page}
-    return render(request, "usage/fleet.html", context | (_loaded(load) if "wait" in request.GET else {}))
+    return context | (_loaded(load) if "wait" in request.GET else {})
 
 
 @require_safe
