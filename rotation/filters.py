@@ -30,10 +30,9 @@ class RotationFilter(django_filters.FilterSet):
     status = django_filters.ChoiceFilter(
         label="Stage",
         method="at_stage",
-        empty_label="Any",
         choices=[("open", "Any open"), ("stalled", "Stalled"), *Stage.choices],
     )
-    kind = django_filters.ChoiceFilter(choices=Rotation.Kind.choices, label="Kind", empty_label="Any")
+    kind = django_filters.ChoiceFilter(choices=Rotation.Kind.choices, label="Kind")
     day = DayFilter("requested_at", label="Begun on")
 
     def at_stage(self, rotations: QuerySet[Rotation], name: str, stage: str) -> QuerySet[Rotation]:

@@ -7,9 +7,9 @@ from tenants.queries.people import STATES, holding
 
 class TenantFilter(django_filters.FilterSet):
     q = django_filters.CharFilter(label="Search", method="search", max_length=200)
-    status = django_filters.ChoiceFilter(choices=Status.choices, label="Status", empty_label="Any")
-    sensitivity = django_filters.ChoiceFilter(choices=Sensitivity.choices, label="Sensitivity", empty_label="Any")
-    isolation = django_filters.ChoiceFilter(choices=Isolation.choices, label="Isolation", empty_label="Any")
+    status = django_filters.ChoiceFilter(choices=Status.choices, label="Status")
+    sensitivity = django_filters.ChoiceFilter(choices=Sensitivity.choices, label="Sensitivity")
+    isolation = django_filters.ChoiceFilter(choices=Isolation.choices, label="Isolation")
     sort = django_filters.ChoiceFilter(
         label="Sort by",
         method="order",
@@ -35,15 +35,12 @@ class TenantFilter(django_filters.FilterSet):
 
 class PersonFilter(django_filters.FilterSet):
     q = django_filters.CharFilter(label="Search", method="search", max_length=200)
-    role = django_filters.ChoiceFilter(label="Role", choices=Role.choices, method="with_role", empty_label="Any")
+    role = django_filters.ChoiceFilter(label="Role", choices=Role.choices, method="with_role")
     state = django_filters.ChoiceFilter(
-        label="State",
-        choices=[(state, state.replace("_", " ").capitalize()) for state in STATES],
-        method="in_state",
-        empty_label="Any",
+        label="State", choices=[(state, state.replace("_", " ").capitalize()) for state in STATES], method="in_state"
     )
     kind = django_filters.ChoiceFilter(
-        label="Kind", choices=[("person", "People"), ("automation", "Automation")], method="of_kind", empty_label="Any"
+        label="Kind", choices=[("person", "People"), ("automation", "Automation")], method="of_kind"
     )
 
     def search(self, people: QuerySet[Person], name: str, text: str) -> QuerySet[Person]:

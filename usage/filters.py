@@ -13,9 +13,9 @@ STATES = {
 
 class AlertFilter(django_filters.FilterSet):
     tenant = django_filters.CharFilter("tenant__slug", label="Tenant's slug")
-    kind = django_filters.ChoiceFilter(choices=Alert.Kind.choices, empty_label="Any")
+    kind = django_filters.ChoiceFilter(choices=Alert.Kind.choices)
     state = django_filters.ChoiceFilter(
-        choices=[(state, state.capitalize()) for state in STATES], method="in_state", label="State", empty_label="Any"
+        choices=[(state, state.capitalize()) for state in STATES], method="in_state", label="State"
     )
 
     class Meta:

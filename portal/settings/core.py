@@ -142,6 +142,7 @@ PAGE_SLOTS = {
     "change_results": ["isolation/_change_checks.html"],
     "gateways_recovery": ["recovery/_gateways_notice.html"],
 }
+FILTERS_EMPTY_CHOICE_LABEL = "Any"
 FORM_RENDERER = "web.forms.Renderer"
 
 # Static files are served straight from the packages, so there is no collecting step to forget.
