@@ -49,7 +49,11 @@ class Input(serializers.Serializer):
 
     @classmethod
     def read(cls, request: Request) -> dict[str, Any]:
-        serializer = cls(data=request.data)
+        return cls.validated(request.data)
+
+    @classmethod
+    def validated(cls, data: Any) -> dict[str, Any]:
+        serializer = cls(data=data)
         serializer.is_valid(raise_exception=True)
         return dict(serializer.validated_data)
 

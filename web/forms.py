@@ -20,12 +20,6 @@ class Renderer(TemplatesSetting):
     field_template_name = "web/_field.html"
 
 
-class ReasonField(forms.CharField):
-    def __init__(self, **options: Any) -> None:
-        options.setdefault("help_text", f"Kept in the change record. {REASON_READERS}")
-        super().__init__(max_length=REASON_LENGTH, widget=forms.Textarea(attrs={"rows": 2}), **options)
-
-
 class ListField(forms.CharField):
     """Values separated by commas, semicolons or lines."""
 
@@ -37,9 +31,9 @@ class ListField(forms.CharField):
         return [item.strip() for item in text.split(",") if item.strip()]
 
 
-def form_for(serializer: type[serializers.Serializer], data: Any) -> forms.Form:
+def form_for(serializer: type[serializers.Serializer], data: Any, **options: Any) -> forms.Form:
     """A form with the serializer's fields, and the reason last."""
-    form = forms.Form(data)
+    form = forms.Form(data, **options)
     for name, field in sorted(serializer().fields.items(), key=lambda item: item[0] == "reason"):
         form.fields[name] = _form_field(field)
     return form
@@ -88,6 +82,8 @@ def _form_field_class(field: Any) -> Callable[..., forms.Field]:
             return partial(forms.DateField, widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
         case serializers.TimeField():
             return partial(forms.TimeField, widget=forms.TimeInput({"type": "time"}, "%H:%M"))
+        case serializers.FileField():
+            return partial(forms.FileField, allow_empty_file=field.allow_empty_file)
         case serializers.EmailField():
             return partial(forms.EmailField, max_length=field.max_length)
         case serializers.CharField():

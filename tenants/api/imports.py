@@ -32,14 +32,24 @@ from web.spreadsheets import XLSX
 ENVELOPE = 10_000
 
 
-class ImportOptions(Input):
+class FileOptions(Input):
+    sheet = serializers.CharField(
+        required=False, max_length=100, help_text="Where several sheets list tenants.", style={"required": False}
+    )
+    encoding = serializers.ChoiceField(
+        list(ENCODINGS),
+        required=False,
+        help_text="Where accents in a CSV file come out wrong.",
+        style={"required": False, "choices": {"": "Detect", **ENCODINGS}},
+    )
+
+
+class ImportOptions(FileOptions):
     dry_run = serializers.BooleanField(default=False, help_text="Report what would happen, and change nothing.")
     previewed = serializers.CharField(
         required=False, max_length=64, help_text="A dry run's `digest`. Refused with 409 if the import would differ."
     )
     reason = serializers.CharField(required=False, max_length=REASON_LENGTH, help_text="For the change records.")
-    sheet = serializers.CharField(required=False, max_length=100, help_text="Where several sheets list tenants.")
-    encoding = serializers.ChoiceField(list(ENCODINGS), required=False, help_text="Of a CSV file that is not Unicode.")
 
 
 class ImportErrorSerializer(serializers.Serializer):
@@ -107,9 +117,7 @@ class Import(views.APIView):
 def _options(request: Any) -> dict[str, Any]:
     """A misspelt, empty or doubled `dry_run` is refused: taking it for absent would import the file."""
     given = {name: values[0] if len(values) == 1 else values for name, values in request.query_params.lists()}
-    options = ImportOptions(data=given)
-    options.is_valid(raise_exception=True)
-    return dict(options.validated_data)
+    return ImportOptions.validated(given)
 
 
 def _file(request: Any) -> bytes:

@@ -1,32 +1,50 @@
 from typing import Any
 
+from django import forms
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
+from rest_framework import serializers
 
 from audit.actors import require
 from audit.errors import Conflict
 from tenants import permissions
+from tenants.api.imports import FileOptions
 from tenants.filters import TenantFilter
-from tenants.forms.imports import ConfirmForm, ExportForm, UploadForm
 from tenants.imports import exporting, previews
 from tenants.imports.applying import NotAsPreviewed, import_table
 from tenants.imports.files import read_file
 from tenants.imports.planning import MAX_PROBLEMS, ImportPlan, Outcome, Step, plan_import
-from tenants.imports.sheets import MAX_BYTES, BadFile
+from tenants.imports.sheets import MAX_BYTES, MAX_ROWS, BadFile
 from tenants.imports.table import Table, read_table
 from tenants.models import Tenant
 from tenants.queries.register import tenants_for
+from web.api import Input, reason_field
+from web.forms import form_for, posted
 
 #: A preview lists this many rows. Changes come first, so every change to an approved tenant is among them.
 SHOWN_ROWS = 500
 
 
+class Upload(FileOptions):
+    file = serializers.FileField(
+        label="Spreadsheet",
+        allow_empty_file=True,
+        help_text=f"CSV or Excel (.xlsx), up to {MAX_BYTES >> 20} MB and {MAX_ROWS:,} rows.",
+    )
+
+
+class Confirmation(Input):
+    kept = serializers.RegexField(r"\A[a-z0-9]{32}\Z", style={"widget": forms.HiddenInput})
+    previewed = serializers.CharField(max_length=64, style={"widget": forms.HiddenInput})
+    reason = reason_field("Kept in the change records.", optional=True)
+
+
 @require_http_methods(["GET", "HEAD", "POST"])
 def upload(request: Any) -> HttpResponse:
     require(request.user, permissions.can_operate)
-    form = UploadForm(request.POST, request.FILES) if request.method == "POST" else UploadForm()
+    form = form_for(Upload, posted(request), files=request.FILES or None)
     if not form.is_valid():
         return render(request, "imports/upload.html", {"form": form}, status=400 if form.is_bound else 200)
     options = form.cleaned_data
@@ -45,7 +63,7 @@ def upload(request: Any) -> HttpResponse:
 @require_POST
 def confirm(request: Any) -> HttpResponse:
     require(request.user, permissions.can_operate)
-    form = ConfirmForm(request.POST)
+    form = form_for(Confirmation, request.POST)
     form.is_valid()
     given = form.cleaned_data
     table = previews.fetch(given["kept"], request.user) if {"kept", "previewed"} <= given.keys() else None
@@ -61,7 +79,7 @@ def confirm(request: Any) -> HttpResponse:
         return _preview(request, plan, given, error.messages[0], error.status)
     previews.discard(given["kept"])
     if plan.problems:
-        return _problems(request, plan, UploadForm())
+        return _problems(request, plan)
     waits = " New tenants and widening changes now wait for approval." * any(step.waiting for step in plan.steps)
     messages.success(request, f"Imported: {plan.summary}.{waits}")
     return redirect("tenants:tenants")
@@ -69,11 +87,11 @@ def confirm(request: Any) -> HttpResponse:
 
 @require_safe
 def export(request: Any) -> HttpResponseBase:
-    form, filters = ExportForm(request.GET), TenantFilter(request.GET, tenants_for(request.user))
-    if not (form.is_valid() and filters.is_valid()):
+    kind, filters = request.GET.get("format") or "csv", TenantFilter(request.GET, tenants_for(request.user))
+    if not (kind in exporting.DOWNLOADS and filters.is_valid()):
         messages.warning(request, "Nothing was exported, because the address has a filter or format that is unknown.")
         return redirect("tenants:tenants")
-    return exporting.export(request.user, filters.qs, form.cleaned_data["format"] or "csv")
+    return exporting.export(request.user, filters.qs, kind)
 
 
 @require_safe
@@ -82,9 +100,9 @@ def template(request: Any) -> HttpResponseBase:
     return exporting.export(request.user, Tenant.objects.none(), "xlsx")
 
 
-def _problems(request: Any, plan: ImportPlan, form: UploadForm, status: int = 400) -> HttpResponse:
+def _problems(request: Any, plan: ImportPlan, form: forms.Form | None = None, status: int = 400) -> HttpResponse:
     context = {
-        "form": form,
+        "form": form or form_for(Upload, None),
         "problems": plan.problems[:MAX_PROBLEMS],
         "more": len(plan.problems) > MAX_PROBLEMS,
         "notes": plan.table.notes,
@@ -96,7 +114,7 @@ def _preview(
     request: Any, plan: ImportPlan, given: dict[str, str], refusal: str = "", status: int = 200
 ) -> HttpResponse:
     if plan.problems:
-        return _problems(request, plan, UploadForm())
+        return _problems(request, plan)
     steps = [step for step in plan.steps if step.outcome != Outcome.UNCHANGED or step.notes]
     steps.sort(key=lambda step: (not (step.writes and step.is_approved), step.outcome != Outcome.CHANGED))
     context = {
@@ -104,7 +122,7 @@ def _preview(
         "writes": any(step.writes for step in steps),
         "rows": [(step, _changes(step)) for step in steps[:SHOWN_ROWS]],
         "not_shown": max(len(steps) - SHOWN_ROWS, 0),
-        "form": ConfirmForm(initial={**given, "previewed": plan.digest}),
+        "form": form_for(Confirmation, None, initial={**given, "previewed": plan.digest}),
         "refusal": refusal,
     }
     return render(request, "imports/preview.html", context, status=status)

@@ -142,10 +142,8 @@ class RotationCost(views.APIView):
     def get(self, request: Any, slug: str) -> Response:
         """What the tenant's next rotation would cost, and what an earlier one did."""
         tenant = tenant_for(request.user, slug)
-        query = RotationCostQuery(data=request.query_params)
-        query.is_valid(raise_exception=True)
         switches = salt_switches().filter(tenant=tenant.slug).values_list("at", flat=True)
-        at = query.validated_data.get("at") or switches.first()
+        at = RotationCostQuery.validated(request.query_params).get("at") or switches.first()
         if at and not (at.year >= 2000 and at <= timezone.now()):
             raise serializers.ValidationError({"at": ["Give the moment of a rotation that has taken place."]})
         cost = {"estimate": rotation_cost.estimate(tenant), "measured": None, "problem": ""}

@@ -56,10 +56,8 @@ class MonthlyStatementCsv(views.APIView):
 
 
 def _asked(request: Any) -> ChargebackStatement:
-    query = StatementQuery(data=request.query_params)
-    query.is_valid(raise_exception=True)
-    month = Month.named(query.validated_data.get("month"))
-    return statement_for(request.user, month, fixed_costs=query.validated_data["fixed_costs"])
+    query = StatementQuery.validated(request.query_params)
+    return statement_for(request.user, Month.named(query.get("month")), fixed_costs=query["fixed_costs"])
 
 
 urlpatterns = [
