@@ -42,7 +42,7 @@ def _plans(viewer: Person) -> Iterator[Item]:
         for tenant in plan.salt.tenants.all():
             if tenant.owner_id == viewer.pk and plan.run_at and not plan.is_overdue:
                 title, url = f"The salt of {tenant.name} rotates soon", reverse("rotation:tenant", args=[tenant])
-                yield Item("Rotation", title, f"Its cache goes cold at {stamp(plan.run_at)}.", None, "Look", url)
+                yield Item("Rotation", title, f"Its cache goes cold at {stamp(plan.run_at)}.", None, "Inspect", url)
 
 
 def _reviews(viewer: Person) -> Iterator[Item]:

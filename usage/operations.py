@@ -1,7 +1,3 @@
-from typing import Any
-
-from django import forms
-
 from usage import actions, queries
 from web.operations import Operation
 
@@ -14,6 +10,4 @@ class AcknowledgeAlert(Operation):
     subject_permission = actions.can_acknowledge
     title, submit = "Acknowledge: {subject}", "Acknowledge"
     done = "The alert is acknowledged."
-
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"intro": f"{self.subject.summary} {self.__doc__}"}
+    intro = "{subject.summary} {doc}"

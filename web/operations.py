@@ -42,6 +42,8 @@ class Operation:
 
     #: The page's heading, button and success message. Each is formatted with `subject`.
     title = submit = done = ""
+    #: The same, for a page whose introduction is not the docstring, which it can quote as `doc`.
+    intro = "{doc}"
     danger = False
     template = "web/form.html"
     #: The name of the URL to go back to. By default that is the subject's own page.
@@ -95,7 +97,7 @@ class Operation:
         context = {
             "form": form,
             "title": self.title.format(subject=self.subject),
-            "intro": inspect.getdoc(self),
+            "intro": self.intro.format(subject=self.subject, doc=inspect.getdoc(self)),
             "submit": self.submit.format(subject=self.subject),
             "danger": self.danger,
             "back": self.back_url(),

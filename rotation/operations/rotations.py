@@ -128,9 +128,7 @@ class ReviewEmergency(Operation):
     subject_permission = emergencies.can_review
     title, submit = "Review the {subject}", "Sign review"
     done = "The review is signed."
-
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"intro": f"Declared by {self.subject.declared_by}: {self.subject.reason}"}
+    intro = "Declared by {subject.declared_by}: {subject.reason}"
 
 
 class CompareWithVault(Operation):
