@@ -158,6 +158,8 @@ class Tenant(Struct, frozen=True):
     models: dict[str, str]
     limits: Limits
     keys: list[Key]
+    #: Its share of a full server, against the weights of the others that want it.
+    weight: int = 1
 
 
 class Model(Struct, frozen=True):
@@ -183,6 +185,8 @@ class Endpoint(Struct, frozen=True):
     url: str
     version: str = ""
     routes: list[OpenRoute] = []
+    #: Its data-parallel ranks, numbered from 0.
+    engines: int = 1
 
 
 class Server(Struct, frozen=True):
@@ -202,6 +206,10 @@ class Server(Struct, frozen=True):
     endpoints: list[Endpoint] = []
     #: The shapes that a security owner refuses on this server, whatever the evidence.
     refused_shapes: list[str] = []
+    #: Sequences at once for each endpoint. Further requests wait at the gateways. None sends everything at once.
+    capacity: int | None = None
+    #: A router in front of it queues fairly, and is told each request's tenant.
+    fair_router: bool = False
 
 
 class KeyChanges(Struct, frozen=True):

@@ -35,6 +35,9 @@ class Visit:
     #: The endpoint that a probe named, and the header that names its engine to the server.
     pinned_url: str | None = None
     engine_header: Mapping[str, str] = MappingProxyType({})
+    #: The URL that got the request, and the seconds that it waited for a place there.
+    endpoint = ""
+    waited = 0.0
     reservation: Reservation | None = None
     #: What it will be charged.
     tokens: Tokens | None = None

@@ -13,6 +13,9 @@ SENSITIVITIES = ("public", "internal", "confidential", "regulated")
 #: The terms that a key can have of its own too.
 LIMITS = ("rpm", "tpm", "concurrency", "budget")
 
+#: Left out of the digest while empty, so that signatures given before these terms existed still count.
+_ADDED_TERMS = ("weight",)
+
 #: How widely each scope shares a cache. `key` and `user` cut across each other, so neither is the narrower.
 _REACH = {"key": 0, "user": 0, "tenant": 1, "group": 2}
 
@@ -28,6 +31,10 @@ def _applies(current: Any, wanted: Any) -> Any:
 
 def _lower(current: Any, wanted: Any) -> Any:
     return min((limit for limit in (current, wanted) if limit is not None), default=None)
+
+
+def _lighter(current: int | None, wanted: int | None) -> int | None:
+    return wanted if (wanted or 1) <= (current or 1) else current
 
 
 def _more_sensitive(current: str, wanted: str) -> str:
@@ -69,6 +76,9 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
     tpm: Annotated[int | None, Term("Tokens a minute", "access", _lower)] = None
     concurrency: Annotated[int | None, Term("Requests at once", "access", _lower)] = None
     budget: Annotated[Decimal | None, Term("Monthly budget", "access", _lower)] = None
+    weight: Annotated[
+        int | None, Term("Weight", "access", _lighter, "Its share of a full server: 2 gets twice what 1 gets.", "1")
+    ] = None
     latency_objective_ms: Annotated[
         int | None, Term("Time to first token, ms (p95)", "access", _applies, empty="No objective")
     ] = None
@@ -89,7 +99,8 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()
+        signed = {name: value for name, value in self.values().items() if value or name not in _ADDED_TERMS}
+        return hashlib.sha256(msgspec.json.encode(signed, order="sorted")).hexdigest()
 
     def changes_to(self, other: "Terms") -> dict[str, Any]:
         """`before` and `after` for the fields that differ, or nothing when none does."""

@@ -20,7 +20,18 @@ from tenants.rollout import archive
 from tenants.rollout.models import ConfigEntry
 
 _KEY_SETTINGS = ("id", "expires_at", "models", "limits", "probe")
-_SETTINGS = ("state", "scope", "models", "limits", "urls", "extra_fields", "media_hosts", "simulated")
+_SETTINGS = (
+    "state",
+    "scope",
+    "models",
+    "limits",
+    "weight",
+    "urls",
+    "extra_fields",
+    "media_hosts",
+    "capacity",
+    "simulated",
+)
 
 
 @table("Requests", "id tenant state requested_by reason review opened_at closed_at content", latest=True)

@@ -18,7 +18,7 @@ from tenants.rollout.queries import newest_version, replica_state
 @table(
     "Register",
     "tenant* name* status* owner* sensitivity* data_classes funder models* rpm tpm concurrency budget "
-    "latency_objective_ms live_at status_since salt_since* revision",
+    "weight latency_objective_ms live_at status_since salt_since* revision",
 )
 def register(scope: Scope) -> Iterator[Row]:
     """Each tenant with its terms, and when its salt last changed."""
@@ -47,7 +47,7 @@ def isolation_decisions(scope: Scope) -> Iterator[Row]:
 @table(
     "Servers",
     "name* isolation* -dedicated_to* version* simulated* state* -urls -extra_fields -media_hosts hidden_engines* "
-    "refused_shapes*",
+    "refused_shapes* capacity",
 )
 def servers(scope: Scope) -> Iterator[Row]:
     """The vLLM deployments, with the version that each last reported. Their checks assume that one URL hides no more

@@ -51,6 +51,7 @@ def _tenant(held: Tenant, other: Tenant) -> Tenant:
         salt=held.salt if salt_stands else Salt(),
         models={name: server for name, server in held.models.items() if other.models.get(name) == server},
         limits=_limits(held.limits, other.limits),
+        weight=min(held.weight, other.weight),
         keys=[_key(key, keys[key.id]) for key in held.keys if key.id in keys],
     )
 

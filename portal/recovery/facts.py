@@ -148,6 +148,8 @@ def _tenant_values(old: contract.Tenant, new: contract.Tenant, left_group: bool)
         values["status"] = "suspended"
     if new.models != old.models:
         values["models"] = [f"{model}@{server}" for model, server in new.models.items()]
+    if new.weight != old.weight:
+        values["weight"] = new.weight
     if new.scope != old.scope:
         values["cache_scope"] = new.scope
     if left_group:

@@ -36,7 +36,7 @@ from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
 from tenants.rollout.queries import Fleet
 
-SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost", "hidden_engines")
+SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost", "hidden_engines", "capacity", "fair_router")
 
 
 def register_server(*, actor: Actor, name: str, urls: list[str], api_key: str = "", **settings: Any) -> Server:
@@ -67,6 +67,7 @@ def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any)
     require(actor, can_operate)
     _reload(server)
     if changed := update(server, **{name: settings[name] for name in SETTINGS if name in settings}):
+        server.clean()
         publish(record(actor, "server.changed", server, reason=reason, **changed), servers=[server])
 
 

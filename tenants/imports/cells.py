@@ -4,6 +4,7 @@ import csv
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -157,6 +158,15 @@ def _count(field: str, multiples: Mapping[str, int], cell: str | Number) -> int 
     return int(amount)
 
 
+def _weight(cell: str | Number) -> int | None:
+    if isinstance(cell, str) and _word(cell) in _NOTHING:
+        return None
+    with suppress(BadCell):
+        if weight := _count("weight", {"": 1}, cell):
+            return weight
+    raise BadCell(f"{quoted(_line(cell))} is not a weight. Write a whole number from 1 up, or leave it empty for 1.")
+
+
 def _money(cell: str | Number) -> Decimal | None:
     amount = _amount("budget", _MULTIPLES, _CURRENCY.sub("", cell.lower(), 1) if isinstance(cell, str) else cell)
     if amount is None and currency(cell):
@@ -231,6 +241,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {name: _reader_by_type(name) for nam
     "isolation": _choices(Isolation, "{} server"),
     "isolation_reason": _paragraphs,
     "models": _names,
+    "weight": _weight,
     "latency_objective_ms": partial(_count, "latency_objective_ms", _MILLISECONDS),
     "cache_scope": _choices(CacheScope, "per {}"),
     "group": _group,

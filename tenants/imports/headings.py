@@ -30,6 +30,7 @@ SYNONYMS = dict.fromkeys(["slug", *TYPES], "") | {
     "concurrency": "concurrent requests, max concurrency, max concurrent requests, concurrency limit, "
     "parallel requests, max parallel requests, requests at once",
     "budget": "monthly budget, budget per month, budget/month, monthly spend limit",
+    "weight": "fair share, fair share weight, share weight",
     "latency_objective_ms": "latency objective, latency, latency ms, latency target, latency slo",
     "cache_scope": "scope",
     "group": "sharing group, cache group",

@@ -11,6 +11,8 @@ from django.utils import timezone
 from audit.errors import Conflict
 from tenants.models.servers import Isolation, ServedModel, validate_slug
 
+MAX_WEIGHT = 1000
+
 
 def limit_field() -> "models.PositiveIntegerField[int | None, int | None]":
     """Empty means unlimited."""
@@ -129,6 +131,9 @@ class Tenant(Limited):
     isolation = models.CharField(max_length=20, choices=Isolation, default=Isolation.SHARED)
     isolation_reason = models.CharField(max_length=1000, blank=True)
     allowlist = models.ManyToManyField(ServedModel, related_name="tenants", blank=True)
+    weight = models.PositiveIntegerField(
+        null=True, blank=True, validators=[MinValueValidator(1), MaxValueValidator(MAX_WEIGHT)]
+    )
     latency_objective_ms = limit_field()
     cache_scope = models.CharField(max_length=20, choices=CacheScope, default=CacheScope.TENANT)
     group = models.ForeignKey(SharingGroup, models.PROTECT, null=True, blank=True, related_name="tenants")

@@ -4,6 +4,7 @@ from decimal import Decimal
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
+from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.urls import reverse
@@ -13,6 +14,7 @@ from gateway.contract import ROUTES, Shape
 
 ROUTE_CHOICES = list(ROUTES.items())
 MAX_HIDDEN_ENGINES = 64
+MAX_CAPACITY = 100_000
 
 #: What a security owner may refuse, because it goes through a cache in vLLM that no salt covers.
 REFUSABLE = {"media": (Shape.IMAGE, Shape.AUDIO, Shape.VIDEO), "structured_output": (Shape.STRUCTURED,)}
@@ -87,6 +89,15 @@ class Server(models.Model):
         validators=[MinValueValidator(1), MaxValueValidator(MAX_HIDDEN_ENGINES)],
         help_text="The most engines that one URL may hide. The isolation checks are sized from it.",
     )
+    capacity = models.PositiveIntegerField(
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(1), MaxValueValidator(MAX_CAPACITY)],
+        help_text="Sequences at once for each endpoint. Further requests wait at the gateways, in fair shares.",
+    )
+    fair_router = models.BooleanField(
+        default=False, db_default=False, help_text="A router in front of it queues fairly, and is told the tenant."
+    )
     refused_shapes = ArrayField(
         models.CharField(max_length=20),
         default=list,
@@ -108,6 +119,10 @@ class Server(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("tenants:server", args=[self.name])
+
+    def clean(self) -> None:
+        if self.capacity and self.fair_router:
+            raise ValidationError({"capacity": "Leave this empty if the router queues fairly: it does the queueing."})
 
     @property
     def state(self) -> str:
@@ -138,6 +153,7 @@ class Endpoint(models.Model):
     url = models.CharField(max_length=500)
     version = models.TextField(blank=True, help_text="Several, joined by commas, if the processes behind it differ.")
     simulated = models.BooleanField(default=False)
+    engines = models.PositiveSmallIntegerField(default=1, db_default=1, help_text="Its data-parallel ranks.")
     error = models.TextField(blank=True, help_text="Why it did not answer when it was last asked.")
     discovered_at = models.DateTimeField(null=True, blank=True, help_text="When it last answered.")
     models = models.JSONField(default=dict, blank=True, help_text="The context length of each model that it lists.")

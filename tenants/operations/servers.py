@@ -6,7 +6,7 @@ from rest_framework import serializers
 from gateway.contract import ROUTES
 from tenants.actions import servers
 from tenants.models import Isolation, ServedModel, Server
-from tenants.models.servers import MAX_HIDDEN_ENGINES, REFUSABLE, ROUTE_CHOICES
+from tenants.models.servers import MAX_CAPACITY, MAX_HIDDEN_ENGINES, REFUSABLE, ROUTE_CHOICES
 from tenants.permissions import can_operate, can_secure
 from tenants.queries.servers import replicas_without_shapes, tenants_on
 from tenants.rollout.endpoints import can_carry
@@ -71,6 +71,20 @@ class SettingsFields(serializers.Serializer):
         "this: too high makes them slower, and too low can miss an engine that leaks.",
         style={"required": False},
     )
+    capacity = serializers.IntegerField(
+        min_value=1,
+        max_value=MAX_CAPACITY,
+        required=False,
+        allow_null=True,
+        label="Capacity of each URL",
+        help_text="Sequences at once, no more than vLLM's --max-num-seqs. Further requests wait at the gateways and "
+        "get places by their tenants' weights. If empty, one tenant's burst can hold up all the others.",
+    )
+    fair_router = serializers.BooleanField(
+        required=False,
+        label="The URLs lead to a router that queues fairly, such as llm-d",
+        help_text="Gateways tell it each request's tenant and leave the queueing to it.",
+    )
     monthly_cost = serializers.DecimalField(
         12,
         2,
@@ -120,8 +134,8 @@ class ServerOperation(Operation):
         form.initial = forms.model_to_dict(self.subject, form.fields)
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
-        """A number that is left empty keeps its value."""
-        return {name: value for name, value in form.cleaned_data.items() if value is not None}
+        """A number that is left empty keeps its value, but for the capacity, which can be absent."""
+        return {name: value for name, value in form.cleaned_data.items() if value is not None or name == "capacity"}
 
 
 class RegisterServer(ServerOperation):
@@ -154,7 +168,7 @@ class ReconnectServer(ServerOperation):
 
 
 class ChangeServer(ServerOperation):
-    """Change what gateways pass to the server, how thoroughly it is checked, or its fixed cost."""
+    """Change what gateways pass to the server, its capacity, how thoroughly it is checked, or its fixed cost."""
 
     action = servers.change_server
     input = SettingsInput

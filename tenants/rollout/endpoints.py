@@ -16,6 +16,7 @@ def endpoints_of(server: Server, models: Sequence[ServedModel]) -> list[contract
         contract.Endpoint(
             url=endpoint.url,
             version=endpoint.version,
+            engines=endpoint.engines,
             routes=[
                 contract.OpenRoute(model.name, route, closed)
                 for model in models

@@ -112,6 +112,7 @@ def _tenant(tenant: Tenant) -> contract.Tenant | None:
         models={model.name: model.server.name for model in tenant.allowlist.all()},
         limits=_limits(tenant),
         keys=[],
+        weight=tenant.weight or 1,
     )
 
 
@@ -157,4 +158,6 @@ def _server(server: Server) -> contract.Server | None:
         simulated=server.simulated,
         endpoints=endpoints,
         refused_shapes=server.refused_shapes,
+        capacity=server.capacity,
+        fair_router=server.fair_router,
     )

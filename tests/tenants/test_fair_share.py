@@ -1,0 +1,52 @@
+import hashlib
+
+import msgspec
+import pytest
+
+from tenants.actions.requests import change_tenant
+from tenants.imports import cells
+from tenants.terms import Terms, narrowed
+from tests.cast import SETUP
+
+TERMS = Terms(name="Alpha", owner="owner@saltern.test", sensitivity="internal")
+
+
+@pytest.mark.parametrize(
+    ("current", "wanted", "at_once"), [(None, 2, None), (None, 1, 1), (5, 2, 2), (5, None, None), (2, 5, 2)]
+)
+def test_only_a_weight_that_does_not_rise_applies_at_once(current, wanted, at_once):
+    assert narrowed(TERMS.with_values(weight=current), TERMS.with_values(weight=wanted)).weight == at_once
+
+
+def test_a_raised_weight_reaches_gateways_only_when_it_is_signed(cast):
+    tenant = cast.tenant()
+    change_tenant(tenant, actor=SETUP, reason="More work", weight=3)
+    assert [each.weight for each in cast.config().tenants] == [1]
+    cast.sign(tenant)
+    assert [each.weight for each in cast.config().tenants] == [3]
+
+
+def test_a_signature_from_before_weights_existed_covers_an_empty_weight_and_no_other():
+    stored = {name: value for name, value in TERMS.as_json().items() if name != "weight"}
+    signed = hashlib.sha256(msgspec.json.encode(stored, order="sorted")).hexdigest()
+    assert TERMS.digest == signed != TERMS.with_values(weight=2).digest
+
+
+@pytest.mark.parametrize("cell", ["unlimited", "0", "1.5", "2k"])
+def test_an_imported_weight_is_a_plain_number(cell):
+    assert (cells.read("weight", "3"), cells.read("weight", "")) == (3, None)
+    with pytest.raises(cells.BadCell, match="not a weight"):
+        cells.read("weight", cell)
+
+
+def test_a_capacity_is_set_and_cleared_and_excludes_a_fair_router(cast):
+    browser, page = cast.browser(cast.operator), f"/servers/{cast.server.name}/settings/"
+
+    def saved(**fields):
+        status = browser.post(page, {"monthly_cost": 0, "reason": "Measured", **fields}).status_code
+        (server,) = cast.config().servers
+        return status, server.capacity, server.fair_router
+
+    assert saved(capacity=8) == (302, 8, False)
+    assert saved(capacity=0) == saved(capacity=4, fair_router="on") == (400, 8, False)
+    assert saved(fair_router="on") == (302, None, True)
