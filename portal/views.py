@@ -8,6 +8,7 @@ from django.views import defaults
 from audit.models import BY_PEOPLE
 from audit.queries import changes_for
 from isolation.queries.routes import standings
+from portal.menu import menu_for
 from portal.overview import tenant_counts, waiting_for
 from rotation.queries import plans
 from tenants.models import Server
@@ -36,6 +37,11 @@ def overview(request: Any) -> dict[str, Any]:
 
 def mode(request: HttpRequest) -> dict[str, bool]:
     return {"local_mode": settings.LOCAL_MODE}
+
+
+def menu(request: Any) -> dict[str, Any]:
+    """Templates call it, so a page without the sidebar pays nothing."""
+    return {"menu": lambda: menu_for(request.user, request.path)}
 
 
 def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:

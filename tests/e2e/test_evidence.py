@@ -14,6 +14,7 @@ def test_a_security_owner_signs_a_statement_and_hands_over_a_pack_that_verifies(
     page.get_by_role("button", name="Sign", exact=True).click()
     expect(page.get_by_text("Stated by security@saltern.test")).to_be_visible()
 
+    page.locator("summary", has_text="Records").click()
     page.get_by_role("link", name="Evidence", exact=True).click()
     page.get_by_role("link", name="New pack").click()
     page.get_by_role("button", name="Build the pack").click()
