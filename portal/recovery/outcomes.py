@@ -76,7 +76,7 @@ NEEDS_NOTHING = frozenset(
         # The next sign-in does these again, and a sign-in link lasts minutes.
         *("person.linked", "person.updated", "recovery.issued", "recovery.used"),
         # These leave nothing that lasts, or follow from another action.
-        *("notice.test_sent", "notice.retried", "pack.built", "pack.failed"),
+        *("batch.filed", "notice.test_sent", "notice.retried", "pack.built", "pack.failed"),
         *("config.diverged", "restore.dismissed", "restore.routes_closed"),
     }
 )

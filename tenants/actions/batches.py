@@ -45,6 +45,7 @@ class Batch:
         group_id = self._facts.groups.get(terms.group)
         request.content, request.approver_id = terms.as_json(), self._person_ids[terms.owner]
         request.joining_id = None if request.tenant.is_approved and request.tenant.group_id == group_id else group_id
+        request.batch = None  # Whoever signs a batch expects what was filed in it.
         if as_author or not request.pk:
             request.requested_by, request.reason = self.actor.actor_name, reason
         (self._authored if as_author else self._narrowed).append(request)
@@ -64,7 +65,7 @@ class Batch:
             allowed = [models[reference].pk for reference in terms.models if reference in models]
             allowances += [Allowance(tenant_id=tenant.pk, servedmodel_id=pk) for pk in allowed]
             members += [Membership(tenant_id=tenant.pk, person_id=people[email]) for email in terms.members]
-        asked = ["content", "approver", "joining", "review"]
+        asked = ["content", "approver", "joining", "review", "batch"]
         self._rows = [
             Rows(self.new_people),
             Rows(tenants, updating=[*COLUMNS, "owner", "group", "revision"]),

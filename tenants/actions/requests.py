@@ -1,8 +1,10 @@
 """Asking for a tenant, or for a change to one."""
 
+from collections.abc import Collection
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.utils.text import Truncator
 
 from audit.actions import Entry, audited_transaction, record
 from audit.actors import Actor, require
@@ -11,8 +13,8 @@ from tenants import permissions
 from tenants.actions import placing
 from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
-from tenants.models import Person, Salt, Signature, Status, Tenant, TenantRequest
-from tenants.queries.approvals import open_request
+from tenants.models import Person, RequestBatch, Salt, Signature, Status, Tenant, TenantRequest
+from tenants.queries.approvals import open_request, open_requests
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
 from tenants.terms import Terms, more_sensitive, narrowed
@@ -68,6 +70,21 @@ def change_tenant(
         request.review = f"The sensitivity rose from {current.sensitivity} to {in_force.sensitivity}."
         Salt.objects.filter(pk=tenant.salt_id or 0).update(renewal_reason=request.review)
     return _leave_waiting(request, in_force, wanted, base, actor=actor, reason=reason)
+
+
+def file_as_batch(slugs: Collection[str], *, actor: Actor, title: str, source_url: str = "") -> RequestBatch | None:
+    """Group the open requests of these tenants, if there are any. A later edit takes a request out again.
+
+    The caller holds the transaction in which it has just written them. Their owners read `title` and `source_url`.
+    """
+    batch = RequestBatch(title=Truncator(title).chars(200), source_url=source_url, filed_by=actor.actor_name)
+    batch.clean_fields()
+    filed = open_requests().filter(tenant__slug__in=slugs)
+    if not filed.exists():
+        return None
+    batch.save()
+    record(actor, "batch.filed", batch, after={"requests": filed.update(batch=batch), "source_url": source_url})
+    return batch
 
 
 def add_pending(batch: Batch, tenant: Tenant, terms: Terms, *, reason: str) -> None:

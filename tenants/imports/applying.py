@@ -8,7 +8,7 @@ from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions.batches import Batch
-from tenants.actions.requests import add_pending, change_tenant, edit_pending
+from tenants.actions.requests import add_pending, change_tenant, edit_pending, file_as_batch
 from tenants.imports.planning import ImportPlan, Step, plan_import
 from tenants.imports.table import Table
 from tenants.models import Person, Tenant, TenantRequest
@@ -44,7 +44,7 @@ def import_table(table: Table, *, actor: Actor, reason: str = "", previewed: str
             raise NotAsPreviewed(plan)
         batch = _batch([step for step in steps if not step.is_approved], plan.facts, actor=actor, reason=reason)
         with suppress(_Outdated):
-            _write(table, state, [step for step in steps if step.is_approved], batch, actor=actor, reason=reason)
+            _write(table, state, steps, batch, actor=actor, reason=reason)
             return plan
     raise Conflict("These tenants kept changing while the file was checked. Nothing was imported. Try again.")
 
@@ -63,15 +63,17 @@ def _batch(steps: list[Step], facts: PolicyFacts, *, actor: Actor, reason: str) 
 
 
 @audited_transaction
-def _write(table: Table, state: list[Any], approved: list[Step], batch: Batch, *, actor: Actor, reason: str) -> None:
+def _write(table: Table, state: list[Any], steps: list[Step], batch: Batch, *, actor: Actor, reason: str) -> None:
     require(actor, permissions.can_operate)
     new_emails = [person.email for person in batch.new_people]
     if _state_fingerprint(table) != state or Person.objects.filter(email__in=new_emails).exists():
         raise _Outdated
     batch.save()  # First, because changing an approved tenant can enter people and raise pending tenants' revisions.
+    approved = [step for step in steps if step.is_approved]
     tenants = Tenant.objects.in_bulk([step.slug for step in approved], field_name="slug")
     for step in approved:
         change_tenant(tenants[step.slug], actor=actor, reason=reason, **step.wanted.values())
+    file_as_batch([step.slug for step in steps if step.waiting], actor=actor, title=reason)
 
 
 def _state_fingerprint(table: Table) -> list[Any]:

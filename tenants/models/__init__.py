@@ -2,15 +2,17 @@ from tenants.models.credentials import ApiToken, Credential, Key
 from tenants.models.people import Duty, DutyKind, Person, Role
 from tenants.models.register import (
     CacheScope,
+    Maintainer,
     Membership,
     Salt,
+    SelfServicePolicy,
     Sensitivity,
     SensitivityRule,
     SharingGroup,
     Status,
     Tenant,
 )
-from tenants.models.requests import Signature, TenantRequest
+from tenants.models.requests import RequestBatch, Signature, TenantRequest
 from tenants.models.servers import Endpoint, Isolation, ServedModel, Server
 
 __all__ = [
@@ -22,10 +24,13 @@ __all__ = [
     "Endpoint",
     "Isolation",
     "Key",
+    "Maintainer",
     "Membership",
     "Person",
+    "RequestBatch",
     "Role",
     "Salt",
+    "SelfServicePolicy",
     "Sensitivity",
     "SensitivityRule",
     "ServedModel",

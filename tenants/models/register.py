@@ -1,10 +1,11 @@
+import uuid
 from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
-from django.db.models import Q
+from django.db.models import Case, Q, When
 from django.urls import reverse
 from django.utils import timezone
 
@@ -40,6 +41,10 @@ class Sensitivity(models.TextChoices):
     INTERNAL = "internal"
     CONFIDENTIAL = "confidential"
     REGULATED = "regulated"
+
+
+#: Sorts tenants from the least sensitive to the most.
+SENSITIVITY_RANK = Case(*(When(sensitivity=value, then=rank) for rank, value in enumerate(Sensitivity.values)))
 
 
 class CacheScope(models.TextChoices):
@@ -81,6 +86,16 @@ class SensitivityRule(models.Model):
 
     def __str__(self) -> str:
         return f"policy for {self.sensitivity} tenants"
+
+
+class SelfServicePolicy(Limited):
+    """Whether people may request tenants of their own, and the default limits. Read `queries.policy.self_service`."""
+
+    id = models.PositiveSmallIntegerField(primary_key=True, default=1)
+    enabled = models.BooleanField(default=True)
+
+    def __str__(self) -> str:
+        return "self-service policy"
 
 
 class SharingGroup(models.Model):
@@ -153,7 +168,11 @@ class Tenant(Limited):
 
     class Meta:
         ordering = ("slug",)
-        indexes = (models.Index(fields=["status", "slug"]), models.Index(fields=["sensitivity", "slug"]))
+        indexes = (
+            models.Index(fields=["status", "slug"]),
+            models.Index(fields=["sensitivity", "slug"]),
+            models.Index(SENSITIVITY_RANK, "slug", name="tenants_by_sensitivity"),
+        )
         constraints = (
             models.CheckConstraint(
                 condition=Q(cache_scope="group", group__isnull=False) | ~Q(cache_scope="group") & Q(group=None),
@@ -203,3 +222,24 @@ class Membership(models.Model):
 
     def __str__(self) -> str:
         return f"{self.person} in {self.tenant}"
+
+
+class Maintainer(models.Model):
+    """Handles a tenant's keys and asks for changes. Only the owner names one, and a transfer removes them all."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    tenant = models.ForeignKey(Tenant, models.PROTECT, related_name="maintainers")
+    person = models.ForeignKey(settings.AUTH_USER_MODEL, models.PROTECT, related_name="maintainerships")
+    may_approve = models.BooleanField(default=False, help_text="Also signs ordinary changes in the owner's place.")
+    named_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ("named_at",)
+        constraints = (models.UniqueConstraint(fields=["tenant", "person"], name="maintainer_once"),)
+
+    def __str__(self) -> str:
+        return str(self.person)
+
+    @property
+    def tenant_slug(self) -> str:
+        return self.tenant.slug

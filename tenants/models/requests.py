@@ -1,4 +1,5 @@
 import msgspec
+from django.core.validators import URLValidator
 from django.db import models
 from django.db.models import Q
 from django.urls import reverse
@@ -7,6 +8,26 @@ from django.utils import timezone
 from tenants.models.people import Person
 from tenants.models.register import SharingGroup, Tenant
 from tenants.terms import Terms
+
+
+class RequestBatch(models.Model):
+    """Requests that were filed together, as by an import. Signers can select them all at once."""
+
+    title = models.CharField(max_length=200)
+    source_url = models.CharField(
+        max_length=500,
+        blank=True,
+        validators=[URLValidator(["http", "https"])],
+        help_text="Where they came from, such as a pull request. Saltern links to it and never fetches it.",
+    )
+    filed_by = models.TextField()
+    filed_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return f"{reverse('tenants:approvals')}?batch={self.pk}"
 
 
 class TenantRequest(models.Model):
@@ -27,6 +48,10 @@ class TenantRequest(models.Model):
     requested_by = models.TextField()
     reason = models.TextField(blank=True)
     review = models.TextField(blank=True, help_text="Why terms that are already in force must be signed again.")
+    batch = models.ForeignKey(RequestBatch, models.PROTECT, null=True, blank=True, related_name="requests")
+    self_service = models.BooleanField(
+        db_default=False, default=False, help_text="Its owner filed it, not an operator."
+    )
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
 

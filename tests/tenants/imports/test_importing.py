@@ -19,11 +19,12 @@ TWO = lines(HEADINGS, new("lab"), new("ops"))
 
 
 def everything():
-    """The register and its records, without the keys and times that differ from one run to the next."""
+    """The register and its records, without batches, and the keys and times that differ from one run to the next."""
 
     def plain(instance):
         fields = [field for field in instance._meta.fields if field.get_internal_type() != "DateTimeField"]
-        kept = [field.name for field in fields if field.name not in {"id", "password", "subject_id", "text", "digest"}]
+        left_out = {"id", "number", "password", "subject_id", "text", "digest", "batch"}
+        kept = [field.name for field in fields if field.name not in left_out]
         return {
             name: str(value) if (value := getattr(instance, name)) and hasattr(value, "pk") else value for name in kept
         }
@@ -33,7 +34,7 @@ def everything():
         [(plain(asked), list(map(str, asked.authors.all()))) for asked in TenantRequest.objects.order_by("pk")],
         [(plain(person), person.has_usable_password()) for person in Person.objects.all()],
         sorted(map(str, Membership.objects.all())),
-        [plain(change) for change in ChangeRecord.objects.all()],
+        [plain(change) for change in ChangeRecord.objects.exclude(action="batch.filed")],
     ]
 
 
