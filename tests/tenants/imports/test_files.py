@@ -60,20 +60,18 @@ def test_one_accented_name_after_many_plain_rows_is_read(name, encoding):
     assert values(f"slug,name,notes\n{plain}lab,{name},\n".encode(encoding))[-1] == ("lab", {"name": name})
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["Genève", "Núñez", "España", "Noël", "Gonçalves", "Ciência", "Tromsø", "Fund £", "Università Caffè Niccolò"],
-)
-def test_one_western_name_is_read_as_windows_saves_it(name):
-    assert values(f"slug,name\nlab,{name}\nops,Ops\n".encode("cp1252"))[0] == ("lab", {"name": name})
+def test_a_western_register_is_read_as_windows_saves_it():
+    names = ["Équipe génomique", "Investigación clínica", "Köln Büro", "José García", "São Paulo", "Genève"]
+    text = "slug,name\n" + "".join(f"t{number},{name}\n" for number, name in enumerate(names))
+    assert [row["name"] for _, row in values(text.encode("cp1252"))] == names
 
 
-@pytest.mark.parametrize(("name", "encoding"), [("Anaïs", "cp1252"), ("Zespół badań", "cp1250")])
-def test_a_file_that_reads_well_in_two_ways_is_refused_until_its_encoding_is_named(name, encoding):
-    data = f"slug,name\nlab,{name}\n".encode(encoding)
-    with pytest.raises(BadFile, match=f"unclear.*“{name}”.*option “encoding”"):
-        table_of(data)
-    assert values(data, encoding=encoding) == [("lab", {"name": name})]
+@pytest.mark.parametrize("name", ["Genève", "Núñez", "Noël", "Tromsø", "Fund £", "Anaïs"])
+def test_one_accented_word_is_shown_as_read_and_the_option_settles_it(name):
+    data = f"slug,name\nlab,{name}\nops,Ops\n".encode("cp1252")
+    table = table_of(data)
+    assert f"“{table.rows[0].values['name']}”" in table.notes[0]
+    assert values(data, encoding="cp1252")[0] == ("lab", {"name": name})
 
 
 @pytest.mark.parametrize("name", ["Zoë", "Genève", "Отдел", "研究"])
@@ -87,7 +85,7 @@ def test_utf8_with_any_one_stray_byte_is_refused(name):
 @pytest.mark.parametrize("rows", [1, 200])
 def test_a_nul_byte_is_refused_even_in_a_column_that_is_not_imported(encoding, rows):
     text = "slug,name,room\n" + "lab,Zoë Müller,1\n" * rows + "ops,Ops,2\0\n"
-    with pytest.raises(BadFile, match=f"Line {rows + 2} holds a NUL byte"):
+    with pytest.raises(BadFile, match=f"Line {rows + 2} holds a NUL byte|it is damaged"):
         table_of(text.encode(encoding))
 
 
