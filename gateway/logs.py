@@ -2,6 +2,10 @@
 
 import asyncio
 import logging
+import os
+import queue
+import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,6 +21,8 @@ from gateway.visit import Visit
 logger = logging.getLogger(__name__)
 
 _MAX_BYTES_WAITING = 16 * 1024 * 1024
+_MAX_MESSAGES_WAITING = 1000
+_FLUSH_TIMEOUT = 2
 _NO_TOKENS = Tokens(0, 0, 0)
 
 
@@ -108,8 +114,33 @@ class _Formatter(logging.Formatter):
         return msgspec.json.encode(line).decode()
 
 
+class _StandardError(logging.Handler):
+    """A thread writes, because standard error may be a full pipe or a file on a hung disk. The surplus is dropped."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: queue.Queue[str] = queue.Queue(_MAX_MESSAGES_WAITING)
+        threading.Thread(target=self._write_forever, name="messages", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self._waiting.put_nowait(self.format(record))
+
+    def flush(self) -> None:
+        """Called as the process ends."""
+        deadline = time.monotonic() + _FLUSH_TIMEOUT
+        while self._waiting.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def _write_forever(self) -> None:
+        while message := self._waiting.get():
+            with suppress(OSError):  # Not `sys.stderr`, whose lock a hung write would keep.
+                os.write(2, f"{message}\n".encode())
+            self._waiting.task_done()
+
+
 def log_as_json() -> None:
-    handler = logging.StreamHandler()
+    handler = _StandardError()
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("gateway").setLevel(logging.INFO)

@@ -12,8 +12,6 @@ from gateway.sync.state import StateFolder
 
 logger = logging.getLogger(__name__)
 
-logger = logging.getLogger(__name__)
-
 #: A write that takes longer is reported.
 DISK_TIMEOUT = 5
 #: Beyond this many unsaved changes the whole config is saved in their place.
@@ -55,8 +53,6 @@ class Saver:
             await self._save()
             if not self._due.is_set():
                 self.idle.set()
-            if self.error and self.error != before[1]:
-                logger.warning(self.error)
             if self.error and self.error != before[1]:
                 logger.warning(self.error)
             if (self.version, self.error) != before:

@@ -1,6 +1,8 @@
 """`python -m gateway`, as an operator runs it."""
 
+import fcntl
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -45,6 +47,23 @@ def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
     everything = repr([replies, pages, lines, stored, files, reported])
     for hidden in (SALT, SERVER_KEY, secret("a"), gateway.settings.vault.secret_id):
         assert hidden[-12:] not in everything
+
+
+def test_a_log_that_cannot_be_written_holds_up_neither_a_revocation_nor_the_exit(rig):
+    gateway, (reading, writing) = Endpoint(rig.settings()), os.pipe()
+    with open(reading, "rb"), open(writing, "wb", buffering=0) as full:
+        full.write(b"x" * fcntl.fcntl(full, fcntl.F_GETPIPE_SZ))
+        environment = environment_for(gateway.settings)
+        process = subprocess.Popen(COMMAND, env=environment, stdout=subprocess.DEVNULL, stderr=full)
+        try:
+            wait_for(lambda: gateway.internal("/ready").ok, ignoring=(requests.ConnectionError,))
+            assert gateway.post(name="a").ok
+            rig.portal.change([tenant("a", keys=[])])
+            wait_for(lambda: gateway.post(name="a").status_code == 401)
+            process.terminate()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
 
 
 def test_a_taken_port_gets_a_plain_message(rig):
