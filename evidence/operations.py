@@ -14,6 +14,7 @@ from evidence.models import WORDINGS, Kind, Pack, Statement
 from tenants.models import Server
 from tenants.permissions import can_administer
 from web.api import Input, Named
+from web.forms import STAFF_READERS
 from web.operations import Operation
 
 USUAL_PERIOD = timedelta(days=90)
@@ -37,7 +38,7 @@ class SignedStatementInput(Input):
     note = serializers.CharField(
         label="What you rely on",
         max_length=NOTE_LENGTH,
-        help_text="What you looked at, and where an auditor finds it. Put no secret here.",
+        help_text=f"What you looked at, and where an auditor finds it. Put no secret here. {STAFF_READERS}",
         style={"widget": forms.Textarea({"rows": 3})},
     )
     expires_at = serializers.DateTimeField(

@@ -13,6 +13,7 @@ from rest_framework import serializers
 
 REASON_LENGTH = 1000
 REASON_READERS = "Staff can read it, and so can the owner and members of any tenant that it concerns."
+STAFF_READERS = "Only staff can read it."
 
 
 class Renderer(TemplatesSetting):

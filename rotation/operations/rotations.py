@@ -16,6 +16,7 @@ from tenants.models.register import APPROVED
 from tenants.permissions import can_administer, can_secure
 from tenants.queries.register import tenant_for
 from web.api import Input, Named, ReasonInput, reason_field
+from web.forms import STAFF_READERS
 from web.operations import Operation
 
 REVIEW_LENGTH = 4000
@@ -40,7 +41,7 @@ class EmergencyInput(Input):
         default=False,
         help_text="Their programs stop working until the owners issue new keys. This cannot be undone.",
     )
-    reason = reason_field("Kept in the change record. Staff can read it, as can the tenant if you name one.")
+    reason = reason_field(readers="Staff can read it. So can the tenant's people, if it is for one tenant.")
     confirmation = serializers.CharField(
         label="Type to confirm", max_length=100, help_text="The tenant's slug, the server's name, or “everyone”."
     )
@@ -50,6 +51,7 @@ class EmergencyReviewInput(Input):
     review = serializers.CharField(
         label="What happened, what was exposed, and what follows from it",
         max_length=REVIEW_LENGTH,
+        help_text=STAFF_READERS,
         style={"widget": forms.Textarea({"rows": 5})},
     )
 

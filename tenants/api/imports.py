@@ -24,8 +24,7 @@ from tenants.imports.table import Table, read_table
 from tenants.models import Tenant
 from tenants.queries.register import tenants_for
 from web import idempotency
-from web.api import Input
-from web.forms import REASON_LENGTH
+from web.api import Input, reason_field
 from web.spreadsheets import XLSX
 
 #: Room for the boundaries and headers around a file in a multipart body.
@@ -49,7 +48,7 @@ class ImportOptions(FileOptions):
     previewed = serializers.CharField(
         required=False, max_length=64, help_text="A dry run's `digest`. Refused with 409 if the import would differ."
     )
-    reason = serializers.CharField(required=False, max_length=REASON_LENGTH, help_text="For the change records.")
+    reason = reason_field("Kept in the change records.", optional=True)
 
 
 class ImportErrorSerializer(serializers.Serializer):

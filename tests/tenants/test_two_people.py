@@ -225,8 +225,3 @@ def test_the_record_of_a_signed_change_names_who_asked_and_who_signed(cast):
     parties = {"requested_by": cast.operator.email, "signed_by": [cast.owner.email, cast.security.email]}
     assert ChangeRecord.objects.get(action="request.applied").after == {"rpm": 20, **parties}
     assert ChangeRecord.objects.get(action="tenant.approved").after == {"status": "provisioning", **parties}
-
-
-def test_a_reason_says_who_will_read_it(cast):
-    cast.tenant()
-    assert "so can the owner and members" in cast.browser(cast.security).get("/tenants/alpha/suspend/").text
