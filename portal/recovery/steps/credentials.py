@@ -10,7 +10,8 @@ from django.db.models import Q, QuerySet
 
 from audit.actions import record, update
 from audit.actors import Actor
-from portal.recovery.evidence import Evidence
+from portal.recovery.evidence import VAULT, Evidence
+from portal.recovery.facts import Known
 from portal.recovery.steps import Loss, Step, source_of
 from tenants.actions import credentials
 from tenants.actions.keys import revoke_key
@@ -31,6 +32,7 @@ _WORDS = {
 def keys(evidence: Evidence, *, every: bool) -> Iterator[Step | Loss]:
     tenants_own = Key.objects.filter(probe=False).select_related("tenant")
     yield from _withdrawn(evidence, "key", tenants_own, Q(pk__isnull=False) if every else None)
+    yield from _issued_by_former_owners(evidence, tenants_own)
     known = evidence.of("key")
     on_record = {str(pk) for pk in Key.objects.filter(pk__in=known).values_list("pk", flat=True)}
     working = [key.values for pk, key in known.items() if pk not in on_record and "revoked_at" not in key.values]
@@ -49,6 +51,20 @@ def tokens(evidence: Evidence, *, every: bool) -> Iterator[Step]:
     ) | GatewayCredential.objects.filter(replicas__divergences__reconciled_at=None, replicas__divergences__isnull=False)
     idle = ~Q(pk__in=in_use.values("pk"))
     yield from _withdrawn(evidence, "gatewaycredential", GatewayCredential.objects.all(), idle if every else None)
+
+
+def _issued_by_former_owners(evidence: Evidence, rows: QuerySet[Key]) -> Iterator[Step]:
+    """Until it is reconciled, the restored portal takes them for the owner, and so gives them keys."""
+    if evidence.journal_ends_at is None:
+        return
+    since_restore = rows.filter(usable(), created_at__gt=evidence.journal_ends_at, owner__isnull=False)
+    for key in since_restore.select_related("owner", "tenant__owner").order_by("created_at", "pk"):
+        tenant = key.tenant
+        later_owner = evidence.of("tenant").get(tenant.slug, Known()).values.get("owner", tenant.owner.email)
+        has_left = evidence.of("person").get(str(key.owner_id), Known()).values.get("is_active") is False
+        if has_left or later_owner != tenant.owner.email:
+            change = f"Revoke: {key.owner} issued it after the restore gave them the tenant back"
+            yield Step("Key", f"{key} of {tenant.slug}", change, VAULT, partial(revoke_key, key), tenant.slug)
 
 
 def _withdrawn(evidence: Evidence, kind: str, rows: QuerySet[Any], doubtful: Q | None) -> Iterator[Step]:

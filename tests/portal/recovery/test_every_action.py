@@ -6,6 +6,7 @@ from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 
+from django.apps import apps
 from django.utils import timezone
 
 from evidence.actions.statements import sign_statement, withdraw_statement
@@ -23,10 +24,16 @@ from tenants.actions.requests import change_tenant
 from tests.cast import SETUP
 
 ROOT = Path(outcomes.__file__).parents[2]
-APPS = ("audit", "tenants", "notices", "usage", "rotation", "isolation", "evidence", "portal")
 RECORDING = re.compile(r"\b(record|record_each|record_many|Entry|credentials\.(issue|revoke|begin_grace))\(")
 ACTION = re.compile(r"[a-z_]+\.[a-z_]+")
+FORMATTED_ACTION = re.compile(r"f'([a-z_]+|{[^}]+})\.([a-z_]+|{[^}]+})'")
 NOT_ACTIONS = {"automation.invalid"}
+#: Actions whose names are put together, by the code that does so.
+FORMATTED = {
+    "f'request.{state}'": {"request.rejected", "request.withdrawn"},
+    "f'{prefix}.revoked'": {f"{kind}.revoked" for kind in ("token", "gateway_credential")},
+    "f'{prefix}.expiry_shortened'": {f"{kind}.expiry_shortened" for kind in ("key", "token", "gateway_credential")},
+}
 BY_SETUP = {"actor": SETUP, "reason": "After the backup"}
 
 
@@ -38,15 +45,22 @@ def actions_in(path):
     topics = {inner for call in notices for inner in ast.walk(call)}
     values = [node.value for node in nodes if isinstance(node, ast.Constant) and node not in topics]
     values += [value for name, value in vars(module).items() if name.isupper()]
+    formatted = [ast.unparse(node) for node in nodes if isinstance(node, ast.JoinedStr) and node not in topics]
+    for code in filter(FORMATTED_ACTION.fullmatch, formatted):
+        assert code in FORMATTED, f"List in FORMATTED the actions that {code} gives in {path}."
+        values += FORMATTED[code]
     return {value for value in values if isinstance(value, str) and ACTION.fullmatch(value)} - NOT_ACTIONS
 
 
 def test_every_action_says_what_a_restore_does_with_it():
-    files = [path for app in APPS for path in (ROOT / app).rglob("*.py") if RECORDING.search(path.read_text())]
+    folders = [Path(app.path) for app in apps.get_app_configs() if Path(app.path).parent == ROOT]
+    files = [path for folder in folders for path in folder.rglob("*.py") if RECORDING.search(path.read_text())]
     recorded = {action for path in files for action in actions_in(path)}
     assert {"key.revoked", "rotation.published", "request.handed_over"} <= recorded
-    undeclared = recorded - outcomes.RECONCILED_BY_A_STEP - outcomes.LISTED.keys() - outcomes.NEEDS_NOTHING
-    assert not undeclared, "Say in portal/recovery/outcomes.py what a restore does with these."
+    declared = [*outcomes.RECONCILED_BY_A_STEP, *outcomes.LISTED, *outcomes.NEEDS_NOTHING]
+    assert not recorded - set(declared), "Say in portal/recovery/outcomes.py what a restore does with these."
+    assert not set(declared) - recorded, "Either nothing records these, or this test cannot see what does."
+    assert len(declared) == len(set(declared))
 
 
 def listed():

@@ -154,6 +154,22 @@ def test_a_former_owner_does_not_get_the_tenant_back_and_a_raised_sensitivity_is
     assert (waiting.approver, waiting.terms.owner, waiting.terms.members) == (cast.outsider, cast.outsider.email, ())
 
 
+@pytest.mark.parametrize("loss", ["transfer", "deactivation"])
+def test_a_key_that_a_former_owner_issues_in_the_restored_portal_is_revoked(cast, losing, monkeypatch, loss):
+    tenant, other = cast.tenant(), cast.tenant("bravo", owner=cast.outsider.email)
+    earlier = issue(tenant)
+    monkeypatch.setattr("tests.portal.recovery.conftest.watch_history", lambda: None)  # The worker is slow to start.
+    with losing(["vault"]):
+        if loss == "transfer":
+            change_tenant(tenant, owner=cast.outsider.email, **BY_SETUP)
+            cast.sign(tenant)
+        else:
+            people.deactivate(cast.owner, **BY_SETUP)
+    issue(Tenant.objects.get(slug="alpha"))
+    rightful = issue(other)
+    assert {key.id for each in reconciled(cast).values() for key in each.keys} == {str(earlier.pk), str(rightful.pk)}
+
+
 def test_tokens_people_and_webhooks_are_withdrawn_again_before_anyone_reconciles(cast, losing):
     leaked, leaver, kept = cast.api(cast.owner), cast.api(cast.operator), cast.api(cast.auditor)
     credential, _ = issue_gateway_credential(actor=SETUP, name="old")
