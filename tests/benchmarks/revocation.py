@@ -8,7 +8,7 @@ import socket
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from pathlib import Path
 from statistics import median
@@ -20,11 +20,14 @@ import psycopg
 from audit.writers_lock import WRITERS_LOCK
 from gateway.contract import REPLICA_HEADER, SALT_FIELD, Version
 from gateway.direct import direct_session
+from portal.stack.service import http_status
 from tests.e2e.api import Api
 from tests.e2e.stack import Stack
 from tests.polling import wait_for
 
 SLUG = "measured"
+IDLE_CORES = 0.25
+IDLE_TARGET_MS, TARGET_MS = 250, 1500
 WHY = {"reason": "A benchmark"}
 STALLS = [
     b"",
@@ -51,6 +54,10 @@ class Site:
         adding = f"from tests.benchmarks.crowd import add_tenants; add_tenants({SLUG!r}, range({self.tenants}))"
         list(self.threads.map(store, (f"salts/{uuid.UUID(int=number)}" for number in range(self.tenants))))
         self.stack.manage("shell", "--command", adding)
+        wait_for(self.is_confirmed, "both replicas to hold the crowd", timeout=600, interval=1)
+
+    def is_confirmed(self):
+        return all(self.operator.get(f"replicas/local-{number}/")["state"] == "current" for number in (1, 2))
 
     def holds_every_salt(self, number):
         try:
@@ -59,8 +66,23 @@ class Site:
             return False
         return "gateway_unread_salts 0" in page and "gateway_config_version 0" not in page
 
-    def wait_for_salts(self):
+    def cpu_seconds(self):
+        total = 0
+        for process in self.stack.family():
+            with suppress(psutil.NoSuchProcess):
+                total += sum(process.cpu_times()[:4])  # With its children that have ended.
+        return total
+
+    def settle(self, seconds):
+        """Let the work that the last part left come to rest, so that each condition is measured alone."""
         wait_for(lambda: all(map(self.holds_every_salt, (0, 1))), "every salt", timeout=600, interval=1)
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            before = self.cpu_seconds()
+            time.sleep(3)
+            if (self.cpu_seconds() - before) / 3 < IDLE_CORES:
+                return
+        click.echo(f"The stack was still busy after {seconds} s.", err=True)
 
     def state_folder(self):
         return self.stack.state / "gateways" / "local-1"
@@ -190,10 +212,25 @@ def frozen_config(site):
 
 
 def cold_start(site):
-    """Name this part first: both replicas have then just started, and salts are never saved."""
+    """A replica that starts with no saved config, beside one that runs."""
+    salts = {tenant["salt"]["path"] for tenant in site.stack.api("gateway").get("gateway/config/")["tenants"]}
+    assert len(salts) > site.tenants, f"The config names only {len(salts)} salts."
+    with site.stack.paused("gateway-1"):
+        (site.state_folder() / "config.sqlite").unlink()
+        site.stack.kill("gateway-1")
     replica = psutil.Process(site.stack.pids["gateway-1"])
-    seconds, memory = time.time() - replica.create_time(), replica.memory_info().rss
-    return f"Both replicas held every salt {seconds:.0f} s after their start, each in {memory / 1e6:.0f} MB."
+    wait_for(lambda: http_status(f"{site.internal[0]}/ready") == 200, "the replica", timeout=600, interval=0.1)
+    ready = time.time() - replica.create_time()
+    wait_for(lambda: site.holds_every_salt(0), "every salt", timeout=600, interval=0.5)
+    seconds, memory = time.time() - replica.create_time(), replica.memory_info().rss / 1e6
+    held = f"held all {len(salts):,} salts after {seconds:.0f} s, in {memory:.0f} MB"
+    return f"A cold replica was ready after {ready:.0f} s, and {held}."
+
+
+def table_row(part, times):
+    percentile, target = times[math.ceil(len(times) * 0.99) - 1], IDLE_TARGET_MS if part == "idle" else TARGET_MS
+    figures = " | ".join(f"{figure:,.0f}" for figure in (len(times), median(times), percentile, times[-1]))
+    return f"| {part} | {figures} | {target:,}: {'met' if percentile < target else '**missed**'} |"
 
 
 #: Those that leave the register larger or the worker busy come last.
@@ -208,25 +245,23 @@ SCENARIOS = {
 @click.argument("parts", nargs=-1, type=click.Choice(["fill", "cold", *SCENARIOS]))
 @click.option("--tenants", default=10_000)
 @click.option("--samples", type=click.IntRange(1, 190), default=100, help="The most revocations in one scenario.")
-def main(folder, parts, tenants, samples):
+@click.option("--settle", default=90, help="The longest wait for a quiet stack before each part, in seconds.")
+def main(folder, parts, tenants, samples, settle):
     """Print the table of docs/benchmarks.md. FOLDER keeps the stack, so that later runs can leave `fill` out."""
     folder.mkdir(exist_ok=True)
     stack = Stack(folder.resolve(), "--gateways", "2", "--no-examples")
     try:
         site = Site(stack.start(), tenants)
+        click.echo("| While | Revocations | Median ms | 99th percentile | Longest | Target |")
         for part in parts or ["fill", "cold", *SCENARIOS]:
+            started = time.monotonic()
             if part == "fill":
                 site.fill()
-                stack.stop()
-                site = Site(stack.start(), tenants)
-                continue
-            site.wait_for_salts()
-            if part == "cold":
-                click.echo(cold_start(site))
-                continue
-            times = site.revocations(SCENARIOS[part], samples)
-            figures = (len(times), median(times), times[math.ceil(len(times) * 0.99) - 1], times[-1])
-            click.echo(f"| {part} | {' | '.join(f'{figure:,.0f}' for figure in figures)} |")
+            else:
+                site.settle(settle)
+                is_cold = part == "cold"
+                click.echo(cold_start(site) if is_cold else table_row(part, site.revocations(SCENARIOS[part], samples)))
+            click.echo(f"({part} took {time.monotonic() - started:.0f} s)", err=True)
     finally:
         stack.discard()
 
