@@ -158,6 +158,8 @@ class Tenant(Struct, frozen=True):
     models: dict[str, str]
     limits: Limits
     keys: list[Key]
+    #: Names that go on working after their models were replaced, each with the name in `models` that it stands for.
+    aliases: dict[str, str] = {}
     #: Its share of a full server, against the weights of the others that want it.
     weight: int = 1
 

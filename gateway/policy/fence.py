@@ -58,6 +58,9 @@ def place(register: Register, caller: Caller, body: dict[str, Any]) -> tuple[Ser
     name = body.get("model")
     if type(name) is str and (placement := register.placement(caller, name)):
         return placement
+    if type(name) is str and register.is_unlisted(caller, name):
+        message = f"The server of {name} no longer lists it. Use another model, or tell the server's operator."
+        raise Refusal(403, Reason.MODEL, message, param="model")
     # The same answer whether or not the model exists, so that one tenant learns nothing of another's.
     allowed = ", ".join(model.name for model in register.models_of(caller)[:_MAX_NAMES_LISTED]) or "none"
     message = f"`model` must name a model that this key may use. Allowed: {allowed}."

@@ -108,7 +108,8 @@ class Register:
         return caller
 
     def placement(self, caller: Caller, name: str) -> tuple[Server, Model] | None:
-        """Where a model is served, if the caller may use it."""
+        """Where a model is served, if the caller may use it. `name` may be an alias."""
+        name = caller.tenant.aliases.get(name, name)
         if caller.key.models is not None and name not in caller.key.models:
             return None
         server_name = caller.tenant.models.get(name)
@@ -116,8 +117,15 @@ class Register:
             return None
         return self.servers[server_name], model
 
+    def is_unlisted(self, caller: Caller, name: str) -> bool:
+        """Whether it is on the tenant's allowlist, and missing from its server."""
+        name = caller.tenant.aliases.get(name, name)
+        return name in caller.tenant.models and (caller.tenant.models[name], name) not in self._models
+
     def models_of(self, caller: Caller) -> list[Model]:
-        return [found[1] for name in sorted(caller.tenant.models) if (found := self.placement(caller, name))]
+        """Under each name that the caller may send."""
+        names = sorted({*caller.tenant.models, *caller.tenant.aliases})
+        return [replace(found[1], name=name) for name in names if (found := self.placement(caller, name))]
 
     def _impersonated(self, bearer: str) -> Caller | None:
         secret, _, target = bearer.partition(":")

@@ -34,6 +34,9 @@ class ServedModelSerializer(serializers.ModelSerializer):
     server = serializers.CharField()
     simulated = serializers.BooleanField(source="server.simulated")
     open_routes = serializers.ListField(child=serializers.CharField())
+    cached_price = serializers.DecimalField(
+        12, 6, source="effective_cached_price", read_only=True, help_text="The prompt price, unless it has been set."
+    )
 
     class Meta:
         model = ServedModel

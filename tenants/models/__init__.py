@@ -12,6 +12,7 @@ from tenants.models.register import (
     Status,
     Tenant,
 )
+from tenants.models.replacements import ModelReplacement
 from tenants.models.requests import RequestBatch, Signature, TenantRequest
 from tenants.models.servers import Endpoint, Isolation, ServedModel, Server
 
@@ -26,6 +27,7 @@ __all__ = [
     "Key",
     "Maintainer",
     "Membership",
+    "ModelReplacement",
     "Person",
     "RequestBatch",
     "Role",

@@ -164,6 +164,12 @@ class Tenant(Limited):
     verification_note = models.TextField(blank=True, help_text="Why verification has not cleared it.")
     live_at = models.DateTimeField(null=True, blank=True, help_text="When it first went live.")
     suspended_by_owner = models.BooleanField(default=False)
+    model_aliases = models.JSONField(
+        default=dict,
+        db_default={},
+        blank=True,
+        help_text="From the public name of a model that was replaced to its successor's.",
+    )
     config_version = models.BigIntegerField(default=0, help_text="The last config version that changed it.")
 
     class Meta:

@@ -52,6 +52,9 @@ class TenantRequest(models.Model):
     self_service = models.BooleanField(
         db_default=False, default=False, help_text="Its owner filed it, not an operator."
     )
+    signed_revision = models.PositiveIntegerField(
+        null=True, blank=True, help_text="The revision that had every signature, and was held for a model's checks."
+    )
     opened_at = models.DateTimeField(default=timezone.now)
     closed_at = models.DateTimeField(null=True, blank=True)
 
@@ -81,6 +84,11 @@ class TenantRequest(models.Model):
     @property
     def is_transfer(self) -> bool:
         return self.tenant.is_approved and self.approver_id != self.tenant.owner_id
+
+    @property
+    def is_held(self) -> bool:
+        """It has been signed, and applies once the models that it moves the tenant to are cleared."""
+        return self.signed_revision == self.tenant.revision
 
     def close(self, state: State) -> None:
         self.state, self.closed_at = state, timezone.now()

@@ -22,6 +22,9 @@ REFUSABLE = {"media": (Shape.IMAGE, Shape.AUDIO, Shape.VIDEO), "structured_outpu
 #: By URL and then by open route: the shapes that are closed there, each with its `Closure`.
 Clearances = dict[str, dict[str, dict[str, str]]]
 
+#: The models that a tenant can ask for.
+AVAILABLE = models.Q(offered=True, deprecated_at=None, server__retired_at=None)
+
 #: Stands among other versions for a process that gives none.
 _NO_VERSION = "unknown"
 
@@ -183,7 +186,7 @@ class ServedModel(models.Model):
     )
     upstream_name = models.CharField(max_length=500)
     max_tokens = models.PositiveIntegerField(null=True, blank=True)
-    offered = models.BooleanField(default=True, help_text="Whether the server listed it when last asked.")
+    offered = models.BooleanField(default=True, help_text="The server last listed it, and it is not retired.")
     cleared_routes = ArrayField(
         models.CharField(max_length=20, choices=ROUTE_CHOICES),
         default=list,
@@ -194,8 +197,20 @@ class ServedModel(models.Model):
         default=dict, blank=True, help_text="Where each of those is cleared, and which shapes stay closed there."
     )
     prompt_price = price_field()
-    cached_price = price_field()
+    cached_price = models.DecimalField(
+        max_digits=12,
+        decimal_places=6,
+        null=True,
+        blank=True,
+        validators=[MinValueValidator(0)],
+        help_text="Unset, cached tokens cost the prompt price.",
+    )
     completion_price = price_field()
+    deprecated_at = models.DateTimeField(null=True, blank=True, help_text="Since then no tenant can ask for it.")
+    retires_on = models.DateField(null=True, blank=True, help_text="The day that its tenants were given.")
+    deprecation_notice = models.TextField(blank=True, default="", db_default="")
+    replaced_by = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="+")
+    retired_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         ordering = ("name", "id")
@@ -213,9 +228,29 @@ class ServedModel(models.Model):
         return f"{self.name}@{self.server.name}"
 
     @property
+    def state(self) -> str:
+        if self.retired_at or self.server.retired_at:
+            return "retired"
+        if self.replaced_by_id:
+            return "replaced"
+        if not self.offered:
+            return "unlisted"
+        return "deprecated" if self.deprecated_at else "available"
+
+    @property
+    def is_available(self) -> bool:
+        """Whether a tenant that lacks it can ask for it. `AVAILABLE` is the same as a filter."""
+        return self.state == "available"
+
+    @property
+    def effective_cached_price(self) -> Decimal:
+        return self.prompt_price if self.cached_price is None else self.cached_price
+
+    @property
     def open_routes(self) -> list[str]:
-        """Those that the operator offers and verification has cleared."""
-        return [route for route in ROUTES if route in self.cleared_routes and route in self.server.routes]
+        """Those that the operator offers and verification has cleared, while the server lists the model."""
+        cleared = self.cleared_routes if self.offered else ()
+        return [route for route in ROUTES if route in cleared and route in self.server.routes]
 
     def open_at(self, endpoint: Endpoint) -> dict[str, dict[str, str]]:
         """The routes on which that endpoint gets tenants' requests, each with its closed shapes."""

@@ -26,8 +26,9 @@ def _texts(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(max_length=500), max_length=100, **options)
 
 
-def _price(tokens: str) -> serializers.DecimalField:
-    return serializers.DecimalField(12, 6, min_value=0, required=False, label=f"Price of a million {tokens} tokens")
+def _price(tokens: str, **options: Any) -> serializers.DecimalField:
+    label = f"Price of a million {tokens} tokens"
+    return serializers.DecimalField(12, 6, min_value=0, required=False, label=label, **options)
 
 
 class ConnectionFields(serializers.Serializer):
@@ -122,7 +123,7 @@ class ModelInput(ReasonInput):
         label="Public name", max_length=200, required=False, help_text="What tenants send as the model."
     )
     prompt_price = _price("prompt")
-    cached_price = _price("cached prompt")
+    cached_price = _price("cached prompt", allow_null=True, help_text="Left empty, it is the prompt price.")
     completion_price = _price("completion")
 
 
@@ -230,6 +231,9 @@ class ChangeModel(ServerOperation):
     queryset = ServedModel.objects.select_related("server")
     title, submit = "{subject.name} on {subject.server}", "Save model"
     done = "The model is saved."
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        return form.cleaned_data
 
     def back_url(self) -> str:
         return self.subject.server.get_absolute_url()

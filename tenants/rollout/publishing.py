@@ -40,12 +40,12 @@ def publish_key(change: ChangeRecord, key: Key) -> None:
     _set_versions({tenant: change}, _store_keys({tenant: change}, [Key.objects.get(pk=key.pk), *expired]))
 
 
-def publish_each(changes: Mapping[Tenant, ChangeRecord]) -> None:
+def publish_each(changes: Mapping[Tenant, ChangeRecord], edited_keys: Iterable[Key] = ()) -> None:
     """The same for many tenants at once. Each one's version is its own record, which its people may read."""
     if ids := [tenant.pk for tenant in changes]:
         stored = Tenant.objects.filter(pk__in=ids).select_related("salt").prefetch_related("allowlist__server")
         slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in stored})
-        _set_versions(changes, slugs | _store_keys(changes, _out_of_step(ids)))
+        _set_versions(changes, slugs | _store_keys(changes, [*_out_of_step(ids), *edited_keys]))
 
 
 def _store_keys(changes: Mapping[Tenant, ChangeRecord], keys: Iterable[Key]) -> set[str]:
@@ -104,12 +104,14 @@ def _tenant(tenant: Tenant) -> contract.Tenant | None:
     if not tenant.is_approved or tenant.salt is None:
         return None
     state: contract.TenantState = "serving" if tenant.cleared_at else "verifying"
+    models = {model.name: model.server.name for model in tenant.allowlist.all()}
     return contract.Tenant(
         slug=tenant.slug,
         state="suspended" if tenant.status == Status.SUSPENDED else state,
         scope=msgspec.convert(str(tenant.cache_scope), contract.Scope),
         salt=contract.Salt(tenant.salt.path or None, tenant.salt.fallback_path or None),
-        models={model.name: model.server.name for model in tenant.allowlist.all()},
+        models=models,
+        aliases={old: new for old, new in sorted(tenant.model_aliases.items()) if new in models and old not in models},
         limits=_limits(tenant),
         keys=[],
         weight=tenant.weight or 1,
@@ -135,7 +137,7 @@ def _limits(holder: Tenant | Key) -> contract.Limits:
 def _server(server: Server) -> contract.Server | None:
     if server.retired_at:
         return None
-    models = list(server.served_models.order_by("name"))
+    models = list(server.served_models.filter(offered=True).order_by("name"))
     endpoints = endpoints_of(server, models)
     urls, common = common_routes(endpoints, server.refused_shapes)
     return contract.Server(
@@ -146,7 +148,7 @@ def _server(server: Server) -> contract.Server | None:
                 name=model.name,
                 upstream_name=model.upstream_name,
                 routes=[route for route in contract.ROUTES if (model.name, route) in common],
-                price=contract.Price(model.prompt_price, model.cached_price, model.completion_price),
+                price=contract.Price(model.prompt_price, model.effective_cached_price, model.completion_price),
                 max_tokens=model.max_tokens,
             )
             for model in models
