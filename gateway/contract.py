@@ -24,6 +24,14 @@ CONFIG_CHANNEL = "saltern:config"
 #: Names the replica on every call to the portal, so that it is counted before it holds any config.
 REPLICA_HEADER = "X-Saltern-Replica"
 
+#: With a request for config: the seconds after it at which the replica stops serving, unless it has asked again.
+LEASE_HEADER = "X-Saltern-Lease"
+MAX_LEASE_SECONDS = 86_400
+
+#: With a request for config: the Kubernetes pod that the replica runs in, as NAMESPACE/NAME/UID.
+POD_HEADER = "X-Saltern-Pod"
+POD_PATTERN = r"[a-z0-9-]{1,63}/[a-z0-9][a-z0-9.-]{0,252}/[0-9a-f-]{1,36}"
+
 #: With a probe key only: the index of the server URL that must serve the request, with no failover.
 UPSTREAM_HEADER = "X-Saltern-Upstream"
 

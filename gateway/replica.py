@@ -52,9 +52,9 @@ class Replica:
         self._ledger_due = asyncio.Event()
         changed = self._report_due.set
         self._limiter = Limiter(settings.limits_url, on_change=changed, on_data_lost=self._ledger_due.set)
-        self._state = StateFolder(settings.state)
+        self._state = StateFolder(settings.state, settings.lease)
         self.name = settings.replica or self._state.replica_name()
-        self.register = Register()
+        self.register = Register(settings.lease)
         self._portal = Portal(settings, self.name)
         self._keyring = Keyring(Vault(settings.vault), retry_after=settings.interval, on_change=changed)
         self._rollout = Rollout(
@@ -162,7 +162,7 @@ class Replica:
     @property
     def problems(self) -> list[str]:
         expired = self.register.version is not None and time.time() >= self.register.expires_at
-        lapse = "The config has expired, so every request is refused." if expired else ""
+        lapse = "The config or the lease has expired, so every request is refused." if expired else ""
         alone = filter(None, [lapse, self._rollout.problem, self._rollout.saver.problem, self._limiter.problem])
         return [*alone, *self._keyring.problems, *self._spool.problems]
 
@@ -171,6 +171,7 @@ class Replica:
         gauges = [
             (series.CONFIG_VERSION, "The number of the config being served.", version.number if version else 0),
             (series.CONFIG_EXPIRY, "When serving stops unless the portal answers.", self.register.expires_at),
+            (series.LEASE, "How long it serves without the portal, or 0 without a lease.", self.settings.lease),
             (series.DEGRADED, "1 while anything is not working.", bool(self.problems or self._rollout.error)),
             (series.UNREAD_SALTS, "Salts and API keys not yet read from Vault.", len(self._keyring.unread_paths)),
             (series.OPEN_REQUESTS, "Requests being served.", self.open_requests),

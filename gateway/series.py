@@ -53,6 +53,7 @@ ONE_TOKEN_REQUESTS = "saltern_one_token_requests_total"  # noqa: S105
 #: Gauges of the replica itself, without labels.
 CONFIG_VERSION = "saltern_gateway_config_version"
 CONFIG_EXPIRY = "saltern_gateway_config_expiry_timestamp_seconds"
+LEASE = "saltern_gateway_lease_seconds"
 DEGRADED = "saltern_gateway_degraded"
 UNREAD_SALTS = "saltern_gateway_unread_salts"
 OPEN_REQUESTS = "saltern_gateway_open_requests"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from gateway.contract import MAX_LEASE_SECONDS, POD_PATTERN
 from gateway.environment import SettingError, flag, number, setting
 from gateway.vault import VaultAccess
 
@@ -40,6 +41,9 @@ class Settings:
     drain_timeout: float = 25
     #: The beat of polling, status reports, usage batches and retries.
     interval: float = 2
+    #: It serves for no longer than this without the portal, which may then retire it. 0 for no lease.
+    lease: int = 0
+    pod: str = ""
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -49,6 +53,13 @@ class Settings:
         token = setting("GATEWAY_TOKEN")
         if not re.fullmatch(r"[!-~]+", token):
             raise SettingError("SALTERN_GATEWAY_TOKEN must be one word. Copy it again from the portal.")
+        lease, pod = number("GATEWAY_LEASE_SECONDS", 0), setting("GATEWAY_POD", "")
+        if lease and not cls.interval <= lease <= MAX_LEASE_SECONDS:
+            raise SettingError(
+                f"SALTERN_GATEWAY_LEASE_SECONDS must be from {cls.interval} to {MAX_LEASE_SECONDS}, or 0 for no lease."
+            )
+        if pod and not re.fullmatch(POD_PATTERN, pod):
+            raise SettingError(f"SALTERN_GATEWAY_POD must be the pod's NAMESPACE/NAME/UID, not {pod!r}.")
         _url("VAULT_URL", "http", "https")
         listen = _address("GATEWAY_LISTEN", cls.listen)
         internal = _address("GATEWAY_INTERNAL", cls.internal)
@@ -70,6 +81,8 @@ class Settings:
             client_timeout=_positive("GATEWAY_CLIENT_TIMEOUT", cls.client_timeout),
             upstream_timeout=_positive("GATEWAY_UPSTREAM_TIMEOUT", cls.upstream_timeout),
             drain_timeout=_positive("GATEWAY_DRAIN_TIMEOUT", cls.drain_timeout),
+            lease=lease,
+            pod=pod,
         )
 
 

@@ -59,11 +59,15 @@ groups:
           description: A security owner must reconcile it, starting from the Overview page.
 
       - alert: SalternConfigExpiring
-        expr: saltern_gateway_config_expiry_timestamp_seconds - time() < 3600
+        # A lease may be under an hour to begin with, so there it is the last half that counts.
+        expr: |
+          saltern_gateway_config_expiry_timestamp_seconds - time() < 3600
+          unless saltern_gateway_lease_seconds > 0
+            and saltern_gateway_config_expiry_timestamp_seconds - time() > saltern_gateway_lease_seconds / 2
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: The gateway at {{ $labels.instance }} has under an hour of config left.
+          summary: The gateway at {{ $labels.instance }} has under an hour of config, or half of its lease, left.
           description: It refuses every request once that has run out. Restore its connection to the portal.
 
       - alert: SalternTrafficUnwatched

@@ -30,7 +30,8 @@ class Change(Struct, frozen=True):
 
 
 class Register:
-    def __init__(self) -> None:
+    def __init__(self, lease: int = 0) -> None:
+        self._lease = lease
         self.version: Version | None = None
         self.lifetime = 0
         #: When the portal last vouched for this config.
@@ -44,7 +45,7 @@ class Register:
 
     @property
     def expires_at(self) -> float:
-        return self.confirmed_at + self.lifetime
+        return self.confirmed_at + min(self.lifetime, self._lease or self.lifetime)
 
     def apply(self, config: Config) -> Change:
         """Swap a config in. Nothing here waits, so no request sees half of it."""

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
-from gateway.contract import REPLICA_HEADER, Config, Frozen, Spend, Status, Version
+from gateway.contract import LEASE_HEADER, POD_HEADER, REPLICA_HEADER, Config, Frozen, Spend, Status, Version
 from gateway.settings import Settings
 
 T = TypeVar("T")
@@ -40,6 +40,8 @@ class Portal:
                 "Accept": "application/json",
                 "Content-Type": "application/json",
                 REPLICA_HEADER: replica,
+                LEASE_HEADER: str(settings.lease),
+                POD_HEADER: settings.pod,
             },
             timeout=aiohttp.ClientTimeout(total=120, connect=3, sock_read=20),
             cookie_jar=aiohttp.DummyCookieJar(),

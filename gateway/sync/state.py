@@ -31,7 +31,7 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 class StateFolder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, lease: int = 0) -> None:
         self.spool = path / "usage"
         self._name = path / "replica"
         # A row for each tenant, so that saving one change does not write the other ten thousand.
@@ -50,6 +50,19 @@ class StateFolder:
             raise SettingError(
                 f"Another gateway is using {path}. Give each process its own SALTERN_GATEWAY_STATE."
             ) from None
+        try:
+            self._keep_lease(path / "lease", lease)
+        except OSError as error:
+            self._lock.close()
+            raise SettingError(f"SALTERN_GATEWAY_STATE names {path}, which cannot be written: {error}") from None
+
+    def _keep_lease(self, file: Path, lease: int) -> None:
+        """The portal may have retired the replica when its lease ended, so another must not revive its config."""
+        saved = file.read_bytes() if file.exists() else b"0"
+        if saved != b"%d" % lease:
+            if saved != b"0":
+                self.discard()
+            write_durably(file, b"%d" % lease)
 
     def replica_name(self) -> str:
         if not self._name.exists():

@@ -20,6 +20,8 @@ class Trigger(models.TextChoices):
     CHANGE = "change", "After a change"
     SCHEDULE = "schedule", "Scheduled"
     RETRY = "retry", "Retry"
+    #: Checks only the endpoints that have joined a server from its source.
+    ENDPOINTS = "endpoints", "New endpoints"
     OUTSIDE = "outside", "From an outside host"
     #: A light probe becomes a run only if it finds a leak.
     LIGHT = "light", "Light probe"

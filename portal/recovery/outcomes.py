@@ -69,6 +69,7 @@ NEEDS_NOTHING = frozenset(
         *("tenant.provisioned", "tenant.cleared", "tenant.live", "salt.destroyed"),
         *("rotation.stored", "rotation.live", "rotation.completed", "rotation.superseded"),
         *("server.discovered", "server.discovery_requested", "replica.joined", "alert.cleared"),
+        *("server.endpoints_changed", "replica.expired"),
         *("vault.comparison_requested", "vault.finding_reported", "vault.finding_resolved"),
         *("release.seen", "release.superseded", "release.routes_listed", "evidence.stale"),
         *("check.requested", "check.finished", "check.monitor_issued", "check.monitor_withdrawn"),

@@ -26,6 +26,7 @@ def _problems() -> list[str]:
         "BROKER_URL": jobs.CELERY_BROKER_URL,
         "LIMITS_URL": core.LIMITS_URL,
         "VAULT_URL": core.VAULT.url,
+        "KUBERNETES_URL": core.KUBERNETES_URL,
         "PROMETHEUS_URL": usage.PROMETHEUS_URL,
     }
     problems = transport.weaknesses(urls)

@@ -68,7 +68,11 @@ class Server(models.Model):
     """A vLLM deployment. Its API key is in Vault."""
 
     name = models.CharField(max_length=50, unique=True, validators=[validate_slug])
-    urls = ArrayField(models.CharField(max_length=500))
+    urls = ArrayField(models.CharField(max_length=500), blank=True)
+    source = models.CharField(
+        max_length=300, blank=True, db_default="", help_text="The Kubernetes Service or DNS name that `urls` follows."
+    )
+    source_error = models.TextField(blank=True, db_default="", help_text="Why `urls` may differ from the source.")
     isolation = models.CharField(max_length=20, choices=Isolation, default=Isolation.SHARED)
     dedicated_to = models.ForeignKey("Tenant", models.PROTECT, null=True, blank=True, related_name="dedicated_servers")
     api_key_path = models.CharField(max_length=100, blank=True)
@@ -133,7 +137,7 @@ class Server(models.Model):
             return "retired"
         if self.discovery_error:
             return "unreachable"
-        if any(endpoint.error for endpoint in self.endpoints.all()):
+        if self.source_error or any(endpoint.error for endpoint in self.endpoints.all()):
             return "degraded"
         return _health(self.discovered_at)
 
@@ -154,6 +158,8 @@ class Endpoint(models.Model):
 
     server = models.ForeignKey(Server, models.CASCADE, related_name="endpoints")
     url = models.CharField(max_length=500)
+    name = models.TextField(blank=True, db_default="", help_text="The pod or host, if the server has a source.")
+    instance = models.TextField(blank=True, db_default="", help_text="Tells it from a later one at the same URL.")
     version = models.TextField(blank=True, help_text="Several, joined by commas, if the processes behind it differ.")
     simulated = models.BooleanField(default=False)
     engines = models.PositiveSmallIntegerField(default=1, db_default=1, help_text="Its data-parallel ranks.")

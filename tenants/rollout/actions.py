@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from audit.actions import audited_transaction, record, urgent_transaction
-from audit.actors import Actor, require
+from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
 from gateway import contract
@@ -64,14 +64,27 @@ def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     record(actor, "replica.retired", replica, before={"applied": replica.applied}, reason=reason)
 
 
-def record_heartbeat(name: str, *, actor: GatewayCredential) -> Replica:
-    """Count a replica from its first call on. Later calls are heartbeats, which are not changes."""
-    now = timezone.now()
-    replica = Replica.objects.filter(name=name, retired_at=None).first() or _admit(name, actor=actor)
-    if replica.credential_id != actor.pk:
-        _require_own_name(replica, actor)
-    Replica.objects.filter(pk=replica.pk).update(last_seen=now, credential=actor)
-    if replica.is_silent:
+@audited_transaction
+def retire_if_silent(replica: Replica, *, actor: Actor, reason: str) -> None:
+    """Retire a replica that is known to have stopped, unless it has reported since the caller read it."""
+    require(actor, only_saltern)
+    unheard = Replica.objects.filter(pk=replica.pk, retired_at=None, last_seen=replica.last_seen)
+    if unheard.update(retired_at=timezone.now()):
+        record(actor, "replica.expired", replica, before={"applied": replica.applied}, reason=reason)
+
+
+def record_heartbeat(name: str, *, actor: GatewayCredential, **terms: timedelta | str | None) -> Replica:
+    """Count a replica from its first call on. Later calls are heartbeats, which are not changes.
+
+    `terms` are its `lease` and `pod`. They come with each request for config, so none is served on unknown terms.
+    """
+    counted, heard = Replica.objects.filter(name=name, retired_at=None), 0
+    while not heard:  # It may be retired between the two queries, and must then be counted anew before it is answered.
+        replica, now = counted.first() or _admit(name, actor=actor), timezone.now()
+        if replica.credential_id != actor.pk:
+            _require_own_name(replica, actor)
+        heard = counted.update(last_seen=now, credential=actor, **terms)
+    if replica.is_silent or any(getattr(replica, term) != value for term, value in terms.items()):
         wake_on_commit(Replica)
     if actor.last_used_at is None or now - actor.last_used_at > timedelta(minutes=1):
         GatewayCredential.objects.filter(pk=actor.pk).update(last_used_at=now)

@@ -12,10 +12,22 @@ from web.views import ResourceViewSet
 
 class ReplicaSerializer(serializers.ModelSerializer):
     state = serializers.SerializerMethodField()
+    lease_seconds = serializers.IntegerField(allow_null=True)
 
     class Meta:
         model = Replica
-        fields = ("name", "state", "applied", "error", "degraded", "url", "last_seen", "retired_at")
+        fields = (
+            "name",
+            "state",
+            "applied",
+            "error",
+            "degraded",
+            "url",
+            "lease_seconds",
+            "pod",
+            "last_seen",
+            "retired_at",
+        )
 
     def get_state(self, replica: Replica) -> str:
         return queries.replica_state(replica, self.context["newest"])

@@ -2,6 +2,7 @@
 
 import re
 import uuid
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import msgspec
@@ -61,13 +62,15 @@ class ConfigView(GatewayView):
             OpenApiParameter("narrowed_to", str, description="See `gateway.contract.Frozen`."),
             OpenApiParameter("If-None-Match", str, OpenApiParameter.HEADER),
             OpenApiParameter(contract.REPLICA_HEADER, str, OpenApiParameter.HEADER),
+            OpenApiParameter(contract.LEASE_HEADER, int, OpenApiParameter.HEADER),
+            OpenApiParameter(contract.POD_HEADER, str, OpenApiParameter.HEADER),
         ],
         responses={200: OpenApiTypes.OBJECT, 304: None},
     )
     def get(self, request: Any) -> HttpResponse:
         """The config, as `gateway.contract.Config`."""
         name = request.headers.get(contract.REPLICA_HEADER)
-        replica = actions.record_heartbeat(name, actor=request.auth) if name else None
+        replica = actions.record_heartbeat(name, actor=request.auth, **_terms(request)) if name else None
         held, query = _version(request.headers.get("If-None-Match", "")), request.query_params
         lost = held if held and not queries.in_history(held) else None
         in_doubt = lost and not (replica and actions.notice_divergence(replica, lost, actor=request.auth).reconciled_at)
@@ -92,6 +95,15 @@ class ConfigView(GatewayView):
                 response = self.reply(msgspec.structs.replace(entries.whole(newest), replaces=lost))
         response["ETag"] = newest.etag
         return response
+
+
+def _terms(request: Request) -> dict[str, Any]:
+    lease, pod = request.headers.get(contract.LEASE_HEADER, "0"), request.headers.get(contract.POD_HEADER, "")
+    if not re.fullmatch("[0-9]{1,5}", lease) or int(lease) > contract.MAX_LEASE_SECONDS:
+        raise exceptions.ParseError(f"{contract.LEASE_HEADER} must be from 0 to {contract.MAX_LEASE_SECONDS} seconds.")
+    if pod and not re.fullmatch(contract.POD_PATTERN, pod):
+        raise exceptions.ParseError(f"{contract.POD_HEADER} must be a pod's NAMESPACE/NAME/UID.")
+    return {"lease": timedelta(seconds=int(lease)) or None, "pod": pod}
 
 
 def _version(etag: str) -> contract.Version | None:

@@ -87,6 +87,10 @@ class Replica(models.Model):
     config_lifetime = models.DurationField(
         default=timedelta, help_text="Of the config that it last applied. Lowering the setting does not reach it."
     )
+    lease = models.DurationField(null=True, help_text="It stops serving this long after it last fetched config.")
+    pod = models.TextField(
+        blank=True, db_default="", help_text="The Kubernetes pod that it runs in: NAMESPACE/NAME/UID."
+    )
 
     class Meta:
         ordering = ("name",)
@@ -97,7 +101,12 @@ class Replica(models.Model):
     @property
     def expires_at(self) -> datetime:
         """By then it has stopped serving, unless it reports again."""
-        return self.last_seen + max(self.config_lifetime, timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS))
+        lifetime = max(self.config_lifetime, timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS))
+        return self.last_seen + min(lifetime, self.lease or lifetime)
+
+    @property
+    def lease_seconds(self) -> int | None:
+        return self.lease // timedelta(seconds=1) if self.lease else None
 
     @property
     def is_silent(self) -> bool:
