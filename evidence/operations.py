@@ -16,13 +16,14 @@ from tenants.permissions import can_administer
 from web.api import Input, Named
 from web.forms import STAFF_READERS
 from web.operations import Operation
+from web.times import installation_today
 
 USUAL_PERIOD = timedelta(days=90)
 
 
 class PackInput(Input):
-    since = serializers.DateField(label="First day", initial=lambda: timezone.localdate() - USUAL_PERIOD)
-    until = serializers.DateField(label="Last day", initial=timezone.localdate, help_text="It is included.")
+    since = serializers.DateField(label="First day", initial=lambda: installation_today() - USUAL_PERIOD)
+    until = serializers.DateField(label="Last day", initial=installation_today, help_text="It is included.")
     tenant = serializers.CharField(
         label="Tenant slug",
         max_length=50,
@@ -50,8 +51,8 @@ class SignedStatementInput(Input):
 
 
 class RequestPack(Operation):
-    """A pack shows what happened on these days in the portal's time zone, how things stand now, and the gaps in both.
-    It can be downloaded once it is ready."""
+    """A pack shows what happened on these days in the installation's time zone, how things stand now, and the gaps
+    in both. It can be downloaded once it is ready."""
 
     action = packs.request_pack
     input = PackInput

@@ -71,6 +71,7 @@ MOVED = {
     "portal.stack.supervisor.LONGEST_PAUSE": "portal.stack.supervisor.BACKOFF.longest",
     "rotation.recovery": "portal.recovery",
     # rotation
+    "rotation.models.schedules.zone_names": "web.times.zone_names",
     "rotation.planner.MOST_BATCHES": "rotation.planner.MAX_BATCHES",
     "rotation.actions.schedules.MOST_FREEZES": "rotation.actions.schedules.MAX_FREEZES",
     "rotation.actions.schedules.MOST_ONE_OFFS": "rotation.actions.schedules.MAX_ONE_OFFS",

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from notices.actions import notify
 from notices.queries import people_with, unannounced
-from tenants.models import ApiToken, Credential, DutyKind, Key, Role
+from tenants.models import ApiToken, Credential, DutyKind, Key, Person, Role
 from tenants.queries.duties import holder_of
 from tenants.rollout.models import GatewayCredential
 
@@ -25,7 +25,7 @@ def remind() -> None:
         notify(
             "credential.key_expiring",
             key=name,
-            subject=f"The key {key} of {key.tenant.name} expires on {_date(key.expires_at)}",
+            subject=f"The key {key} of {key.tenant.name} expires on {_date(key.expires_at, key.tenant.owner)}",
             body="Requests with it fail from then on. Replace it now, and both keys work while you move over.",
             url=reverse("tenants:keys", args=[key.tenant.slug]),
             tenant=key.tenant,
@@ -44,7 +44,7 @@ def remind() -> None:
         notify(
             "credential.token_expiring",
             key=name,
-            subject=f"The API token {token} of {token.owner} expires on {_date(token.expires_at)}",
+            subject=f"The API token {token} of {token.owner} expires on {_date(token.expires_at, token.owner)}",
             body="Calls with it fail from then on. Issue a new one if it is still needed.",
             url=reverse("tenants:tokens"),
             people=[token.owner] if token.owner and not token.owner.is_automation else people_with(Role.SECURITY),
@@ -65,5 +65,5 @@ def _due_a_reminder(credentials: QuerySet[C]) -> list[tuple[C, str]]:
     return due
 
 
-def _date(moment: datetime | None) -> str:
-    return timezone.localtime(moment).strftime("%Y-%m-%d at %H:%M %Z")
+def _date(moment: datetime | None, reader: Person | None = None) -> str:
+    return timezone.localtime(moment, reader.zone if reader else None).strftime("%Y-%m-%d at %H:%M %Z")

@@ -5,6 +5,7 @@ from tenants.operations import servers as server_operations
 from tenants.operations import tenants as tenant_operations
 from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
 from tenants.operations.policy import ChangeRule, CreateGroup
+from tenants.operations.preferences import SetTimeZone
 from tenants.operations.tokens import IssueToken, RevokeToken
 from tenants.views import approvals, imports, keys, people, policy, servers, tenants, tokens
 
@@ -54,6 +55,7 @@ urlpatterns = [
     path("people/<int:pk>/unlink/", people_operations.Unlink.as_page(), name="unlink"),
     path("people/<int:pk>/release-address/", people_operations.ReleaseAddress.as_page(), name="release-address"),
     path("people/<int:pk>/tokens/new/", IssueToken.as_page(), name="issue-token-for"),
+    path("me/time-zone/", SetTimeZone.as_page(), name="time-zone"),
     path("duties/", people.duties, name="duties"),
     path("duties/<slug:kind>/", people_operations.AssignDuty.as_page(), name="assign-duty"),
     path("tokens/", tokens.tokens, name="tokens"),

@@ -8,6 +8,7 @@ from usage.actions import AlertFinding
 from usage.figures import Reading
 from usage.models import Alert
 from web.charts import COUNT, SECONDS, SHARE
+from web.money import amount
 from web.templatetags.display import span
 
 Kind = Alert.Kind
@@ -125,9 +126,9 @@ def missed_objective(recent: Reading, objective_ms: int | None) -> Iterator[Aler
 def spending(spent: Decimal, budget: Decimal, month: str) -> Iterator[AlertFinding]:
     evidence = {"month": month, "spent": f"{spent:,.2f}", "budget": f"{budget:,.2f}"}
     if spent >= budget:
-        yield AlertFinding(Kind.BUDGET_SPENT, f"The budget of {budget:,.2f} for {month} is spent.", evidence)
+        yield AlertFinding(Kind.BUDGET_SPENT, f"The budget of {amount(budget)} for {month} is spent.", evidence)
     elif spent >= BUDGET_WARNING * budget:
-        summary = f"{int(spent / budget * 100)}% of the budget of {budget:,.2f} for {month} is spent."
+        summary = f"{int(spent / budget * 100)}% of the budget of {amount(budget)} for {month} is spent."
         yield AlertFinding(Kind.BUDGET_NEAR, summary, evidence)
 
 

@@ -7,6 +7,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
 
+from django.conf import settings
 from django.http import StreamingHttpResponse
 
 from audit.actors import can_see_all, require
@@ -98,8 +99,12 @@ def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
 def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
     columns = "funder tenant name kind server requests estimated_requests prompt_tokens cached_tokens completion_tokens"
     header = ["month", *columns.split(), "token_share", "cost", "amount"]
-    rows = ([str(statement.month), *(_cell(getattr(line, name)) for name in header[1:])] for line in statement.lines)
-    return csv_download(f"statement-{statement.month}.csv", header, rows)
+    named = {"currency": settings.CURRENCY} if settings.CURRENCY else {}
+    rows = (
+        [str(statement.month), *(_cell(getattr(line, name)) for name in header[1:]), *named.values()]
+        for line in statement.lines
+    )
+    return csv_download(f"statement-{statement.month}.csv", [*header, *named], rows)
 
 
 def _cell(value: object) -> object:

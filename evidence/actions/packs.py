@@ -11,6 +11,7 @@ from audit.errors import Conflict
 from evidence.models import Pack
 from evidence.permissions import can_remove, can_request
 from tenants.models import Person, Tenant
+from web.times import installation_today
 
 EARLIEST = date(2000, 1, 1)
 #: For each person, so that nobody can fill the queue or the database, or learn how many others have asked.
@@ -24,8 +25,8 @@ def request_pack(*, actor: Person, since: date, until: date, tenant: Tenant | No
     if tenant:
         tenant.refresh_from_db()
     require(actor, can_request, tenant)
-    if until > timezone.localdate():
-        raise ValidationError({"until": f"The last day cannot be in the future. Today is {timezone.localdate()}."})
+    if until > installation_today():
+        raise ValidationError({"until": f"The last day cannot be in the future. Today is {installation_today()}."})
     if not EARLIEST <= since <= until:
         raise ValidationError({"since": f"The first day must be between {EARLIEST} and the last day."})
     if actor.packs.filter(status__in=Pack.UNFINISHED).count() >= MAX_WAITING:

@@ -24,6 +24,7 @@ LISTED = {
     "person.roles_changed": "Roles changed. Those taken away stay so, and those given must be granted again.",
     "person.reactivated": "They were reactivated. A security owner must do so again.",
     "person.address_released": "The address was released. A security owner must do so again.",
+    "person.time_zone_set": "They chose a time zone, and must choose it again.",
     "duty.assigned": "The duty was assigned. A security owner must assign it again.",
     "token.issued": "This API token no longer works. Issue another.",
     "gateway_credential.issued": "This gateway token no longer works. Issue another, and restart its replicas with it.",

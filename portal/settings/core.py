@@ -44,6 +44,12 @@ def _time_zone() -> str:
         raise SettingError(f"SALTERN_TIME_ZONE must name a zone, such as Europe/Oslo, not {name!r}.") from None
 
 
+def _currency() -> str:
+    if not re.fullmatch("([A-Za-z]{3})?", code := setting("CURRENCY", "")):
+        raise SettingError(f"SALTERN_CURRENCY must be a code of three letters, such as EUR, not {code!r}.")
+    return code.upper()
+
+
 LOCAL_MODE = _one_of("MODE", "production", "local") == "local"
 
 SECRET_KEY = setting("SECRET_KEY")
@@ -106,6 +112,7 @@ MIDDLEWARE = [
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "portal.zones.middleware",
     "django_htmx.middleware.HtmxMiddleware",
     "portal.signin.middleware.SignInRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -115,6 +122,7 @@ MIDDLEWARE = [
 ROOT_URLCONF = "portal.urls"
 AUTH_USER_MODEL = "tenants.Person"
 TIME_ZONE = _time_zone()
+CURRENCY = _currency()
 USE_I18N = False
 
 # A checkout keeps the templates beside the packages, and a wheel keeps them inside this one.

@@ -3,12 +3,10 @@
 import uuid
 from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
-from functools import cache
 from typing import Any
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 from django.contrib.postgres.fields import ArrayField
-from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import F, Q
@@ -16,19 +14,10 @@ from django.urls import reverse
 
 from rotation.timetable import DAY, Timetable, Window
 from tenants.models import Person, Sensitivity, SharingGroup, Tenant
+from web.times import validate_zone
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 LONGEST_DAYS = 730
-
-
-@cache
-def zone_names() -> list[str]:
-    return sorted(available_timezones() - {"localtime", "Factory"})
-
-
-def validate_zone(name: str) -> None:
-    if name not in zone_names():
-        raise ValidationError("There is no such time zone. Give a name such as Europe/Berlin or UTC.")
 
 
 class Schedule(models.Model):

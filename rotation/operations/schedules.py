@@ -9,7 +9,7 @@ from rest_framework import serializers
 from audit.actors import require
 from rotation.actions import schedules as actions
 from rotation.models import Freeze, OneOff, Schedule
-from rotation.models.schedules import WEEKDAYS, zone_names
+from rotation.models.schedules import WEEKDAYS
 from rotation.operations.rotations import SaltOperation, tenant_field
 from rotation.queries import schedules as queries
 from rotation.queries.outlook import outlook_of
@@ -18,7 +18,7 @@ from tenants.queries.register import tenants_for
 from web.api import Input, ReasonInput
 from web.forms import form_for, posted
 from web.operations import Operation
-from web.times import stamp
+from web.times import stamp, zone_names
 
 
 def _time(label: str) -> serializers.TimeField:

@@ -1,4 +1,4 @@
-"""A month of rotations, past and planned, counted by day in the portal's time zone."""
+"""A month of rotations, past and planned, counted by day in the viewer's time zone."""
 
 from calendar import Calendar
 from dataclasses import dataclass

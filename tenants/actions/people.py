@@ -57,6 +57,13 @@ def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: s
         void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
+@audited_transaction
+def set_time_zone(*, actor: Person, time_zone: str) -> None:
+    """Everyone chooses their own. Empty means the installation's."""
+    if changed := update(actor, time_zone=time_zone):
+        record(actor, "person.time_zone_set", actor, **changed)
+
+
 @urgent_transaction
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """End the person's access at once, and void what they signed that is still open."""

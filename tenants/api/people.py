@@ -1,5 +1,6 @@
 from typing import Any
 
+from django.conf import settings
 from django.urls import path
 from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
 from rest_framework import routers, serializers, views
@@ -12,6 +13,7 @@ from tenants.authentication import SeesAll
 from tenants.filters import PersonFilter
 from tenants.models import DutyKind, Person, Role
 from tenants.operations import people
+from tenants.operations.preferences import SetTimeZone
 from tenants.operations.tokens import IssueToken
 from tenants.queries import people as queries
 from tenants.queries.duties import assignments
@@ -45,6 +47,7 @@ class PersonSerializer(serializers.Serializer):
     subject = serializers.CharField(allow_blank=True)
     last_signed_in_at = serializers.DateTimeField(source="last_login", allow_null=True)
     deactivated_at = serializers.DateTimeField(allow_null=True)
+    time_zone = serializers.CharField(allow_blank=True, help_text="Of their pages. Empty means the installation's.")
 
     @extend_schema_field(serializers.ChoiceField(list(queries.STATES)))
     def get_state(self, person: Person) -> str:
@@ -69,6 +72,10 @@ class PersonDetailSerializer(PersonSerializer):
 
 class MeSerializer(PersonDetailSerializer):
     token = serializers.SerializerMethodField(help_text="The token that made this call.")
+    currency = serializers.SerializerMethodField(help_text="Of every amount in the API. Empty if none is set.")
+
+    def get_currency(self, person: Person) -> str:
+        return settings.CURRENCY
 
     @extend_schema_field(CredentialSerializer)
     def get_token(self, person: Person) -> Any:
@@ -147,6 +154,7 @@ router.register("people", People)
 router.register("tokens", tokens.Tokens, basename="token")
 urlpatterns = [
     path("me/", Me.as_view(), name="me"),
+    path("me/time-zone/", SetTimeZone.as_api_view(PersonSerializer), name="time-zone"),
     path("duties/", Duties.as_view(), name="duties"),
     path("duties/<slug:kind>/assign/", people.AssignDuty.as_api_view(DutySerializer), name="assign-duty"),
     *router.urls,

@@ -1,6 +1,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.contrib.postgres.fields import ArrayField
@@ -9,6 +10,9 @@ from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Lower
 from django.urls import reverse
+from django.utils import timezone
+
+from web.times import validate_zone, zone_names
 
 if TYPE_CHECKING:
     from tenants.models.credentials import ApiToken
@@ -32,6 +36,7 @@ class Person(AbstractBaseUser):
     is_automation = models.BooleanField(default=False)
     is_active = models.BooleanField(default=True)
     deactivated_at = models.DateTimeField(null=True, blank=True)
+    time_zone = models.CharField(max_length=64, blank=True, default="", db_default="", validators=[validate_zone])
 
     objects = BaseUserManager["Person"]()
 
@@ -77,6 +82,12 @@ class Person(AbstractBaseUser):
     @property
     def actor_name(self) -> str:
         return self.email
+
+    @property
+    def zone(self) -> ZoneInfo:
+        """Their own, or else the installation's. An upgrade of the system's zones can drop the name that they chose."""
+        is_known = self.time_zone and self.time_zone in zone_names()
+        return ZoneInfo(self.time_zone) if is_known else timezone.get_default_timezone()
 
     @property
     def roles(self) -> list[Role]:

@@ -1,5 +1,6 @@
 from typing import Any, get_args
 
+from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
@@ -39,6 +40,10 @@ class UsageStatementSerializer(serializers.Serializer):
     total = serializers.DecimalField(28, 2)
     by_funder = serializers.DictField(child=serializers.DecimalField(28, 2))
     lines = StatementLineSerializer(many=True)
+    currency = serializers.SerializerMethodField(help_text="Empty if the installation has set none.")
+
+    def get_currency(self, statement: ChargebackStatement) -> str:
+        return settings.CURRENCY
 
 
 class MonthlyStatement(views.APIView):

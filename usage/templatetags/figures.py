@@ -5,6 +5,7 @@ from decimal import Decimal
 from django import template
 
 from web.charts import COUNT, SECONDS, SHARE
+from web.money import with_currency
 
 register = template.Library()
 
@@ -36,5 +37,5 @@ def change_in_seconds(value: float) -> str:
 def money(amount: Decimal) -> str:
     """Four places below one, or a day of light traffic would seem to be free."""
     if 0 < amount < Decimal("0.0001"):
-        return "<0.0001"
-    return f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}"
+        return f"<{with_currency('0.0001')}"
+    return with_currency(f"{amount:.4f}" if 0 < amount < 1 else f"{amount:,.2f}")

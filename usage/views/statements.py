@@ -3,6 +3,7 @@ from decimal import Decimal
 from itertools import groupby
 from typing import Any
 
+from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.views.decorators.http import require_safe
 
@@ -28,7 +29,7 @@ def statement(request: Any) -> dict[str, Any]:
         page, by_funder = page_of(lines, request), whole.by_funder
         sums = {"total": whole.total, "metered": whole.metered, "fixed": whole.fixed}
     context = {"month": month, "fixed_costs": fixed_costs, "page": page, "groups": _groups(page, by_funder)}
-    return context | sums
+    return context | sums | {"currency": settings.CURRENCY}
 
 
 @require_safe

@@ -1,5 +1,6 @@
 """How times, statuses and values look. These are built in: no template loads them."""
 
+import re
 import uuid
 from datetime import datetime
 from decimal import Decimal
@@ -12,7 +13,7 @@ from django.utils import timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst
 
-from web import idempotency
+from web import idempotency, money
 from web.times import stamp
 
 register = template.Library()
@@ -75,6 +76,24 @@ def plain(value: Any) -> str:
     if isinstance(value, dict):
         return "; ".join(f"{words(name)}: {plain(item)}" for name, item in value.items())
     return str(value)
+
+
+@register.filter
+def amount(value: Decimal | str | None) -> str:
+    return "—" if value is None or value == "" else money.amount(Decimal(value))
+
+
+@register.filter
+def price(value: Decimal | str | None) -> str:
+    return "—" if value is None or value == "" else money.price(Decimal(value))
+
+
+@register.filter
+def value_of(value: Any, field: str) -> str:
+    """The same as `plain`, but in the currency where the field holds money. Records keep amounts as text."""
+    if settings.CURRENCY and money.is_amount(field) and re.fullmatch(r"\d+(\.\d+)?", str(value)):
+        return price(value)
+    return plain(value)
 
 
 @register.filter

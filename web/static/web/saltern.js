@@ -1,4 +1,4 @@
-// Pages work without this file. It adds copy buttons, ignores a double click, and folds the navigation on a phone.
+// Pages work without this file. It adds conveniences, such as copy buttons and a folded menu on a phone.
 document.addEventListener("click", async (event) => {
   const button = event.target.closest("[data-copy]");
   if (!button) return;
@@ -31,3 +31,13 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   const inUse = region.querySelector(":focus-visible:not([id]), details.more[open]");
   if (region.hasAttribute("data-live") && inUse) event.detail.shouldSwap = false;
 });
+
+// Offer the device's time zone to someone who has chosen none, if its clock differs now or in half a year.
+const offer = document.getElementById("zone-offer");
+if (offer) {
+  const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+  const moments = [0, 182].map((days) => new Date(Date.now() + days * 86_400_000));
+  const clocks = (zone) => moments.map((at) => at.toLocaleString("en", { timeZone: zone })).join();
+  Object.assign(offer.querySelector("[data-offered]"), { value: timeZone, textContent: `Use ${timeZone.replaceAll("_", " ")}` });
+  offer.hidden = clocks(timeZone) === clocks(offer.dataset.zone);
+}
