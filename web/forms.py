@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 from django.utils import timezone
 from rest_framework import serializers
+
+from web.money import is_amount
 
 REASON_LENGTH = 1000
 REASON_READERS = "Staff can read it, and so can the owner and members of any tenant that it concerns."
@@ -32,11 +35,32 @@ class ListField(forms.CharField):
         return [item.strip() for item in text.split(",") if item.strip()]
 
 
+class LocalTimeField(forms.DateTimeField):
+    """A date and time in the viewer's zone, which it names."""
+
+    widget = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
+
+    def __init__(self, help_text: str = "", **options: Any) -> None:
+        self.zone = timezone.get_current_timezone_name()
+        super().__init__(help_text=f"{help_text} In {self.zone}.".lstrip(), **options)
+
+    def to_python(self, value: Any) -> Any:
+        try:
+            return super().to_python(value)
+        except ValidationError as error:
+            if error.code == "ambiguous_timezone":
+                problem = f"The clocks change then in {self.zone}. Choose an hour earlier or later."
+                raise ValidationError(problem) from None
+            raise
+
+
 def form_for(serializer: type[serializers.Serializer], data: Any, **options: Any) -> forms.Form:
     """A form with the serializer's fields, and the reason last."""
     form = forms.Form(data, **options)
     for name, field in sorted(serializer().fields.items(), key=lambda item: item[0] == "reason"):
         form.fields[name] = _form_field(field)
+        if settings.CURRENCY and is_amount(name):
+            form.fields[name].label = f"{field.label} ({settings.CURRENCY})"
     return form
 
 
@@ -74,11 +98,7 @@ def _form_field_class(field: Any) -> Callable[..., forms.Field]:
         case serializers.DecimalField():
             return partial(forms.DecimalField, min_value=field.min_value, decimal_places=field.decimal_places)
         case serializers.DateTimeField():
-            moment = forms.DateTimeInput({"type": "datetime-local"}, "%Y-%m-%dT%H:%M")
-            zone = f"In {timezone.get_current_timezone_name()}."
-            return lambda help_text, **options: forms.DateTimeField(
-                **{"widget": moment, "help_text": help_text or zone, **options}
-            )
+            return LocalTimeField
         case serializers.DateField():
             return partial(forms.DateField, widget=forms.DateInput({"type": "date"}, "%Y-%m-%d"))
         case serializers.TimeField():

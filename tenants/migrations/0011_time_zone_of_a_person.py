@@ -7,7 +7,7 @@ import web.times
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("tenants", "0009_unset_cached_prices"),
+        ("tenants", "0010_sources"),
     ]
 
     operations = [
