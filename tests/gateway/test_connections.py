@@ -143,6 +143,40 @@ def test_slow_headers_and_slow_bodies_time_out(rig):
     assert answer.startswith(b"HTTP/1.1 408")
 
 
+@pytest.mark.parametrize(("count", "ending", "status"), [(3, "\r\n", 200), (5, "\r\n", 431), (5, "", 431)])
+def test_headers_are_bounded_in_all_and_not_only_one_by_one(gateway, count, ending, status):
+    padding = [f"X-Pad-{n}: {'x' * 8000}" for n in range(count)]
+    request = head(len(CHAT), *padding)[:-2] + ending.encode() + CHAT
+    with connect(gateway, request) as connection:
+        assert connection.recv(4096).startswith(b"HTTP/1.1 %d" % status)
+        if status == 200:  # What one request's headers took is not counted against the next.
+            connection.sendall(request.replace(b"Host:", b"Connection: close\r\nHost:"))
+            assert b"HTTP/1.1 200" in connection.makefile("rb").read()
+
+
+@pytest.mark.parametrize(("padding", "replies"), [(0, 4), (20_000, 1)])
+def test_requests_pipelined_behind_an_open_one_are_bounded(gateway, sim, padding, replies):
+    sim.faults.stall = "before-reply"
+    padded = CHAT + b" " * padding
+    with connect(gateway, head(len(CHAT)) + CHAT) as connection:
+        wait_for(lambda: sim.jobs)
+        connection.sendall((head(len(padded)) + padded) * 2 + head(len(CHAT), "Connection: close") + CHAT)
+        gateway.get("/v1/models")
+        sim.faults.stall = None
+        assert connection.makefile("rb").read().count(b"HTTP/1.1 200") == replies
+
+
+def test_idle_connections_give_way_to_new_ones_and_open_requests_do_not(gateway, sim, monkeypatch):
+    monkeypatch.setattr("gateway.proxy.listener.MAX_IDLE_CONNECTIONS", 3)
+    sim.faults.stall = "mid-stream"
+    with gateway.post(stream=True) as stream, ExitStack() as stack:
+        oldest, *_ = (stack.enter_context(connect(gateway, b"")) for _ in range(4))
+        assert oldest.recv(1) == b""
+        sim.faults.stall = None
+        assert gateway.post().status_code == 200
+        assert stream.text.endswith("data: [DONE]\n\n")
+
+
 def test_a_key_revoked_during_the_upload_is_refused(rig, gateway):
     with connect(gateway, head(len(CHAT), "Expect: 100-continue")) as connection:
         assert connection.recv(4096).startswith(b"HTTP/1.1 100")
