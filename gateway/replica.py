@@ -116,7 +116,7 @@ class Replica:
         if not call.urls or (server.api_key_path and not api_keys):
             message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
             raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "2"})
-        visit.reservation = await self._limiter.reserve(caller, call, time.time())
+        visit.reservation = await self._limiter.reserve(caller, call, self._limiter.now())
         # Stands unless the server reports a count or an error, so that hanging up early is not a way to be served free.
         visit.tokens = Tokens(call.prompt_estimate, 0, 0, estimated=True)
         visit.reply_headers |= rate_headers(visit.reservation.meters)
@@ -139,7 +139,7 @@ class Replica:
     def leave(self, visit: Visit) -> None:
         self.open_requests -= 1
         self._bytes_held[visit.sender] -= visit.size
-        now, duration = time.time(), visit.elapsed
+        now, duration = self._limiter.now(), visit.elapsed
         if visit.reservation and visit.call and visit.caller:
             self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)
             if visit.tokens and not visit.caller.key.probe:
@@ -285,7 +285,7 @@ class Replica:
             if error.status not in (404, 405):
                 asyncio.get_running_loop().call_later(self.settings.interval, self._ledger_due.set)
             return
-        now = time.time()
+        now = self._limiter.now()
         if spend.month != time.strftime("%Y-%m", time.gmtime(now)):
             return
         for tenant in self.register.tenants.values():

@@ -1,6 +1,7 @@
 """Keeps the machine's speed out of the tests that run the product in this process. See also tests/settings.py."""
 
 import hashlib
+import time
 
 import pytest
 
@@ -29,7 +30,7 @@ def long_timeouts():
 @pytest.fixture
 def stopped_redis_clock(monkeypatch):
     """Limits by the minute do not refill, however long the test takes."""
-    script = store._SCRIPT.replace(b"redis.call('TIME')", b"{1800000000, 0}")
+    script = store._SCRIPT.replace(b"redis.call('TIME')", b"{%d, 0}" % time.time())
     assert script != store._SCRIPT
     monkeypatch.setattr(store, "_SCRIPT", script)
     monkeypatch.setattr(store, "_SCRIPT_ID", hashlib.sha1(script).hexdigest())

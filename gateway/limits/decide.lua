@@ -92,4 +92,4 @@ for i, meter in ipairs(meters) do
   if meter.is_new then redis.call('EXPIRE', key, KEPT) end
   levels[i] = { meter.requests, meter.tokens, meter.spent, meter.slots + meter.other_slots }
 end
-return cmsgpack.pack({ is_new, refusals, levels })
+return cmsgpack.pack({ is_new, refusals, levels, now })

@@ -17,6 +17,7 @@ from gateway.policy.errors import Refusal
 from gateway.policy.fence import Call
 from gateway.policy.register import Caller
 from gateway.policy.tokens import Tokens
+from gateway.series import Reason
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ logger = logging.getLogger(__name__)
 _BATCH_DELAY = 0.02
 _MAX_PER_TRIP = 500
 _IDLE = 120
+_SMALLEST = Demand(1, 1, 0)
 
 
 class Reservation(Struct):
@@ -46,11 +48,23 @@ class Limiter:
         #: Set while Redis is not deciding.
         self.problem = ""
 
+    def now(self) -> float:
+        """The time by which spend is counted."""
+        return self._store.agreed_time(time.time())
+
+    def require_room(self, caller: Caller, now: float) -> None:
+        """Refuse, from the figures last seen, a caller that has no room for even the smallest request."""
+        for meter in self._meters_of(caller, now):
+            meter.advance(now)
+            if reason := meter.exceeded_limit(_SMALLEST):
+                if reason is Reason.TPM:  # Another replica may have given tokens back.
+                    self._unsent.add(meter)
+                    self._due.set()
+                raise meter.refusal(reason, _SMALLEST, now)
+
     async def reserve(self, caller: Caller, call: Call, now: float) -> Reservation:
         """Raises `Refusal`. A reservation that is returned must be settled."""
-        meters = [self._meter(f"key:{caller.key.account}", caller.key.limits, now)]
-        if not caller.key.probe:
-            meters.append(self._meter(f"tenant:{caller.tenant.slug}", caller.tenant.limits, now))
+        meters = self._meters_of(caller, now)
         cost = units(call.model.price.of(call.prompt_estimate, 0, call.output_estimate))
         reservation = Reservation(meters, Demand(call.sequences, call.prompt_estimate + call.output_estimate, cost))
         for meter in meters:
@@ -98,7 +112,7 @@ class Limiter:
     async def heartbeat(self) -> None:
         """Show the other replicas that this one's slots are still in use, or find out that Redis is back."""
         self._due.set()
-        now = time.time()
+        now = self.now()
         if now - self._pruned_at > _IDLE:
             self._pruned_at = now
             self._meters = {name: meter for name, meter in self._meters.items() if self._is_in_use(meter, now)}
@@ -109,7 +123,7 @@ class Limiter:
         for reservation, _ in waiting:
             involved.update(reservation.meters)
         self._unsent -= involved
-        now = time.time()
+        now = self.now()
         try:
             answer = await self._store.decide(
                 {meter: position for position, meter in enumerate(involved, 1)},
@@ -145,6 +159,12 @@ class Limiter:
         if self._unsent and not self.problem:
             await self.exchange()
         await self._store.disconnect()
+
+    def _meters_of(self, caller: Caller, now: float) -> list[Meter]:
+        meters = [self._meter(f"key:{caller.key.account}", caller.key.limits, now)]
+        if not caller.key.probe:
+            meters.append(self._meter(f"tenant:{caller.tenant.slug}", caller.tenant.limits, now))
+        return meters
 
     def _meter(self, name: str, limits: Limits, now: float) -> Meter:
         meter = self._meters.get(name)
@@ -210,7 +230,7 @@ class Limiter:
         waiting, self._waiting = waiting + self._waiting, []
         for reservation, verdict in waiting:
             if not verdict.cancelled():
-                verdict.set_result(self._decide_here(reservation, time.time()))
+                verdict.set_result(self._decide_here(reservation, self.now()))
 
     def _rejoin(self) -> None:
         """Tell Redis again all that this process holds and knows to be spent."""

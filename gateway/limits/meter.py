@@ -73,7 +73,8 @@ class Meter:
         self.tokens = max(self.tokens - minutes * tpm, 0) if tpm else 0
         self.at = now
         if (month := month_of(now)) > self.month:
-            self.month, self.spent, self.unsent_spend = month, 0, 0
+            self.spent = self.unsent_spend = 0
+        self.month = month
 
     def exceeded_limit(self, demand: Demand) -> Reason | None:
         limits = self.limits

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import secrets
+import time
 from importlib.resources import files
 
 import msgspec
@@ -28,6 +29,7 @@ class Answer(Struct, array_like=True):
     #: The position of each refused demand, which of its meters objected, and why.
     refusals: list[tuple[int, int, Reason]]
     levels: list[tuple[float, float, float, int]]
+    now: float = 0
 
 
 _decode = msgspec.msgpack.Decoder(Answer).decode
@@ -41,10 +43,17 @@ class Store:
         except (ValueError, TypeError):
             raise SettingError("SALTERN_LIMITS_URL must be a Redis URL, such as redis://host:6379/0.") from None
         self._process = secrets.token_hex(8)
+        #: Redis's time less this machine's monotonic time, once Redis has answered.
+        self._offset: float | None = None
+
+    def agreed_time(self, now: float) -> float:
+        """The earlier of `now` and Redis's time, so that one clock that is ahead cannot start a new month."""
+        return now if self._offset is None else min(now, time.monotonic() + self._offset)
 
     async def decide(self, meters: dict[Meter, int], asks: list[tuple[list[Meter], Demand]], now: float) -> Answer:
         """`meters` are numbered from 1. They are brought up to date, except for what a granted demand now holds."""
-        figures = []
+        is_new = self._offset is None and bool(meters) and (await self.decide({}, [], now)).newcomer
+        now, figures = self.agreed_time(now), []
         for meter in meters:
             meter.advance(now)
             limits = meter.limits
@@ -67,6 +76,8 @@ class Store:
                 await self._connection.send_command("EVAL", _SCRIPT, *arguments)
                 packed = await self._connection.read_response()
         answer = _decode(packed)
+        answer.newcomer |= is_new
+        self._offset = answer.now - time.monotonic()
         for meter, (requests, tokens, spent, slots) in zip(meters, answer.levels, strict=True):
             # Requests may have been settled while Redis was answering.
             meter.requests, meter.tokens, meter.all_slots = requests, max(tokens + meter.unsent_tokens, 0), slots

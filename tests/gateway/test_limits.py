@@ -4,6 +4,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from decimal import Decimal
 from itertools import islice
+from unittest.mock import Mock
 from uuid import uuid4
 
 import pytest
@@ -162,6 +163,40 @@ def test_without_redis_limits_hold_in_each_process_and_spend_is_not_forgotten(ri
     private_redis.start()
     wait_for(lambda: not gateway.status.degraded)
     assert verdicts(rig.start(limits_url=private_redis.url(0)), 1) == ["budget"]
+
+
+@pytest.mark.parametrize("from_the_start", [True, False])
+def test_a_replica_whose_clock_is_a_month_ahead_reopens_no_budget(redis_url, monkeypatch, from_the_start):
+    caller = Caller(tenant(uuid4().hex, limits=Limits(budget=Decimal(1))), key("a"))
+    call, today = fenced(on=server(models=[model(price=PRICE)])), time.time
+
+    async def verdict(limiter):
+        try:
+            limiter.settle(await limiter.reserve(caller, call, limiter.now()), call, Tokens(0, 0, 4), limiter.now())
+        except Refusal as refusal:
+            return refusal.reason
+        await limiter.exchange()
+        return "ok"
+
+    async def run():
+        sound, ahead = (Limiter(redis_url, on_change=lambda: None, on_data_lost=lambda: None) for _ in range(2))
+        seen = []
+        for limiter, days in [
+            (sound, 0),
+            (sound if from_the_start else ahead, 0),
+            (ahead, 35),
+            (ahead, 35),
+            (sound, 0),
+        ]:
+            monkeypatch.setattr("gateway.limits.limiter.time", Mock(time=lambda days=days: today() + days * 86_400))
+            asked = asyncio.create_task(verdict(limiter))
+            await asyncio.sleep(0)
+            await limiter.exchange()
+            seen.append(await asked)
+        await asyncio.gather(sound.close(), ahead.close())
+        return seen
+
+    assert uvloop.run(run()) == ["ok", *["budget"] * 4]
 
 
 def test_a_budget_starts_again_with_the_month():
