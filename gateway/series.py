@@ -46,6 +46,12 @@ BUCKETS = (
 )
 DURATION_BUCKETS = (0.1, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0)
 
+#: Histogram by `tenant` and `model`, of the time that requests waited for a place on a server with a capacity.
+WAIT_SECONDS = "saltern_wait_seconds"
+WAIT_BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+#: Counter by `tenant` and `server`: sequences times the seconds that they were open there, counted when they end.
+SEQUENCE_SECONDS = "saltern_sequence_seconds_total"
+
 #: Counters by `tenant`, of the signs of cache probing. The third sign is `REFUSALS` with the reason `path`.
 CLIENT_SALTS = "saltern_client_salts_total"
 ONE_TOKEN_REQUESTS = "saltern_one_token_requests_total"  # noqa: S105
@@ -57,11 +63,14 @@ LEASE = "saltern_gateway_lease_seconds"
 DEGRADED = "saltern_gateway_degraded"
 UNREAD_SALTS = "saltern_gateway_unread_salts"
 OPEN_REQUESTS = "saltern_gateway_open_requests"
+WAITING_REQUESTS = "saltern_gateway_waiting_requests"
+HELD_BYTES = "saltern_gateway_held_bytes"
+EJECTED_ENDPOINTS = "saltern_gateway_ejected_endpoints"
 
 
 class Outcome(StrEnum):
     OK = "ok"
-    #: The gateway refused it for one of the tenant's limits.
+    #: The gateway refused it for one of the tenant's limits, or because the server stayed full.
     THROTTLED = "throttled"
     #: The gateway refused it for anything else that the caller can put right.
     REFUSED = "refused"
@@ -87,4 +96,5 @@ class Reason(StrEnum):
     TPM = "tpm"
     CONCURRENCY = "concurrency"
     BUDGET = "budget"
+    CAPACITY = "capacity"
     UNAVAILABLE = "unavailable"

@@ -21,12 +21,16 @@ def traffic_charts(traffic: Traffic) -> list[Chart]:
         series, requests="All", client_errors="Caller errors", server_errors="Server errors", throttled="Throttled"
     )
     tokens = _lines(series, prompt_tokens="Prompt", cached_tokens="Of which cached", completion_tokens="Completion")
-    return [
+    charts = [
         Chart("Requests", COUNT, times, requests, "a minute", marks=marks),
         Chart("Tokens", COUNT, times, tokens, "a minute", marks=marks),
         _hit_share(times, series, marks),
         _first_token(times, series, marks, traffic.objective_ms),
     ]
+    if any(value is not None for value in series["wait_p95"]):
+        waits = _lines(series, wait_median="Median", wait_p95="95th percentile")
+        charts.append(Chart("Time waiting", SECONDS, times, waits, "for a place on the server", marks=marks))
+    return charts
 
 
 def request_chart(traffic: Traffic) -> Chart:

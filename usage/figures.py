@@ -26,6 +26,7 @@ _COUNTERS = _TRAFFIC | {
     "denied_paths": (series.REFUSALS, f'reason="{Reason.PATH}"'),
 }
 _QUANTILES = {"first_token_median": 0.5, "first_token_p95": 0.95}
+_WAIT_QUANTILES = {"wait_median": 0.5, "wait_p95": 0.95}
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class Reading:
     denied_paths: float = 0
     first_token_median: float | None = None
     first_token_p95: float | None = None
+    #: Of the time waited for a place. Only a server with a capacity has it.
+    wait_median: float | None = None
+    wait_p95: float | None = None
 
     @property
     def hit_share(self) -> float | None:
@@ -102,6 +106,16 @@ def busiest(end: datetime, seconds: int, most: int) -> list[str]:
     return sorted(found, key=lambda slug: -found[slug]["rank"])
 
 
+def occupants(end: datetime, seconds: int, servers: Collection[str], most: int) -> dict[str, dict[str, float]]:
+    """By server, the mean number of sequences open for its `most` largest tenants, and under "" for all together."""
+    expressions = {}
+    for server in servers:
+        means = f"""{_count(f'{series.SEQUENCE_SECONDS}{{server="{server}"}}', seconds)} / {seconds}"""
+        expressions[server] = f"topk({most}, {means} > 0) or sum({means})"
+    found = prometheus.values_at(end, expressions, by="tenant")
+    return {server: {slug: means[server] for slug, means in found.items() if server in means} for server in servers}
+
+
 def coverage(end: datetime, seconds: int) -> float:
     """For what share of the time Prometheus was scraping a gateway. Outside it, silence means nothing."""
     step = shortest_window()
@@ -126,5 +140,8 @@ def _count(selector: str, seconds: int) -> str:
 
 
 def _quantiles(tenants: str, seconds: int) -> dict[str, str]:
-    buckets = f"sum by (tenant, le) (rate({series.FIRST_TOKEN_SECONDS}_bucket{{{tenants}}}[{seconds}s]))"
-    return {name: f"histogram_quantile({rank}, {buckets})" for name, rank in _QUANTILES.items()}
+    return {
+        name: f"histogram_quantile({rank}, sum by (tenant, le) (rate({metric}_bucket{{{tenants}}}[{seconds}s])))"
+        for metric, ranks in ((series.FIRST_TOKEN_SECONDS, _QUANTILES), (series.WAIT_SECONDS, _WAIT_QUANTILES))
+        for name, rank in ranks.items()
+    }

@@ -14,6 +14,7 @@ from usage.spans import Span
 from usage.targets import SERVER_LABEL
 
 MAX_TENANTS = 10
+MAX_OCCUPANTS = 5
 SERVERS_A_PAGE = 6
 
 
@@ -28,9 +29,22 @@ class BusyTenant:
 
 
 @dataclass(frozen=True)
+class Occupant:
+    tenant: Tenant
+    #: The mean number that it had open on the server, and its share of all tenants'.
+    sequences: float
+    share: float | None
+
+
+@dataclass(frozen=True)
 class ServerLoad:
     server: Server
     series: dict[str, list[float | None]]
+    occupants: Sequence[Occupant] = ()
+
+    @property
+    def places(self) -> int | None:
+        return self.server.capacity * len(self.server.urls) if self.server.capacity else None
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ def servers_in_service() -> QuerySet[Server]:
 def fleet_load(span: Span, servers: Sequence[Server]) -> FleetLoad:
     now = timezone.now()
     times = span.times(now)
-    return FleetLoad(span, times, _busiest(now, span), _loads(servers, times, span.window) if servers else [])
+    return FleetLoad(span, times, _busiest(now, span), _loads(servers, now, span) if servers else [])
 
 
 def _busiest(now: datetime, span: Span) -> list[BusyTenant]:
@@ -58,7 +72,8 @@ def _busiest(now: datetime, span: Span) -> list[BusyTenant]:
     return sorted(busy, key=lambda one: (-one.totals.tokens, -one.totals.requests))
 
 
-def _loads(servers: Sequence[Server], times: list[datetime], window: int) -> list[ServerLoad]:
+def _loads(servers: Sequence[Server], now: datetime, span: Span) -> list[ServerLoad]:
+    times, window = span.times(now), span.window
     recent = f'{{{SERVER_LABEL}=~"{"|".join(server.name for server in servers)}"}}[{window}s]'
     by_server = f"by ({SERVER_LABEL})"
     hits, queries = (f"sum {by_server} (rate(vllm:prefix_cache_{part}_total{recent}))" for part in ("hits", "queries"))
@@ -71,4 +86,17 @@ def _loads(servers: Sequence[Server], times: list[datetime], window: int) -> lis
     }
     found = prometheus.values_over(times, expressions, by=SERVER_LABEL)
     nothing: dict[str, list[float | None]] = {name: [None] * len(times) for name in expressions}
-    return [ServerLoad(server, nothing | found.get(server.name, {})) for server in servers]
+    occupants = _occupants(servers, now, span)
+    return [ServerLoad(server, nothing | found.get(server.name, {}), occupants[server.name]) for server in servers]
+
+
+def _occupants(servers: Sequence[Server], now: datetime, span: Span) -> dict[str, list[Occupant]]:
+    found = figures.occupants(now, span.seconds, [server.name for server in servers], MAX_OCCUPANTS)
+    tenants = Tenant.objects.in_bulk({slug for means in found.values() for slug in means}, field_name="slug")
+    return {
+        server: [
+            Occupant(tenants[slug], means[slug], figures.share(means[slug], means.get("")))
+            for slug in sorted(means.keys() & tenants.keys(), key=means.__getitem__, reverse=True)
+        ]
+        for server, means in found.items()
+    }

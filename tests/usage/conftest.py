@@ -32,7 +32,7 @@ SCRIPTS = {
     ),
     "cold": cold_start,
     "warmed": episode({"hit_share": 0.1, "first_token": 0.9}, hit_share=0.8, first_token=0.09),
-    "surge": episode(requests=300),
+    "surge": episode({"waited": 0.8}, requests=300),
     "silent": episode(requests=0),
     "small": episode({"requests": 1}, requests=4, hit_share=0, first_token=4),
     "morning": lambda minute: Load(requests=300 if -10 < minute <= 30 or -DAY + 5 < minute < -DAY + 60 else 60),

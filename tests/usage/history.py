@@ -30,6 +30,7 @@ class Load:
     one_token: float = 0
     salts: float = 0
     denied: float = 0
+    waited: float | None = None
 
     def increments(self):
         yield series.REQUESTS, (("outcome", "ok"),), self.requests
@@ -46,6 +47,9 @@ class Load:
         first = bisect_left(series.BUCKETS, self.first_token)
         for index, bound in enumerate([*series.BUCKETS, "+Inf"]):
             yield f"{series.FIRST_TOKEN_SECONDS}_bucket", (("le", str(bound)),), self.requests * (index >= first)
+        yield series.SEQUENCE_SECONDS, (("server", "pool"),), self.requests * 2
+        for bound in [*series.WAIT_BUCKETS, "+Inf"] if self.waited else ():
+            yield f"{series.WAIT_SECONDS}_bucket", (("le", str(bound)),), self.requests * (float(bound) >= self.waited)
 
 
 def write_history(url, now, minutes, scripts, gauges=()):

@@ -3,6 +3,7 @@ from pytest import approx  # noqa: PT013
 
 from tenants.actions.keys import issue_key
 from tenants.actions.requests import change_tenant
+from tenants.actions.servers import change_server
 from tests.cast import SETUP
 from usage.spans import SPANS
 
@@ -31,9 +32,31 @@ def test_series_show_the_tenants_own_traffic(cast, metrics):
             "hit_share": 0.8,
             "first_token_median": 0.0875,
             "first_token_p95": 0.09875,
+            "wait_median": None,
+            "wait_p95": None,
         }
     )
     assert (found["totals"]["requests"], found["misses_objective"]) == (approx(69 * 60), True)
+
+
+def test_time_waiting_is_charted_only_for_a_tenant_whose_server_has_a_capacity(cast, metrics):
+    cast.tenant("surge"), cast.tenant("steady")
+    found = metrics("surge")
+    assert (found["series"]["wait_median"][-1], found["totals"]["wait_p95"]) == approx((0.75, 0.975))
+    pages = [cast.browser(cast.owner).get(f"/tenants/{slug}/traffic/?wait=1").text for slug in ("surge", "steady")]
+    assert ["Time waiting" in page for page in pages] == [True, False]
+
+
+def test_fleet_shows_who_fills_each_server(cast, clock):
+    cast.tenant("surge"), cast.tenant("idle"), cast.add_server("unused")
+    change_server(cast.server, actor=SETUP, reason="Measured", capacity=16)
+    clock(0)
+    pool, unused = cast.api(cast.auditor).get("/api/v1/fleet/metrics/", {"span": "15m"}).json()["servers"]
+    (largest,) = pool["occupants"]
+    assert (pool["places"], largest["tenant"], unused["occupants"]) == (16, "surge", [])
+    assert largest["sequences"] == approx((10 * 300 + 5 * 60) * 2 / 900, rel=0.05)
+    assert 0.2 < largest["share"] < 0.3
+    assert "Mean sequences, of 16" in cast.browser(cast.operator).get("/fleet/?wait=1").text
 
 
 def test_no_data_differs_from_zero(cast, metrics):

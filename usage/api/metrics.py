@@ -40,6 +40,8 @@ class ReadingSerializer(serializers.Serializer):
     hit_share = serializers.FloatField(allow_null=True)
     first_token_median = serializers.FloatField(allow_null=True)
     first_token_p95 = serializers.FloatField(allow_null=True)
+    wait_median = serializers.FloatField(allow_null=True, help_text="For a place on a server with a capacity.")
+    wait_p95 = serializers.FloatField(allow_null=True)
 
 
 class TrafficEventSerializer(serializers.Serializer):
@@ -69,8 +71,16 @@ class BusyTenantSerializer(serializers.Serializer):
     misses_objective = serializers.BooleanField()
 
 
+class OccupantSerializer(serializers.Serializer):
+    tenant = serializers.CharField(source="tenant.slug")
+    sequences = serializers.FloatField(help_text="Open on the server, on average over the span.")
+    share = serializers.FloatField(allow_null=True, help_text="Of all tenants' sequences, from 0 to 1.")
+
+
 class ServerLoadSerializer(serializers.Serializer):
     server = serializers.CharField(source="server.name")
+    places = serializers.IntegerField(allow_null=True, help_text="Its capacity times its URLs.")
+    occupants = OccupantSerializer(many=True, help_text="The tenants that fill it most.")
     series = series_field("`kv_cache_use` and `prefix_hit_rate` from 0 to 1; `waiting` and `running` in requests.")
 
 

@@ -66,7 +66,7 @@ def fleet_load(request: Any) -> dict[str, Any]:
         found = fleet.fleet_load(span, page.rows)
         return {
             "fleet": found,
-            "servers": [(one.server, charts.server_charts(one, found.times)) for one in found.servers],
+            "servers": [(one, one.server, charts.server_charts(one, found.times)) for one in found.servers],
         }
 
     context = {"span": span, "spans": SPANS.values(), "page": page}
