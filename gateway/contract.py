@@ -289,6 +289,8 @@ class Status(Struct, frozen=True):
     held: Config | None = None
     #: The replica has stopped and has discarded its saved config, so nothing need wait for it.
     leaving: bool = False
+    #: The URLs that this replica passes over, wholly or for some engine, because they hang or fail.
+    ejected: list[str] = []
 
 
 class Usage(Struct, frozen=True):

@@ -8,6 +8,7 @@ from django.utils import timezone
 from tenants.models import Endpoint, Person, Server, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.models.register import ENDED
+from tenants.models.servers import EJECTION_LIFETIME
 from tenants.permissions import can_administer
 from tenants.queries import approvals
 from tenants.queries.duties import holders
@@ -39,6 +40,10 @@ def _unreachable() -> Iterator[Item]:
     for endpoint in down.select_related("server")[:MAX_ITEMS]:
         title, url = f"{endpoint} of {endpoint.server} is down", endpoint.server.get_absolute_url()
         yield Item("Server", title, endpoint.error, endpoint.discovered_at, "Inspect", url)
+    ejected = Endpoint.objects.filter(error="", ejected_at__gt=timezone.now() - EJECTION_LIFETIME)
+    for endpoint in ejected.filter(server__retired_at=None).select_related("server")[:MAX_ITEMS]:
+        title, url = f"{endpoint} of {endpoint.server} is failing", endpoint.server.get_absolute_url()
+        yield Item("Server", title, "It hangs or fails, so gateways pass it over.", None, "Inspect", url)
 
 
 def _signatures(viewer: Person) -> Iterator[Item]:

@@ -1,10 +1,11 @@
 """Asks each endpoint of a server what it is and which models it serves."""
 
 import ipaddress
+import re
 import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
@@ -28,6 +29,7 @@ SAMPLING_THREADS = 4
 #: A /version with more different answers than this holds a time or a counter, and counts as absent.
 MAX_VERSIONS = 8
 
+_ENGINE_LABEL = re.compile(rb'^vllm:cache_config_info[^\n]{0,4000}?[{,]engine="([0-9]{1,2})"', re.MULTILINE)
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]{1,200}\Z")]
 
 
@@ -62,6 +64,8 @@ class Answer:
     #: None when /version failed, so that the known version stands.
     versions: set[str] | None = None
     simulated: bool = False
+    #: Its data-parallel ranks. None when /metrics failed, so that the known number stands.
+    engines: int | None = None
 
 
 @dataclass(frozen=True)
@@ -151,6 +155,19 @@ def _ask(url: str, api_key: str, known: set[str]) -> Answer | DiscoveryError:
         return error
     if not models:
         return DiscoveryError(f"{url} lists no model.")
+    return replace(_with_versions(url, api_key, known, models), engines=_engines(url, api_key))
+
+
+def _engines(url: str, api_key: str) -> int | None:
+    """One of several processes that each serve some of the ranks lists only its own, and is left to choose."""
+    try:
+        labels = set(_ENGINE_LABEL.findall(download(url, "/metrics", api_key)))
+    except DiscoveryError:
+        return None
+    return len(labels) if labels and labels == {b"%d" % rank for rank in range(len(labels))} else 1
+
+
+def _with_versions(url: str, api_key: str, known: set[str], models: dict[str, int | None]) -> Answer:
     if (first := _version(url, api_key)) is None:
         return Answer(models)
     if known == {first.version}:

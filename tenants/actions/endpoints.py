@@ -33,9 +33,10 @@ def accept_answer(endpoint: Endpoint, found: Discovery) -> dict[str, Any]:
         update(endpoint, error=str(answer))
         return {}
     update(endpoint, error="", discovered_at=endpoint.discovered_at or timezone.now())
+    found_now = {"models": answer.models, "engines": answer.engines or endpoint.engines}
     if answer.versions is None:
-        return update(endpoint, models=answer.models)
-    return update(endpoint, models=answer.models, version=join_versions(answer.versions), simulated=answer.simulated)
+        return update(endpoint, **found_now)
+    return update(endpoint, **found_now, version=join_versions(answer.versions), simulated=answer.simulated)
 
 
 def close_endpoints(server: Server, urls: Collection[str], *, actor: Actor, reason: str) -> None:

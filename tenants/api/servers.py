@@ -22,10 +22,11 @@ class OpenRouteSerializer(serializers.Serializer):
 
 class EndpointSerializer(serializers.Serializer):
     url = serializers.CharField(source="endpoint.url")
-    state = serializers.CharField(source="endpoint.state", help_text="healthy, unreachable, or pending until asked.")
+    state = serializers.CharField(source="endpoint.state", help_text="healthy, unreachable, failing, stale or pending.")
     error = serializers.CharField(source="endpoint.error")
     version = serializers.CharField(source="endpoint.version")
     simulated = serializers.BooleanField(source="endpoint.simulated")
+    engines = serializers.IntegerField(source="endpoint.engines", help_text="Its data-parallel ranks.")
     discovered_at = serializers.DateTimeField(source="endpoint.discovered_at", allow_null=True)
     open_routes = OpenRouteSerializer(source="routes", many=True)
 

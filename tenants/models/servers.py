@@ -15,6 +15,8 @@ from gateway.contract import ROUTES, Shape
 ROUTE_CHOICES = list(ROUTES.items())
 MAX_HIDDEN_ENGINES = 64
 MAX_CAPACITY = 100_000
+#: A gateway that passes an endpoint over says so in each of its reports, which come every few seconds.
+EJECTION_LIFETIME = timedelta(seconds=20)
 
 #: What a security owner may refuse, because it goes through a cache in vLLM that no salt covers.
 REFUSABLE = {"media": (Shape.IMAGE, Shape.AUDIO, Shape.VIDEO), "structured_output": (Shape.STRUCTURED,)}
@@ -137,7 +139,7 @@ class Server(models.Model):
             return "retired"
         if self.discovery_error:
             return "unreachable"
-        if self.source_error or any(endpoint.error for endpoint in self.endpoints.all()):
+        if self.source_error or any(endpoint.error or endpoint.is_ejected for endpoint in self.endpoints.all()):
             return "degraded"
         return _health(self.discovered_at)
 
@@ -163,6 +165,7 @@ class Endpoint(models.Model):
     version = models.TextField(blank=True, help_text="Several, joined by commas, if the processes behind it differ.")
     simulated = models.BooleanField(default=False)
     engines = models.PositiveSmallIntegerField(default=1, db_default=1, help_text="Its data-parallel ranks.")
+    ejected_at = models.DateTimeField(null=True, blank=True, help_text="When a gateway last said that it fails.")
     error = models.TextField(blank=True, help_text="Why it did not answer when it was last asked.")
     discovered_at = models.DateTimeField(null=True, blank=True, help_text="When it last answered.")
     models = models.JSONField(default=dict, blank=True, help_text="The context length of each model that it lists.")
@@ -180,7 +183,11 @@ class Endpoint(models.Model):
 
     @property
     def state(self) -> str:
-        return "unreachable" if self.error else _health(self.discovered_at)
+        return "unreachable" if self.error else "failing" if self.is_ejected else _health(self.discovered_at)
+
+    @property
+    def is_ejected(self) -> bool:
+        return self.ejected_at is not None and timezone.now() - self.ejected_at < EJECTION_LIFETIME
 
 
 class ServedModel(models.Model):

@@ -14,7 +14,7 @@ from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
 from gateway import contract
 from tenants.actions import credentials
-from tenants.models import Key, Person
+from tenants.models import Endpoint, Key, Person
 from tenants.models.credentials import usable
 from tenants.permissions import can_administer, can_operate
 from tenants.rollout.models import Divergence, GatewayCredential, Replica
@@ -112,6 +112,7 @@ def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
         Replica.objects.filter(pk=replica.pk).update(**reported)
         wake_on_commit(Replica)
     _note_key_use(status.keys_used)
+    _note_ejections(status.ejected)
     if status.leaving:
         _deregister(replica, actor=actor)
 
@@ -165,6 +166,13 @@ def _admit(name: str, *, actor: GatewayCredential) -> Replica:
 def _deregister(replica: Replica, *, actor: Actor) -> None:
     Replica.objects.filter(pk=replica.pk).update(retired_at=timezone.now())
     record(actor, "replica.retired", replica, reason="It stopped, and discarded its saved config.")
+
+
+def _note_ejections(urls: list[str]) -> None:
+    if urls:
+        with transaction.atomic():
+            unlocked = Endpoint.objects.filter(url__in=urls).select_for_update(skip_locked=True)
+            Endpoint.objects.filter(id__in=unlocked.values("id")).update(ejected_at=timezone.now())
 
 
 def _note_key_use(keys_used: dict[str, float]) -> None:

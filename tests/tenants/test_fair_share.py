@@ -2,9 +2,14 @@ import hashlib
 
 import msgspec
 import pytest
+from django.db.models import F
 
+from simulator import Faults, serve_in_thread
+from tenants.actions import servers
 from tenants.actions.requests import change_tenant
 from tenants.imports import cells
+from tenants.models import Endpoint
+from tenants.models.servers import EJECTION_LIFETIME
 from tenants.terms import Terms, narrowed
 from tests.cast import SETUP
 
@@ -50,3 +55,30 @@ def test_a_capacity_is_set_and_cleared_and_excludes_a_fair_router(cast):
     assert saved(capacity=8) == (302, 8, False)
     assert saved(capacity=0) == saved(capacity=4, fair_router="on") == (400, 8, False)
     assert saved(fair_router="on") == (302, None, True)
+
+
+def test_gateways_are_told_of_an_endpoints_engines_as_they_change(cast):
+    def engines():
+        return [each.engines for server in cast.config().servers for each in server.endpoints]
+
+    with serve_in_thread(faults=Faults(ranks=3)) as simulator:
+        server = servers.register_server(actor=SETUP, name="lab", urls=[simulator.url])
+        assert engines() == [3]
+        simulator.faults.ranks = 1
+        servers.rediscover(server, "", actor=SETUP)
+    assert engines() == [1]
+
+
+def test_an_endpoint_that_a_gateway_passes_over_is_not_called_healthy(cast):
+    def states():
+        server = cast.api(cast.operator).get(f"/api/v1/servers/{cast.server.name}/").json()
+        return (
+            server["state"],
+            server["endpoints"][0]["state"],
+            "is failing" in cast.browser(cast.operator).get("/").text,
+        )
+
+    cast.report(ejected=cast.server.urls)
+    assert states() == ("degraded", "failing", True)
+    Endpoint.objects.update(ejected_at=F("ejected_at") - EJECTION_LIFETIME)
+    assert states() == ("healthy", "healthy", False)

@@ -22,7 +22,7 @@ _WORDS_BY_TONE = {
     "good": "live completed passed active confirmed current signed applied done intact open healthy delivered",
     "busy": "provisioning verifying stored published running rolling-out queued",
     "warn": "pending waiting suspended degraded inconclusive stale lagging expiring in-grace simulated incomplete",
-    "bad": "failed rejected stalled overdue diverged broken vacant emergency unreachable blocked firing",
+    "bad": "failed failing rejected stalled overdue diverged broken vacant emergency unreachable blocked firing",
 }
 _TONES = {word: tone for tone, words in _WORDS_BY_TONE.items() for word in words.split()}
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
