@@ -4,6 +4,7 @@ To cover a new action, add a `@rule` that calls it through `self.attempt`. If it
 `SIGNATURES` or `KEYS` instead: those are tried with every account after every step.
 """
 
+import itertools
 from contextlib import suppress
 from datetime import timedelta
 
@@ -17,7 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, ru
 
 from audit.models import ChangeRecord
 from tenants.actions import keys, lifecycle, people, policy, requests, signing, tokens
-from tenants.models import Person, Role, Tenant
+from tenants.models import Person, Role, Status, Tenant
 from tenants.queries import approvals
 from tenants.queries.register import terms_of
 from tenants.terms import narrowed
@@ -28,6 +29,7 @@ SLUGS = st.sampled_from(["theirs", "own"])
 #: Picks one of the accounts that the person holds so far.
 ACCOUNTS = st.integers(0, 5)
 EDITS = [{"rpm": 1000}, {"rpm": 5}, {"models": ["chat", "large"]}, {"sensitivity": "public"}, {"group": "lab"}]
+ON_AN_ACCOUNT = [people.deactivate, people.reactivate, people.release_address, people.unlink]
 
 
 def agree_for_partners(tenant, *, actor, reason):
@@ -46,6 +48,12 @@ KEYS = [
 class OnePerson(RuleBasedStateMachine):
     #: With a second account at the provider they are two people to Saltern, which only protects others' tenants.
     has_two_identities = False
+    #: Rules, each with the choices for its arguments.
+    openings = (
+        ("edit_terms", [0, 1], ["own"], [{"rpm": 1000}, {"group": "lab"}]),
+        ("request_a_tenant_that_shares_their_cache", [0, 1], [0]),
+        ("transfer", [0, 1], [0], [True]),
+    )
     checked_up_to = None
 
     def __init__(self):
@@ -96,13 +104,26 @@ class OnePerson(RuleBasedStateMachine):
     def edit_terms(self, by, slug, edit):
         self.attempt(by, requests.change_tenant, self.tenant(slug), **edit, **REASON)
 
+    @rule(by=ACCOUNTS, owner=st.integers(0, 1))
+    def request_a_tenant_that_shares_their_cache(self, by, owner):
+        terms = {"name": "New", "sensitivity": "internal", "models": ["chat"], "group": "lab"}
+        slug = f"new-{Tenant.objects.count()}"
+        self.attempt(by, requests.request_tenant, slug=slug, owner=self.account(owner).email, **terms)
+
+    @rule()
+    def an_operator_asks_for_something(self):
+        """The person may then edit a request of which they are not the only author."""
+        operator = Person.objects.get(email="operator@saltern.test")
+        with suppress(ValidationError):
+            requests.change_tenant(self.tenant("theirs"), actor=operator, rpm=500, **REASON)
+
     @rule(by=ACCOUNTS, to=st.integers(0, 1), deactivating=st.booleans())
     def transfer(self, by, to, deactivating):
         if deactivating:
             self.attempt(by, people.deactivate, self.tenant("theirs").owner, **REASON)
         self.attempt(by, requests.change_tenant, self.tenant("theirs"), owner=self.account(to).email, **REASON)
 
-    @rule(by=ACCOUNTS, action=st.sampled_from([people.deactivate, people.reactivate, people.release_address]))
+    @rule(by=ACCOUNTS, action=st.sampled_from(ON_AN_ACCOUNT))
     def change_the_other_owners_account(self, by, action):
         self.attempt(by, action, self.tenant("theirs").owner, **REASON)
 
@@ -135,16 +156,64 @@ class OnePerson(RuleBasedStateMachine):
             assert narrowed(signed, terms) == terms
             assert tenant.salt.tenants.count() == 1
             self.signed_terms[slug] = terms
+        if not self.has_two_identities:
+            assert not Tenant.objects.filter(slug__startswith="new-").exclude(status=Status.PENDING)
         theirs = self.tenant("theirs")
         assert not [by for by in everyone for get in KEYS if self.attempt(by, get, theirs)]
         self.checked_up_to = ChangeRecord.objects.first()
 
 
-@pytest.mark.parametrize("two_identities", [False, True])
-def test_one_person_cannot_widen_a_tenant_or_get_its_key(cast, two_identities):
+class TwoIdentities(OnePerson):
+    has_two_identities = True
+    openings = (("transfer", [2, 1, 0], [1, 0], [True, False]),)
+
+
+@pytest.fixture
+def register(cast):
     policy.create_group(actor=cast.operator, name="lab")
     keys.issue_key(cast.tenant("theirs", rpm=100, group="lab"), actor=cast.owner, name="production")
     Tenant.objects.filter(pk=cast.tenant("own", rpm=100).pk).update(owner=cast.security)
-    machine = type("OnePerson", (OnePerson,), {"has_two_identities": two_identities})
-    quick = settings(max_examples=4, stateful_step_count=7, suppress_health_check=list(HealthCheck))
-    run_state_machine_as_test(machine, settings=quick)
+    Person.objects.filter(pk=cast.owner.pk).update(issuer="https://id.example.org", subject="1")
+
+
+def walk_at_random(machine, examples, steps):
+    size = {"max_examples": examples, "stateful_step_count": steps}
+    run_state_machine_as_test(machine, settings=settings(**size, suppress_health_check=list(HealthCheck)))
+
+
+def try_every_opening(machine):
+    """A few random walks seldom meet the one request that matters, so each kind is also made by each account."""
+    for rule_name, *choices in machine.openings:
+        for arguments in itertools.product(*choices):
+            person = machine()
+            try:
+                person.take_every_role_and_make_accounts()
+                getattr(person, rule_name)(*arguments)
+                person.nothing_is_gained_by_signing_with_every_account()
+            finally:
+                person.teardown()
+
+
+@pytest.mark.parametrize("machine", [OnePerson, TwoIdentities])
+def test_one_person_cannot_widen_a_tenant_or_get_its_key(register, machine):
+    try_every_opening(machine)
+    walk_at_random(machine, examples=3, steps=7)
+
+
+def transfers_from_active_owners():
+    return approvals.transfers().filter(tenant__owner__is_active=True)
+
+
+@pytest.mark.parametrize(
+    ("machine", "name", "faulty"),
+    [
+        (OnePerson, "tenants.permissions.can_confirm", lambda person, request: person.is_automation),
+        (TwoIdentities, "tenants.models.Person.people_behind", lambda person: set()),
+        (TwoIdentities, "tenants.queries.approvals._needing_handover", transfers_from_active_owners),
+    ],
+    ids=["automation confirms", "an issuer is no author", "a leaver's tenant needs no third person"],
+)
+def test_a_faulty_rule_is_found(register, monkeypatch, machine, name, faulty):
+    monkeypatch.setattr(name, faulty)
+    with pytest.raises(AssertionError):
+        try_every_opening(machine)
