@@ -45,15 +45,15 @@ ENGINE_HEADER = "X-Saltern-Engine"
 #: On a reply that the gateway made in place of asking a server: why, as a `gateway.series.Reason`.
 REFUSAL_HEADER = "X-Saltern-Refusal"
 
-#: On a reply to a request that had body fields which the gateway does not know: their names.
+#: On a reply to a request that was served without some of its fields or tools: their names.
 DROPPED_HEADER = "X-Saltern-Dropped-Fields"
 
 #: The fields of the Vault secrets that `Salt.path` and `Server.api_key_path` name.
 SALT_FIELD = "salt"
 API_KEY_FIELD = "api_key"
 
-#: The inference routes by name. Each takes POST alone.
-ROUTES = {name: route.path for name, route in ROUTE_TABLE.items()}
+#: The routes that take a salt, by name. Each takes POST alone.
+ROUTES = {name: route.path for name, route in ROUTE_TABLE.items() if not route.opens_with}
 
 
 LONG_PROMPT_TOKENS = 1024
@@ -170,6 +170,8 @@ class Tenant(Struct, frozen=True):
     aliases: dict[str, str] = {}
     #: Its share of a full server, against the weights of the others that want it.
     weight: int = 1
+    #: The body field or the `X-` header that names a request's user. Empty is the API's own field.
+    user_source: str = ""
 
 
 class Model(Struct, frozen=True):
@@ -324,3 +326,31 @@ class Spend(Struct, frozen=True):
     month: str
     tenants: dict[str, Decimal] = {}
     accounts: dict[str, Decimal] = {}
+
+
+class KeyAttempts(Struct, frozen=True):
+    """Requests with one key that the gateway refused. `at` and `source` are those of the last."""
+
+    digest: str
+    count: int
+    at: float
+    source: str
+
+
+class RefusedKeys(Struct, frozen=True):
+    """The body of `POST gateway/refused-keys/`: the attempts since the last accepted report."""
+
+    replica: str
+    attempts: list[KeyAttempts]
+
+
+class EndedKey(Struct, frozen=True):
+    id: str
+    tenant: str
+    state: Literal["revoked", "expired"]
+
+
+class EndedKeys(Struct, frozen=True):
+    """The reply to `POST gateway/refused-keys/`: by digest, those of the keys that were once valid."""
+
+    keys: dict[str, EndedKey] = {}

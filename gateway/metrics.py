@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 
 from gateway import series
 from gateway.contract import PROBE_PREFIX
+from gateway.policy.endpoints import OWN_ROUTES, is_ordinary
 from gateway.policy.register import Change, Register
 from gateway.series import Outcome, Reason
 from gateway.visit import Visit
@@ -82,8 +83,9 @@ class Metrics:
             return
         tenant, model = self._counts(caller.tenant.slug, visit.model)
         if visit.reason:
-            tenant.refusals[visit.reason] += 1
-        if visit.route == "models":
+            is_harmless = visit.reason is Reason.PATH and is_ordinary(visit.path)
+            tenant.refusals[Reason.UNSUPPORTED if is_harmless else visit.reason] += 1
+        if visit.route in OWN_ROUTES:
             return
         tenant.client_salts += visit.sent_salt
         tenant.one_token += visit.call is not None and visit.call.one_token

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gateway.contract import ROUTES
+from gateway.routes import ROUTE_TABLE
 from gateway.settings import Settings
 
 #: What the portal reads to discover a server, review its releases and judge its cache.
@@ -51,10 +51,13 @@ class Allowlist:
             "    proxy_set_header Content-Type $content_type;",
             "    proxy_set_header traceparent $http_traceparent;",
             "    proxy_set_header anthropic-version $http_anthropic_version;",
+            "    # Embeddings as bytes are described in a header that grows with the number of inputs.",
+            "    proxy_buffer_size 256k;",
+            "    proxy_buffers 4 256k;",
             '    set $args "";',
         ]
         for route in dict.fromkeys(self.routes):
-            lines += self._location("POST", ROUTES[route], self.gateways)
+            lines += self._location("POST", ROUTE_TABLE[route].path, self.gateways)
         for path in _PORTAL_PATHS:
             lines += self._location("GET", path, [*self.portals, *(self.scrapers if path == "/metrics" else ())])
         return "\n".join([*lines, "", "    location / { return 404; }", "}", ""])
@@ -109,7 +112,7 @@ def _files(context: click.Context, option: click.Parameter, paths: tuple[str, st
 )
 @click.option("--prometheus", "scrapers", multiple=True, callback=_networks, metavar="CIDR", help="May read /metrics.")
 @click.option(
-    "--route", "routes", multiple=True, type=click.Choice(list(ROUTES)), default=list(ROUTES), help="Default: all."
+    "--route", "routes", multiple=True, type=click.Choice([*ROUTE_TABLE]), default=[*ROUTE_TABLE], help="Default: all."
 )
 @click.option("--tls", "certificate", nargs=2, callback=_files, metavar="CERTIFICATE KEY", help="Serve HTTPS.")
 def command(**options: Any) -> None:

@@ -8,25 +8,30 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 from gateway import series
-from gateway.contract import DROPPED_HEADER, ENDPOINT_HEADER, PROBE_PREFIX, Status, Tenant
+from gateway.contract import DROPPED_HEADER, ENDPOINT_HEADER, KEY_PREFIX, PROBE_PREFIX, Spend, Status, Tenant, digest_of
 from gateway.limits.limiter import Limiter
 from gateway.limits.meter import rate_headers
+from gateway.limits.report import usage_report
 from gateway.limits.waste import LARGE_BODY_BYTES, Waste
-from gateway.logs import RequestLog
+from gateway.logs import RequestLog, user_hash
 from gateway.metrics import Metrics
 from gateway.policy import POLICY
-from gateway.policy.endpoints import no_route, require_within
+from gateway.policy.cors import cors_headers, preflight_headers
+from gateway.policy.endpoints import model_list, no_route, one_model, require_within
 from gateway.policy.errors import Refusal
 from gateway.policy.fence import Call, fence, place
 from gateway.policy.parsing import parse
 from gateway.policy.register import Caller, Change, Register
 from gateway.policy.routing import pinned_engine, pinned_url
+from gateway.policy.salts import user_of
+from gateway.policy.sources import source_of
 from gateway.policy.tokens import Tokens
 from gateway.series import Reason
 from gateway.settings import Settings
 from gateway.sync.keyring import Keyring
 from gateway.sync.periodic import repeat
 from gateway.sync.portal import Portal, PortalError
+from gateway.sync.refused_keys import RefusedKeyReporter
 from gateway.sync.rollout import Rollout
 from gateway.sync.spool import Spool
 from gateway.sync.state import StateFolder
@@ -63,6 +68,8 @@ class Replica:
         self._spool = Spool(self._state.spool, self._portal, self.name)
         self._metrics = Metrics(self.register)
         self._log = RequestLog(log)
+        self._refused_keys = RefusedKeyReporter(self.register, self._portal, self.name)
+        self._ledger: Spend | None = None
         self._keys_used: dict[str, float] = {}
         self._bytes_held: Counter[str] = Counter()
         self._waste = Waste()
@@ -75,14 +82,36 @@ class Replica:
 
     # A request takes these steps in order, and always the last.
 
-    def arrive(self, method: str, path: str, headers: Mapping[str, str]) -> Visit:
+    def arrive(self, method: str, path: str, headers: Mapping[str, str], peer: str = "") -> Visit:
         self.open_requests += 1
-        return Visit(method, path, headers)
+        visit = Visit(method, path, headers)
+        visit.source = source_of(peer, headers, self.settings.trusted_proxies)
+        if origins := self.settings.cors_origins:
+            visit.reply_headers |= cors_headers(origins, headers)
+            if method == "OPTIONS" and (allowed := preflight_headers(origins, path, headers)):
+                visit.route = "preflight"
+                visit.reply_headers |= allowed
+        return visit
+
+    async def answer(self, visit: Visit) -> bytes:
+        """For the gateway's own routes, in place of all the steps between."""
+        body = b""
+        if visit.route == "usage":
+            caller, now = self.authenticate(visit), time.time()
+            body = usage_report(caller, await self._limiter.read(caller, now), self._ledger, now)
+            visit.reply_headers["Cache-Control"] = "no-store"
+        elif visit.route != "preflight":
+            models = self.register.models_of(self.authenticate(visit))
+            body = one_model(models, visit.path) if visit.route == "model" else model_list(models)
+        visit.succeed()
+        return body
 
     def authenticate(self, visit: Visit) -> Caller:
         now = time.time()
         visit.version = self.register.version.number if self.register.version else None
         visit.caller = self.register.identify(visit.secret, now)
+        if visit.caller is None and visit.secret.startswith(KEY_PREFIX):
+            visit.refused_key = digest_of(visit.secret)
         if visit.caller and visit.caller.key.probe:
             url = visit.headers.get(ENDPOINT_HEADER.lower())
             if url and url.isprintable():
@@ -147,7 +176,9 @@ class Replica:
         if visit.effort and visit.reason:
             self._waste.add(visit.sender, visit.effort, time.monotonic())
         self._metrics.count(visit, duration)
-        self._log.add(visit, duration)
+        if visit.refused_key:
+            self._refused_keys.note(visit.refused_key, visit.source, now)
+        self._log.add(visit, duration, self._refused_keys.ended(visit.refused_key, now) if visit.refused_key else None)
 
     @property
     def ready(self) -> bool:
@@ -201,6 +232,7 @@ class Replica:
             repeat(self._spool.write, interval / 2),
             repeat(self._spool.send, interval / 2),
             repeat(self._read_ledger, _LEDGER_INTERVAL, self._ledger_due),
+            repeat(self._report_refused_keys, interval),
             repeat(self._log.flush, interval / 20),
         )
 
@@ -213,6 +245,8 @@ class Replica:
         await asyncio.gather(*self._jobs, return_exceptions=True)
         await self._limiter.close()
         await self._spool.write()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._report_refused_keys(), 1)
         await self._log.flush()
         if self.settings.retire_on_exit:
             self._state.discard()
@@ -227,10 +261,14 @@ class Replica:
     def _fence(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
         body = parse(raw)
         visit.sent_salt = visit.sent_salt or "cache_salt" in body
+        user = user_of(caller, visit.route, body, visit.headers)[1]
+        visit.user = user_hash(self.settings.log_key or self.settings.token, caller.tenant.slug, user)
         server, model = place(self.register, caller, body)
         visit.model = model.name
         salt, routing = self._keyring.salt(caller.tenant), self.register.routing[server.name, model.name]
-        return fence(caller, visit.route, server, model, body, size=len(raw), salt=salt, routing=routing)
+        return fence(
+            caller, visit.route, server, model, body, size=len(raw), salt=salt, routing=routing, headers=visit.headers
+        )
 
     def _fence_large(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
         self._waste.require_room(visit.sender, time.monotonic())
@@ -252,6 +290,7 @@ class Replica:
         self._keyring.follow(change)
         self._dropped_unread |= unread.difference(self._keyring.unread_paths)
         self._metrics.follow(change)
+        self._refused_keys.follow(change)
         if _with_budgets(change.new_tenants) - _with_budgets(change.old_tenants):
             self._ledger_due.set()  # Only counters that had a budget were rebuilt after Redis last lost its data.
 
@@ -278,9 +317,13 @@ class Replica:
                 if self._keys_used.get(key) == used_at:
                     del self._keys_used[key]
 
+    async def _report_refused_keys(self) -> None:
+        with self._log.naming_keys(self._refused_keys.ended):
+            await self._refused_keys.report()
+
     async def _read_ledger(self) -> None:
         try:
-            spend = await self._portal.spend()
+            spend = self._ledger = await self._portal.spend()
         except PortalError as error:
             if error.status not in (404, 405):
                 asyncio.get_running_loop().call_later(self.settings.interval, self._ledger_due.set)

@@ -4,18 +4,18 @@ from typing import Literal
 
 from msgspec import Struct
 
-_ENGINE = "reaches the engine's internals"
-_COSTLY = "lets one caller exhaust the server"
-_QUEUE = "lets one caller jump the queue or collide with another's request"
-_STORE = "uses a store that all callers of the server share; send the whole conversation in `input`"
+_ENGINE = "reaches the engine's internals. Leave it out"
+_COSTLY = "lets one caller exhaust the server. Ask the server's operator to make it the server's own setting"
+_STORE = "uses a store that all callers of the server share. Send the whole conversation in `input`"
 
-#: Refused by name with the reason, whatever a server's policy says. A value that asks for nothing (null, false, 0,
-#: empty) is dropped, because clients send those as defaults.
+#: The answer would differ without these, so they are refused with the reason and the remedy, whatever a server's
+#: policy says. A value that asks for nothing (null, false, 0, empty) is dropped, as clients send those by default.
 REFUSED = {
-    "use_beam_search": "runs without the salt on some vLLM releases",
+    "use_beam_search": "runs without the salt on some vLLM releases. Sample with `n`",
     "kv_transfer_params": _ENGINE,
     "ec_transfer_params": _ENGINE,
     "vllm_xargs": _ENGINE,
+    "logits_processors": _ENGINE,
     "mm_payload": _ENGINE,
     "return_mm_kwargs": _ENGINE,
     "prompt_embeds": _ENGINE,
@@ -23,19 +23,19 @@ REFUSED = {
     "chat_template": _COSTLY,
     "mm_processor_kwargs": _COSTLY,
     "media_io_kwargs": _COSTLY,
-    "best_of": "generates sequences that are not counted; use `n`",
-    "priority": _QUEUE,
-    "session_id": _QUEUE,
-    "request_id": _QUEUE,
+    "best_of": "generates sequences that are not counted. Ask for them with `n`",
     "previous_response_id": _STORE,
     "conversation": _STORE,
-    "store": _STORE,
-    "background": _STORE,
-    "mcp_servers": "runs tools on the server",
+    "background": "uses a store that all callers of the server share. Wait for the reply, or stream it",
+    "mcp_servers": "runs tools on the server. Call them from the client, as function tools",
 }
 
-#: `chat_template_kwargs` become arguments of the renderer, where these two are more than template variables.
-REFUSED_TEMPLATE_ARGUMENTS = {**REFUSED, "tokenize": _COSTLY, "cache_salt": _ENGINE}
+#: The answer is the same without these, so they are dropped and named, whatever a server's policy says. They would let
+#: a caller jump the queue, collide with another's request, or leave a reply where any caller could fetch it.
+IGNORED = frozenset({"priority", "session_id", "request_id", "store"})
+
+#: `chat_template_kwargs` become arguments of the renderer, where these are more than template variables.
+REFUSED_TEMPLATE_ARGUMENTS = {**REFUSED, **dict.fromkeys((*IGNORED, "tokenize", "cache_salt"), _ENGINE)}
 
 
 class Route(Struct, frozen=True):
@@ -57,6 +57,15 @@ class Route(Struct, frozen=True):
     via_litellm: bool = False
     #: Whether its prompts can hold images, audio or video.
     takes_media: bool = True
+    #: Other paths that callers use for it, and other names of its fields. The server gets only the spelling that the
+    #: probes have tried.
+    other_paths: tuple[str, ...] = ()
+    other_names: dict[str, str] = {}
+    #: The field that the server reads again with each item of a batch.
+    repeated: str = ""
+    #: Set on a route that only counts tokens. It reaches no engine and so no prefix cache, and is open wherever the
+    #: first of these routes that is open for the model is.
+    opens_with: tuple[str, ...] = ()
 
 
 def _names(*groups: str) -> frozenset[str]:
@@ -65,20 +74,26 @@ def _names(*groups: str) -> frozenset[str]:
 
 _SAMPLING = """stream temperature top_p top_k min_p seed stop stop_token_ids frequency_penalty presence_penalty
     repetition_penalty logit_bias ignore_eos include_stop_str_in_output skip_special_tokens structured_outputs user"""
+#: How vLLM 0.11 and earlier spell `structured_outputs`.
+_GUIDED = "guided_json guided_regex guided_choice guided_grammar guided_whitespace_pattern structural_tag"
 _COMPLETING = """max_tokens min_tokens n echo logprobs logprob_token_ids prompt_logprobs response_format stream_options
     allowed_token_ids bad_words add_special_tokens spaces_between_special_tokens repetition_detection
-    return_token_ids return_tokens_as_token_ids thinking_token_budget truncate_prompt_tokens truncation_side"""
+    return_token_ids return_tokens_as_token_ids thinking_token_budget truncate_prompt_tokens truncation_side
+    length_penalty return_token_offsets routed_experts_prompt_start"""
 _TEMPLATE = "add_generation_prompt continue_final_message chat_template_kwargs"
-_POOLING = "truncate_prompt_tokens truncation_side use_activation user"
+_POOLING = "truncate_prompt_tokens truncation_side use_activation padding user"
+_SCORING = "instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs activation softmax"
+_SALTED = ("chat", "completions", "responses", "messages", "embeddings", "rerank", "score")
 
 ROUTE_TABLE = {
     "chat": Route(
         _names(
             _SAMPLING,
+            _GUIDED,
             _COMPLETING,
             _TEMPLATE,
             "messages max_completion_tokens tools tool_choice parallel_tool_calls top_logprobs documents",
-            "reasoning_effort include_reasoning",
+            "reasoning_effort include_reasoning return_prompt_text",
         ),
         content=("messages",),
         output_caps=("max_completion_tokens", "max_tokens"),
@@ -86,7 +101,7 @@ ROUTE_TABLE = {
         via_litellm=True,
     ),
     "completions": Route(
-        _names(_SAMPLING, _COMPLETING, "prompt suffix"),
+        _names(_SAMPLING, _GUIDED, _COMPLETING, "prompt suffix"),
         content=("prompt",),
         batches=("prompt",),
         output_caps=("max_tokens",),
@@ -100,8 +115,9 @@ ROUTE_TABLE = {
             _SAMPLING,
             "input instructions max_output_tokens max_tool_calls tools tool_choice parallel_tool_calls text",
             "reasoning include include_reasoning metadata top_logprobs truncation chat_template_kwargs",
+            "enable_response_messages prompt",
         ),
-        content=("input",),
+        content=("input", "prompt"),
         output_caps=("max_output_tokens",),
         path="/v1/responses",
         family="responses",
@@ -120,7 +136,9 @@ ROUTE_TABLE = {
     ),
     "embeddings": Route(
         _names(
-            _POOLING, _TEMPLATE, "input messages dimensions encoding_format embed_dtype endianness add_special_tokens"
+            _POOLING,
+            _TEMPLATE,
+            "input messages dimensions encoding_format embed_dtype endianness add_special_tokens normalize",
         ),
         content=("input", "messages"),
         batches=("input", "messages"),
@@ -128,11 +146,35 @@ ROUTE_TABLE = {
         via_litellm=True,
     ),
     "rerank": Route(
-        _names(
-            _POOLING, "query documents top_n instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs"
-        ),
+        _names(_POOLING, _SCORING, "query documents top_n"),
         content=("query", "documents"),
         batches=("documents",),
         path="/v1/rerank",
+        other_paths=("/rerank", "/v2/rerank"),
+        repeated="query",
     ),
+    "score": Route(
+        _names(_POOLING, _SCORING, "text_1 text_2"),
+        content=("text_1", "text_2"),
+        batches=("text_1", "text_2"),
+        path="/v1/score",
+        other_paths=("/score",),
+        other_names=dict.fromkeys(("queries", "data_1"), "text_1")
+        | dict.fromkeys(("documents", "items", "data_2"), "text_2"),
+        repeated="text_1",
+    ),
+    "count_tokens": Route(
+        _names("messages system tools tool_choice thinking output_config chat_template_kwargs"),
+        content=("messages", "system"),
+        path="/v1/messages/count_tokens",
+        family="anthropic",
+        opens_with=("messages",),
+    ),
+    "tokenize": Route(
+        _names(_TEMPLATE, "prompt messages tools add_special_tokens return_token_strs"),
+        content=("messages",),
+        path="/tokenize",
+        opens_with=_SALTED,
+    ),
+    "detokenize": Route(_names("tokens"), content=(), path="/detokenize", takes_media=False, opens_with=_SALTED),
 }

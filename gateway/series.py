@@ -86,6 +86,8 @@ class Reason(StrEnum):
     """Why the gateway refused a request. Also the `code` of the error and the value of the refusal header."""
 
     PATH = "path"
+    #: In `REFUSALS` alone, in place of `path`: one that ordinary clients try, and so no sign of probing.
+    UNSUPPORTED = "unsupported"
     KEY = "key"
     TENANT = "tenant"
     BODY = "body"

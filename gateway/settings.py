@@ -3,11 +3,13 @@
 import re
 import ssl
 from dataclasses import dataclass, field
+from ipaddress import ip_network
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from gateway.contract import MAX_LEASE_SECONDS, POD_PATTERN
-from gateway.environment import SettingError, flag, number, setting
+from gateway.environment import SettingError, flag, items, number, setting
+from gateway.policy.sources import Networks
 from gateway.vault import VaultAccess
 
 
@@ -41,6 +43,10 @@ class Settings:
     drain_timeout: float = 25
     #: The beat of polling, status reports, usage batches and retries.
     interval: float = 2
+    trusted_proxies: Networks = ()
+    cors_origins: frozenset[str] = frozenset()
+    #: Keys the hash of a user in the request log. Empty is the token.
+    log_key: str = field(default="", repr=False)
     #: It serves for no longer than this without the portal, which may then retire it. 0 for no lease.
     lease: int = 0
     pod: str = ""
@@ -81,6 +87,9 @@ class Settings:
             client_timeout=_positive("GATEWAY_CLIENT_TIMEOUT", cls.client_timeout),
             upstream_timeout=_positive("GATEWAY_UPSTREAM_TIMEOUT", cls.upstream_timeout),
             drain_timeout=_positive("GATEWAY_DRAIN_TIMEOUT", cls.drain_timeout),
+            trusted_proxies=_networks("GATEWAY_TRUSTED_PROXIES"),
+            cors_origins=_origins("GATEWAY_CORS_ORIGINS"),
+            log_key=setting("GATEWAY_LOG_KEY", ""),
             lease=lease,
             pod=pod,
         )
@@ -107,6 +116,27 @@ def _address(name: str, default: Address) -> Address:
     if not host or not port.isdecimal() or not 0 < int(port) < 65536:
         raise SettingError(f"SALTERN_{name} must be host:port, such as 127.0.0.1:{default.port}, not {text!r}.")
     return Address(host.strip("[]"), int(port))
+
+
+def _networks(name: str) -> Networks:
+    try:
+        networks = tuple(map(ip_network, items(name)))
+    except ValueError as error:
+        raise SettingError(f"SALTERN_{name} must list addresses or networks, such as 10.0.4.0/24: {error}.") from None
+    if any(network.prefixlen == 0 for network in networks):
+        raise SettingError(f"SALTERN_{name} would let any caller state its own address. List only your proxies.")
+    return networks
+
+
+def _origins(name: str) -> frozenset[str]:
+    """As browsers send them: in lower case, without a slash or the scheme's own port."""
+    origins = set()
+    for item in items(name):
+        if not (found := re.fullmatch(r"([a-z][a-z0-9+.-]*)://([a-z0-9.-]+|\[[0-9a-f:]+\])(:\d+)?/?", item.lower())):
+            raise SettingError(f"SALTERN_{name} must list origins, such as https://chat.example.org, not {item!r}.")
+        scheme, host, port = found.groups("")
+        origins.add(f"{scheme}://{host}{'' if (scheme, port) in (('http', ':80'), ('https', ':443')) else port}")
+    return frozenset(origins)
 
 
 def _trust(name: str) -> ssl.SSLContext | bool:

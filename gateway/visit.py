@@ -22,6 +22,11 @@ class Visit:
     """Filled in as the request gets further. One that is given no other ending was abandoned by its caller."""
 
     caller: Caller | None = None
+    source = ""
+    #: The digest of a key that was refused, if it had the form of one.
+    refused_key = ""
+    #: A keyed hash of the user that it names.
+    user: str | None = None
     #: The number of the config version that decided it.
     version: int | None = None
     #: The bytes of its body read so far, and the tenant that they count against.
@@ -47,6 +52,7 @@ class Visit:
     reason: Reason | None = None
 
     def __init__(self, method: str, path: str, headers: Mapping[str, str]) -> None:
+        self.method = method
         self.path = path
         self.headers = headers
         self.route = route_of(method, path)
@@ -73,12 +79,21 @@ class Visit:
         return error
 
     def pass_whole(self, reply: Reply, text: bytes) -> bytes:
+        self.tokens = None  # A reply that turns out to be no answer is not charged.
         body = reply.whole(text)
         self.tokens = reply.tokens
         if self.tokens.completion == 1:
             self.first_token = self.elapsed
         self.succeed()
         return body
+
+    def pass_bytes(self, reply: Reply, metadata: str | None) -> None:
+        """Embeddings as bytes. Without `metadata` the server gives no count, and the estimate stands."""
+        self.reply_headers["Content-Type"] = "application/octet-stream"
+        if metadata is not None:
+            self.reply_headers["metadata"] = reply.description(metadata)
+        self.tokens = reply.tokens
+        self.succeed()
 
     def begin_stream(self) -> None:
         streaming = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
@@ -94,7 +109,7 @@ class Visit:
             self.status, self.outcome = 502, Outcome.SERVER_ERROR
             if not reply.tokens_seen:
                 self.tokens = None
-        elif reply.ended or not chunk:
+        elif reply.ended:
             # Clients hang up as soon as they see the last event, which is not abandoning the request.
             self.succeed()
         return events

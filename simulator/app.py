@@ -24,6 +24,9 @@ _JSON_ROUTES: dict[str, tuple[JsonRoute, list[type[bodies.Body]]]] = {
     "POST /v1/messages": (messages.messages, [bodies.AnthropicMessagesRequest]),
     "POST /v1/embeddings": (pooling.embeddings, [bodies.EmbeddingCompletionRequest, bodies.EmbeddingChatRequest]),
     "POST /v1/rerank": (pooling.rerank, [bodies.RerankRequest]),
+    "POST /v1/score": (pooling.score, [bodies.ScoreTextRequest]),
+    "POST /v1/messages/count_tokens": (messages.count_tokens, [bodies.AnthropicCountTokensRequest]),
+    "POST /detokenize": (control.detokenize, [bodies.DetokenizeRequest]),
     "POST /tokenize": (control.tokenize_prompt, [bodies.TokenizeCompletionRequest, bodies.TokenizeChatRequest]),
     "POST /invocations": (control.invocations, []),
 }
@@ -61,7 +64,7 @@ def _with_json(route: JsonRoute) -> Handler:
         try:
             return await route(Exchange(request, await read_json(request)))
         except ApiError as error:
-            shape = error.anthropic_shape() if request.path == "/v1/messages" else error.openai_shape()
+            shape = error.anthropic_shape() if request.path.startswith("/v1/messages") else error.openai_shape()
             return json_reply(shape, error.status)
 
     return handle

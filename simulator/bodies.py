@@ -71,7 +71,7 @@ class AnthropicMessagesRequest(GenerationBody, kw_only=True):
 
 
 class EmbeddingBody(SaltedBody, kw_only=True):
-    encoding_format: Literal["float", "base64"] = "float"
+    encoding_format: Literal["float", "base64", "bytes", "bytes_only"] = "float"
     dimensions: Annotated[int, Meta(ge=1, le=4096)] | None = None
 
 
@@ -87,6 +87,21 @@ class RerankRequest(SaltedBody, kw_only=True):
     query: str
     documents: str | list[str]
     top_n: Annotated[int, Meta(ge=0)] = 0
+
+
+class ScoreTextRequest(SaltedBody, kw_only=True):
+    text_1: str | list[str]
+    text_2: str | list[str]
+
+
+class AnthropicCountTokensRequest(Body, kw_only=True):
+    messages: list[Json]
+    system: str | list[Json] | None = None
+    tools: list[Json] | None = None
+
+
+class DetokenizeRequest(Body, kw_only=True):
+    tokens: list[int]
 
 
 class TokenizeCompletionRequest(Body, kw_only=True):

@@ -47,7 +47,7 @@ class Request:
 
     @property
     def is_pooling(self) -> bool:
-        return self.pooling or self.route in ("/v1/embeddings", "/v1/rerank")
+        return self.pooling or self.route in ("/v1/embeddings", "/v1/rerank", "/v1/score")
 
     def shapes_at(self, index: int, max_len: int) -> set[Shape]:
         """All the shapes that the prompt at this index has."""

@@ -84,6 +84,18 @@ class Limiter:
             raise
         return reservation
 
+    async def read(self, caller: Caller, now: float) -> list[Meter]:
+        """The key's meter and its tenant's, with what all replicas have used. It takes nothing from them."""
+        meters = self._meters_of(caller, now)
+        for meter in meters:
+            meter.advance(now)
+        if not self.problem:
+            verdict: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
+            self._waiting.append((Reservation(meters, Demand(0, 0, 0)), verdict))
+            self._due.set()
+            await verdict
+        return meters
+
     def settle(self, reservation: Reservation, call: Call, used: Tokens | None, now: float) -> None:
         """Free what was held and charge what was used. Redis is told afterwards, off the reply's path."""
         for meter in reservation.meters:

@@ -40,7 +40,8 @@ class Fence:
             await send({"type": "websocket.close"})
             return
         headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
-        visit = self._replica.arrive(scope["method"], scope["raw_path"].decode("latin-1"), headers)
+        peer = (scope.get("client") or [""])[0]
+        visit = self._replica.arrive(scope["method"], scope["raw_path"].decode("latin-1"), headers, peer)
         answer = _Answer(visit, send)
         try:
             await self._serve(visit, scope, receive, answer)
@@ -53,13 +54,12 @@ class Fence:
 
     async def _serve(self, visit: Visit, scope: Message, receive: Receive, answer: "_Answer") -> None:
         replica, headers = self._replica, visit.headers
-        caller = replica.authenticate(visit)
-        if visit.route == "models":
-            visit.succeed()
-            await answer.whole(200, endpoints.model_list(replica.register.models_of(caller)))
+        if visit.route in endpoints.OWN_ROUTES:
+            await answer.whole(200, await replica.answer(visit))
             return
+        caller = replica.authenticate(visit)
         if not ROUTE_TABLE[visit.route].via_litellm:
-            raise Refusal(403, Reason.ROUTE, f"{visit.path} is closed: LiteLLM sends it without the salt.")
+            raise Refusal(403, Reason.ROUTE, f"{visit.path} is closed: LiteLLM cannot be held to the fence on it.")
         endpoints.require_readable(headers, replica.settings.max_body_bytes)
         raw = await self._read(receive, visit, caller)
         caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
@@ -145,7 +145,12 @@ class _Answer:
                 return
             text.extend(chunk)
             if is_last and status == 200:
-                await self.whole(200, visit.pass_whole(reply, bytes(text)))
+                try:
+                    body = visit.pass_whole(reply, bytes(text))
+                except RequestError as error:
+                    await self.fail(visit.fail(error))
+                else:
+                    await self.whole(200, body)
             elif is_last:
                 visit.tokens = None
                 await self.fail(visit.fail(upstream_error(call, status, bytes(text[:MAX_ERROR_BYTES]), api_keys)))

@@ -2,4 +2,4 @@
 
 #: Isolation evidence holds for one value of this. Change it with anything that could alter a check's verdict:
 #: a route's fields, what is refused, or how a salt is derived.
-POLICY = "fence-2/hmac-sha256-1"
+POLICY = "fence-3/hmac-sha256-1"

@@ -5,6 +5,8 @@ from typing import Any
 
 from gateway.contract import Shape
 from gateway.policy.errors import bad_field
+from gateway.policy.tools import fence_tools
+from gateway.routes import REFUSED
 
 _URL_FIELDS = frozenset({"image_url", "audio_url", "video_url", "file_url", "url"})
 _TENSOR_FIELDS = ("image_embeds", "audio_embeds", "video_embeds", "prompt_embeds", "image_pil")
@@ -28,9 +30,6 @@ _MEDIA_TYPES = {
 #: Annotations are citations from an earlier reply.
 _OPAQUE_FIELDS = frozenset({"tool_calls", "input", "arguments", "input_schema", "annotations", "citations"})
 
-#: Tools that the caller runs. Any other kind runs on the server, where later turns have lost the salt.
-_CALLER_TOOLS = (None, "function", "custom", "namespace")
-
 # Stricter than any URL parser, so that the server's cannot find another host in what this one accepts.
 _WEB_URL = re.compile(r"https?://([A-Za-z0-9.-]+(?::[0-9]{1,5})?)(?:[/?][^\s\\]*)?")
 
@@ -38,7 +37,7 @@ _WEB_URL = re.compile(r"https?://([A-Za-z0-9.-]+(?::[0-9]{1,5})?)(?:[/?][^\s\\]*
 class Content:
     """Checks content parts wherever they are nested, since vLLM finds media by a part's keys as well as its type."""
 
-    __slots__ = ("_hosts", "media", "media_bytes", "shapes", "tools")
+    __slots__ = ("_hosts", "dropped", "media", "media_bytes", "shapes", "tools")
 
     def __init__(self, media_hosts: list[str]) -> None:
         self._hosts = media_hosts
@@ -48,6 +47,8 @@ class Content:
         self.shapes: tuple[Shape, ...] = ()
         #: The tools that messages define.
         self.tools: list[dict[str, Any]] = []
+        #: The names of what was taken out.
+        self.dropped: set[str] = set()
 
     def fence(self, value: Any) -> None:
         if type(value) is list:
@@ -58,10 +59,11 @@ class Content:
 
     def _fence_part(self, part: dict[str, Any]) -> None:
         # A media id is the key of caches that the salt does not cover. Without one, the server hashes the content.
-        part.pop("uuid", None)
+        if part.pop("uuid", None):
+            self.dropped.add("uuid")
         for name, value in part.items():
             if name in _TENSOR_FIELDS or (name == "type" and value in _TENSOR_FIELDS):
-                raise bad_field(value if name == "type" else name, "is refused: it reaches the engine's internals.")
+                raise bad_field(value if name == "type" else name, f"is refused: it {REFUSED['prompt_embeds']}.")
             if name in _MEDIA_KEYS and value is not None:
                 self._found(_MEDIA_KEYS[name])
             if name in _URL_FIELDS:
@@ -71,8 +73,10 @@ class Content:
                     self._count(value)
                 elif name == "type" and value in _MEDIA_TYPES:
                     self._found(_MEDIA_TYPES[value])
+                elif name == "type" and value == "item_reference":
+                    raise bad_field(value, f"is refused: it {REFUSED['previous_response_id']}.")
             elif name == "tools":
-                fence_tools(value)
+                self.dropped.update(fence_tools(value))
                 self.tools += value or ()
             elif name not in _OPAQUE_FIELDS:
                 if name == "definition" and type(value) is dict:  # Of a `tool_addition` block on the messages route.
@@ -99,14 +103,3 @@ class Content:
     def _count(self, media: str) -> None:
         self.media += 1
         self.media_bytes += len(media)
-
-
-def fence_tools(tools: Any) -> None:
-    if tools is None:
-        return
-    if type(tools) is not list or any(type(tool) is not dict for tool in tools):
-        raise bad_field("tools", "must be a list of objects.")
-    for tool in tools:
-        if tool.get("type") not in _CALLER_TOOLS:
-            raise bad_field("tools", "may hold only function tools. Built-in and MCP tools would run on the server.")
-        fence_tools(tool.get("tools"))

@@ -1,24 +1,29 @@
 """Turns a caller's body into the one that goes upstream. It is built from allowed fields, never patched."""
 
 import re
-from collections.abc import Set
+from collections.abc import Mapping, Set
+from itertools import islice
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from gateway.contract import LONG_PROMPT_TOKENS, Model, Server, Shape
-from gateway.policy.content import Content, fence_tools
+from gateway.policy.content import Content
 from gateway.policy.errors import Refusal, bad_field
 from gateway.policy.register import Caller, Register
 from gateway.policy.routing import Routing
-from gateway.policy.salts import scoped
+from gateway.policy.salts import NO_HEADERS, scoped
 from gateway.policy.shapes import shapes_of
-from gateway.routes import REFUSED, REFUSED_TEMPLATE_ARGUMENTS, ROUTE_TABLE, Route
+from gateway.policy.tools import fence_tools
+from gateway.routes import IGNORED, REFUSED, REFUSED_TEMPLATE_ARGUMENTS, ROUTE_TABLE, Route
 from gateway.series import Reason
 
 MAX_SEQUENCES = 128
 MAX_POOLED_INPUTS = 2048
 MAX_OUTPUT_TOKENS = 10_000_000
+#: Counting is free, so its cost to the server is bounded here and not by tokens a minute.
+MAX_COUNTED_BYTES = 4 * 1024 * 1024
 
 # The gateway has no tokenizer. These size a reservation, which the server's own count then replaces.
 BYTES_PER_TOKEN = 4
@@ -49,6 +54,14 @@ class Call(Struct, frozen=True):
     shapes: Set[str] = frozenset()
     #: The endpoints that could serve it when it was admitted.
     urls: list[str] = []
+    content_type: str = "application/json"
+
+    @property
+    def uses_engine(self) -> bool:
+        return not ROUTE_TABLE[self.route].opens_with
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self.body)
 
     def __repr__(self) -> str:
         return f"Call({self.route}, {self.model.name})"
@@ -77,33 +90,43 @@ def fence(
     size: int,
     salt: str,
     routing: Routing | None = None,
+    headers: Mapping[str, str] = NO_HEADERS,
 ) -> Call:
     """`size` is the length of the body in bytes, `salt` the tenant's, and `routing` the register's for the model."""
     routing = routing or Routing(server, model)
     if not caller.key.probe:
         routing.require_route(route)
     fields = ROUTE_TABLE[route]
-    body, dropped = _allowed(given, fields, server)
+    body, unused = _allowed(given, fields, server)
     _fence_template_arguments(body.get("chat_template_kwargs"))
-    fence_tools(body.get("tools"))
+    unused += fence_tools(body.get("tools"), body.get("tool_choice"))
     content = Content(server.media_hosts)
     for name in fields.content:
         content.fence(body.get(name))
+    dropped = _listed([*unused, *sorted(content.dropped)], caller) if unused or content.dropped else unused
+    body["model"] = model.upstream_name
+    if fields.opens_with:
+        if size - content.media_bytes > MAX_COUNTED_BYTES:
+            message = f"At most {MAX_COUNTED_BYTES:,} bytes of text are counted at once. Split the request."
+            raise Refusal(413, Reason.BODY, message)
+        # Of all shapes only media reach a cache here.
+        media = set(content.shapes)
+        urls = routing.probe_urls(route, media) if caller.key.probe else routing.require_urls(route, media)
+        return Call(route, server, model, body, salt, False, False, dropped, 1, 0, 0, False, media, urls)
 
     stream = _flag(body, "stream")
     hide_usage = stream and "stream_options" in fields.allowed and not _ask_for_usage(body)
     if fields.family == "responses":
         body["store"] = False  # The server's default is to keep the reply, where any caller could fetch it.
-    body["model"] = model.upstream_name
-    body["cache_salt"] = salt = scoped(salt, caller, route, body)
+    body["cache_salt"] = salt = scoped(salt, caller, route, given, headers)
 
     prompts, sequences = _fan_out(body, fields)
     caps = [cap for name in fields.output_caps if (cap := _count(body, name, 0, MAX_OUTPUT_TOKENS)) is not None]
     output = 0
     if fields.output_caps:
         output = caps[0] if caps and caps[0] else UNSTATED_OUTPUT_TOKENS
-    if type(query := body.get("query")) is str:
-        size += len(query) * (prompts - 1)  # The query is read again with each document.
+    if fields.repeated and prompts > 1:
+        size += _repeated_bytes(body.get(fields.repeated)) * (prompts - 1)
     prompt = max(size - content.media_bytes, 0) // BYTES_PER_TOKEN + content.media * TOKENS_PER_MEDIUM
     shapes = shapes_of(body, fields, content)
     if size - content.media_bytes > LONG_PROMPT_TOKENS * BYTES_PER_TOKEN:
@@ -135,6 +158,10 @@ def _allowed(given: dict[str, Any], fields: Route, server: Server) -> tuple[dict
     for name, value in given.items():
         if name in fields.allowed:
             body[name] = value
+        elif name in fields.other_names:
+            body.setdefault(fields.other_names[name], value)
+        elif name in IGNORED or (name == "best_of" and value == (given.get("n") or 1)):
+            dropped += [name] if value else []
         elif name in REFUSED:
             if value:
                 raise bad_field(name, f"is refused: it {REFUSED[name]}.")
@@ -142,10 +169,22 @@ def _allowed(given: dict[str, Any], fields: Route, server: Server) -> tuple[dict
             continue
         elif name in server.extra_fields:
             body[name] = value
-        elif len(dropped) < _MAX_NAMES_LISTED:
-            # The names go into a header.
-            dropped.append(name if _PLAIN_NAME.fullmatch(name) else "?")
+        elif len(dropped) <= _MAX_NAMES_LISTED:
+            dropped.append(name)
     return body, dropped
+
+
+def _listed(dropped: list[str], caller: Caller) -> list[str]:
+    """The names go into a header. The field that names the user has had its effect."""
+    names = (name for name in dict.fromkeys(dropped) if not name or name != caller.tenant.user_source)
+    return [name if _PLAIN_NAME.fullmatch(name) else "?" for name in islice(names, _MAX_NAMES_LISTED)]
+
+
+def _repeated_bytes(query: Any) -> int:
+    """Several queries are paired with as many documents, so only a single one is read again."""
+    if type(query) is list and len(query) == 1:
+        query = query[0]
+    return len(query) if type(query) is str else 0
 
 
 def _fence_template_arguments(arguments: Any) -> None:

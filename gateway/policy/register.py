@@ -85,6 +85,10 @@ class Register:
             return None
         return caller
 
+    def holder(self, digest: str) -> Caller | None:
+        """Whether or not the key has expired."""
+        return self._callers.get(digest)
+
     def require_serving(self, caller: Caller | None, now: float) -> Caller:
         if now >= self.expires_at:
             raise Refusal(

@@ -1,8 +1,8 @@
 """What the server says, made fit for the caller: no secret, the model's public name, and errors in their shape."""
 
+import json
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -10,8 +10,9 @@ import msgspec
 
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
+from gateway.policy.naming import with_public_name
 from gateway.policy.routing import urls_of
-from gateway.policy.tokens import Tokens, read_report
+from gateway.policy.tokens import Tokens, is_json_object, read_report
 from gateway.routes import ROUTE_TABLE
 
 REDACTED = b"[redacted]"
@@ -27,9 +28,37 @@ _FRAGMENT = 8
 #: caller could learn the rest a character at a time, by seeing which of its guesses are cut out.
 _ECHOED_SALT = re.compile(rb"""(cache_salt\\*['"]?\s*[:=]\s*\\*['"])[\w-]{1,43}""")
 
+#: A character that needs no escape and has one all the same. In an error, which may quote JSON or Python inside
+#: JSON, there can be any number of backslashes. Elsewhere a pair of them is text, and stays.
+_ESCAPED_IN_ERROR = re.compile(rb"(?<!\\)\\++(?:(?:u00|x)([2-7][0-9A-Fa-f])|(?=/))")
+_ESCAPED = re.compile(rb"\\\\|\\u00([2-7][0-9A-Fa-f])")
+_NEEDS_ESCAPE = b'"\\\x7f'
+
+#: How each family's stream ends. Generated text can hold neither a bare newline nor a bare quote.
+_LAST_EVENT = {
+    "openai": re.compile(rb"data: ?\[DONE\]\n"),
+    "responses": re.compile(rb'"type": ?"response\.(?:completed|incomplete)"'),
+    "anthropic": re.compile(rb'"type": ?"message_stop"'),
+}
+_ERROR_EVENT = b"event: error\n"
+#: vLLM answers 200 with what it has so far when it is paused, or its engine fails.
+_GAVE_UP = re.compile(rb'"finish_reason": ?"(?:abort|error)"')
+
+
+def unfinished() -> RequestError:
+    return RequestError(502, "The model server stopped before its reply was complete. Try again.")
+
+
+def _plain(escape: re.Match[bytes]) -> bytes:
+    if escape[1] is None:
+        return escape[0] if escape.re is _ESCAPED else b""
+    character = bytes([int(escape[1], 16)])
+    return escape[0] if character in _NEEDS_ESCAPE else character
+
 
 def scrub(text: bytes, salt: str, api_keys: Sequence[str] = ()) -> bytes:
     """Cut out the secrets and every recognisable part of the salt. Too slow, and too eager, for anything but errors."""
+    text = _ESCAPED_IN_ERROR.sub(_plain, text)
     spans = [(echo.end(1), echo.end()) for echo in _ECHOED_SALT.finditer(text)]
     for start in range(max(len(salt) - _FRAGMENT, 0) + 1):
         fragment = salt[start : start + _FRAGMENT].encode()
@@ -85,28 +114,21 @@ def _explanation(text: bytes) -> tuple[str, str]:
     return str(message), param if isinstance(param, str) else ""
 
 
-@lru_cache(maxsize=1024)
-def _renaming(upstream_name: str, name: str) -> tuple[re.Pattern[bytes], bytes]:
-    # Inside a JSON string the quotes would be escaped, so this cannot match generated text.
-    pattern = re.compile(rb'"model": ?' + re.escape(msgspec.json.encode(upstream_name)))
-    return pattern, b'"model":' + msgspec.json.encode(name).replace(b"\\", b"\\\\")
-
-
 class Reply:
     """Follows one successful reply, whole or as a stream."""
 
-    __slots__ = ("_api_keys", "_call", "_pending", "_reported", "_running", "_salt", "ended", "failed", "tokens_seen")
+    __slots__ = ("_api_keys", "_call", "_family", "_pending", "_reported", "_running", "ended", "failed", "tokens_seen")
 
     def __init__(self, call: Call, api_keys: Sequence[str] = ()) -> None:
         self._call = call
         self._api_keys = api_keys
-        self._salt = call.salt.encode()
+        self._family = ROUTE_TABLE[call.route].family
         self._pending = bytearray()
-        self._reported: Tokens | None = None
+        self._reported = None if call.uses_engine else Tokens(0, 0, 0)
         #: The last count that came beside text. It may be of one sequence so far, so it stands only if the stream ends.
         self._running: Tokens | None = None
         self.tokens_seen = 0
-        #: The stream carried an error after its status had said 200.
+        #: The stream carried an error after its status had said 200, or broke off.
         self.failed = False
         #: The stream's last event has passed.
         self.ended = False
@@ -117,11 +139,22 @@ class Reply:
         return self._reported or Tokens(self._call.prompt_estimate, 0, self.tokens_seen, estimated=True)
 
     def whole(self, text: bytes) -> bytes:
+        """Raises `RequestError` unless it is a complete answer."""
         report = read_report(text)
-        self._reported = report.tokens() if report else None
+        if report is None and not is_json_object(text):
+            raise unfinished()
+        if report is not None and report.is_failure:
+            raise upstream_error(self._call, report.error_status, text[:MAX_ERROR_BYTES], self._api_keys)
+        if report is not None and (report.gave_up or (self._family == "openai" and _GAVE_UP.search(text))):
+            raise unfinished()
+        self._reported = self._reported or (report.tokens() if report else None)
         if self._reported is None:
             self.tokens_seen = min(self._call.output_estimate, len(text) // 4)
         return self._clean(text)
+
+    def description(self, metadata: str) -> str:
+        """The header that describes embeddings as bytes. It has the reply's usage, and the model's name."""
+        return json.dumps(json.loads(self.whole(metadata.encode(errors="replace"))))  # As ASCII, on one line.
 
     def feed(self, chunk: bytes) -> bytes:
         """The events that this chunk completes. A partial one waits, or a secret could slip out in two halves."""
@@ -139,41 +172,53 @@ class Reply:
         return self._events(events)
 
     def rest(self) -> bytes:
-        """What is left when the stream ends in the middle of an event."""
-        return self._events(_scrub_error(bytes(self._pending), self._call, self._api_keys)) if self._pending else b""
+        """Call when the server has sent all. A last event may lack its blank line, but no more."""
+        last = bytes(self._pending).rstrip()
+        data = last.partition(b"data:")[2].strip()
+        events = self._events(last + b"\n\n") if data == b"[DONE]" or is_json_object(data) else b""
+        return events if self.ended or self.failed else events + self._broke_off()
+
+    def _broke_off(self) -> bytes:
+        self.failed = True
+        return unfinished().event(anthropic=self._family == "anthropic")
 
     def _events(self, events: bytes) -> bytes:
-        route = ROUTE_TABLE[self._call.route]
-        marks = events.count(route.token_mark)
-        if marks and not self.tokens_seen and route.family == "openai":
+        marks = events.count(ROUTE_TABLE[self._call.route].token_mark)
+        if marks and not self.tokens_seen and self._family == "openai":
             # Chat opens with a chunk that names the role and holds no token.
             marks -= len(re.findall(rb'"role": ?"assistant"(?:, ?"content": ?(?:""|null))?}', events))
         self.tokens_seen += max(marks, 0)
-        if b'"usage"' in events or b'"error"' in events:
-            events = b"\n\n".join(event for event in map(self._inspect, events.split(b"\n\n")) if event is not None)
-        if self._reported is not None or self._running is not None:
-            # The other families report usage once, at the end. Generated text cannot hold a bare newline.
-            self.ended = route.family != "openai" or b"data: [DONE]\n" in events
-            if self.ended and not self.failed:
+        if _is_telling(events):
+            events = b"".join(self._inspect(event) for event in events.split(b"\n\n") if event)
+        if not self.ended and _LAST_EVENT[self._family].search(events):
+            self.ended = True
+            if not self.failed:
                 self._reported = self._reported or self._running
         return self._clean(events)
 
-    def _inspect(self, event: bytes) -> bytes | None:
-        if b'"usage"' not in event and b'"error"' not in event:
-            return event
+    def _inspect(self, event: bytes) -> bytes:
+        if not _is_telling(event):
+            return event + b"\n\n"
         report = read_report(event.partition(b"data:")[2])
-        if report is not None and (report.is_usage_alone or ROUTE_TABLE[self._call.route].family != "openai"):
+        if report is not None and (report.is_usage_alone or self._family != "openai"):
             self._reported = report.tokens() or self._reported
         elif report is not None:
             self._running = report.tokens() or self._running
-        if report is None or report.is_failure:
-            self.failed = self.failed or report is not None
-            return _scrub_error(event, self._call, self._api_keys)
-        return None if self._call.hide_usage and report.is_usage_alone else event
+        is_error = _ERROR_EVENT in event or (report is not None and report.is_failure)
+        if is_error or report is None:
+            self.failed = self.failed or is_error
+            return _scrub_error(event, self._call, self._api_keys) + b"\n\n"
+        if report.gave_up or (self._family == "openai" and _GAVE_UP.search(event)):
+            return b"" if self.failed else self._broke_off()
+        return b"" if self._call.hide_usage and report.is_usage_alone else event + b"\n\n"
 
     def _clean(self, text: bytes) -> bytes:
-        model = self._call.model
-        if model.name != model.upstream_name:
-            pattern, replacement = _renaming(model.upstream_name, model.name)
-            text = pattern.sub(replacement, text)
-        return text.replace(self._salt, REDACTED)
+        if b"\\u00" in text:
+            text = _ESCAPED.sub(_plain, text)
+        text = with_public_name(text, self._call.model, is_flat=self._family == "openai")
+        return text.replace(self._call.salt.encode(), REDACTED)
+
+
+def _is_telling(events: bytes) -> bool:
+    """Whether any may hold a count or a failure. Most hold neither, and are not parsed."""
+    return b'"usage"' in events or b'error"' in events or b'"abort"' in events or _ERROR_EVENT in events

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Set
 from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, ROUTES, UPSTREAM_HEADER, Closure, Model, Server, Shape
 from gateway.policy.errors import Refusal
 from gateway.policy.shapes import TOOL_GRAMMAR
+from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 
 _KNOWN_SHAPES = frozenset(Shape)
@@ -60,6 +61,9 @@ class Routing:
                     self._closed.setdefault(entry.route, {})[endpoint.url] = entry.closed_shapes
         if self._unknown:
             self._closed = {}
+        for name, route in ROUTE_TABLE.items():
+            if base := next((base for base in route.opens_with if base in self._closed), None):
+                self._closed[name] = self._closed[base]
         #: By open route, its URLs and the shapes that are closed at any of them.
         self._open = {route: (list(urls), self._refused.union(*urls.values())) for route, urls in self._closed.items()}
 
@@ -80,7 +84,7 @@ class Routing:
         if route in self._open:
             return
         routes = ", ".join(path for name, path in ROUTES.items() if name in self._open) or "none"
-        message = f"{ROUTES[route]} is closed for {self._model.name}. Open routes: {routes}."
+        message = f"{ROUTE_TABLE[route].path} is closed for {self._model.name}. Open routes: {routes}."
         if self._unknown:
             message += f" The server refuses `{self._unknown[0]}`, which only a newer gateway can recognise."
         raise Refusal(403, Reason.ROUTE, message)
@@ -99,7 +103,7 @@ class Routing:
             }
             remedy = "ask the server's operator to have it checked again"
         sentences = (
-            f"{_SHAPE_WORDS[shape][0]} is closed for {self._model.name} on {ROUTES[route]} "
+            f"{_SHAPE_WORDS[shape][0]} is closed for {self._model.name} on {ROUTE_TABLE[route].path} "
             f"(shape `{Shape.STRUCTURED if shape == TOOL_GRAMMAR else shape}`): {cause}. "
             f"{_SHAPE_WORDS[shape][1]}, or {remedy}."
             for shape, cause in sorted(causes.items())

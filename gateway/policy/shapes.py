@@ -10,7 +10,7 @@ from gateway.routes import Route
 #: of structured output refuses them, since that is about the grammar cache.
 TOOL_GRAMMAR = "tool_grammar"
 
-#: All but the first are older spellings, which reach a server only as its extra fields.
+#: All but the first are the spellings of older releases.
 _CONSTRAINTS = frozenset(
     {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag"}
 )
@@ -32,7 +32,7 @@ def shapes_of(body: dict[str, Any], fields: Route, content: Content) -> set[str]
         shapes.update(_tool_shapes(body, [*(body.get("tools") or ()), *content.tools]))
     for name in fields.batches:
         if (batch := body.get(name)) is not None and type(batch) is not str:
-            shapes.update(_document_shapes(batch) if name == "documents" else _prompt_shapes(batch))
+            shapes.update(_document_shapes(batch) if fields.repeated else _prompt_shapes(batch))
     return shapes
 
 

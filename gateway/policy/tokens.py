@@ -49,6 +49,11 @@ class Usage(Struct):
 
 class _Holder(Struct):
     usage: Usage | None = None
+    status: str | None = None
+
+
+class _Ending(Struct):
+    stop_reason: str | None = None
 
 
 class Report(Struct):
@@ -59,6 +64,11 @@ class Report(Struct):
     choices: msgspec.Raw = msgspec.Raw(b"null")
     error: msgspec.Raw = msgspec.Raw(b"null")
     type: str | None = None
+    object: str | None = None
+    status: str | int | None = None
+    code: str | int | None = None
+    stop_reason: str | None = None
+    delta: _Ending | str | None = None
 
     def tokens(self) -> Tokens | None:
         usage = self.usage or (self.response and self.response.usage)
@@ -70,10 +80,31 @@ class Report(Struct):
 
     @property
     def is_failure(self) -> bool:
-        return bytes(self.error) != b"null" or self.type in ("error", "response.failed")
+        return bytes(self.error) != b"null" or self.type in ("error", "response.failed") or self.object == "error"
+
+    @property
+    def error_status(self) -> int:
+        """Older releases answer 200 with an error that states its own status."""
+        return self.code if type(self.code) is int and 400 <= self.code < 600 else 502
+
+    @property
+    def gave_up(self) -> bool:
+        """A message or a response that the server ended early. An `incomplete` one reached the caller's own limit."""
+        if self.type in ("message", "message_delta"):
+            return not (self.delta.stop_reason if isinstance(self.delta, _Ending) else self.stop_reason)
+        return (self.response.status if self.response else self.status) in ("cancelled", "failed")
 
 
 _decode = msgspec.json.Decoder(Report).decode
+_skim = msgspec.json.Decoder(msgspec.defstruct("Anything", [])).decode
+
+
+def is_json_object(text: bytes) -> bool:
+    try:
+        _skim(text)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return False
+    return True
 
 
 def read_report(text: bytes) -> Report | None:

@@ -12,6 +12,7 @@ from gateway.policy.register import Caller
 from gateway.proxy.relay import interruption, relay
 from gateway.proxy.upstream import Upstream
 from gateway.replica import Replica
+from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 from gateway.visit import Visit
 
@@ -24,7 +25,8 @@ class Front:
         self.draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        visit = self._replica.arrive(request.method, request.raw_path.partition("?")[0], request.headers)
+        path = request.raw_path.partition("?")[0]
+        visit = self._replica.arrive(request.method, path, request.headers, request.remote or "")
         try:
             response = await self._serve(request, visit)
         except Exception as fault:
@@ -41,12 +43,10 @@ class Front:
 
     async def _serve(self, request: web.BaseRequest, visit: Visit) -> web.StreamResponse:
         replica = self._replica
-        caller = replica.authenticate(visit)
-        if visit.route == "models":
-            visit.succeed()
-            models = endpoints.model_list(replica.register.models_of(caller))
-            return web.Response(body=models, headers=visit.reply_headers)
+        if visit.route in endpoints.OWN_ROUTES:
+            return web.Response(body=await replica.answer(visit), headers=visit.reply_headers)
 
+        caller = replica.authenticate(visit)
         endpoints.require_readable(request.headers, self._settings.max_body_bytes)
         if request.content.is_eof():
             raw = request.content.read_nowait()
@@ -69,6 +69,7 @@ class Front:
         except (RequestError, TimeoutError) as error:
             visit.tokens = None
             raise interruption(error) from None
+        visit.endpoint = str(answer.url).removesuffix(ROUTE_TABLE[call.route].path)
         try:
             return await relay(request, visit, call, answer, api_keys)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:

@@ -42,6 +42,9 @@ async def relay(
     text = await _read(answer.content, MAX_REPLY_BYTES)
     if len(text) > MAX_REPLY_BYTES:
         raise RequestError(502, "The model server's reply is too large to relay. Ask for less at once.")
+    if call.route == "embeddings" and kind.startswith("application/octet-stream"):
+        visit.pass_bytes(reply, answer.headers.get("metadata"))
+        return web.Response(body=text, headers=visit.reply_headers)
     return web.Response(body=visit.pass_whole(reply, text), headers=visit.reply_headers)
 
 

@@ -8,12 +8,11 @@ from functools import lru_cache
 from io import BytesIO
 
 import aiohttp
-import msgspec
 from yarl import URL
 
-from gateway.contract import ROUTES
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
+from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 from gateway.settings import Settings
 
@@ -32,7 +31,7 @@ _ONE_WRITE_BYTES = 1024 * 1024
 
 @lru_cache(maxsize=4096)
 def _endpoint(base: str, route: str) -> URL:
-    return URL(base.rstrip("/") + ROUTES[route])
+    return URL(base.rstrip("/") + ROUTE_TABLE[route].path)
 
 
 def _session(settings: Settings, connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
@@ -43,6 +42,8 @@ def _session(settings: Settings, connector: aiohttp.TCPConnector) -> aiohttp.Cli
         cookie_jar=aiohttp.DummyCookieJar(),
         skip_auto_headers=("Accept-Encoding", "User-Agent"),
         auto_decompress=False,
+        # Embeddings as bytes are described in a header, at some 100 bytes for each input.
+        max_field_size=512 * 1024,
     )
 
 
@@ -78,7 +79,7 @@ class Upstream:
         new_connection: bool = False,
     ) -> aiohttp.ClientResponse:
         """Returns at the first byte of an answer. A timeout is not retried: the server may still be working."""
-        body = msgspec.json.encode(call.body)
+        body, headers["Content-Type"] = call.encode(), call.content_type
         session = self._unpooled if new_connection else self._pooled
         tried = False
         for url in urls:

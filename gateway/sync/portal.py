@@ -9,7 +9,18 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
-from gateway.contract import LEASE_HEADER, POD_HEADER, REPLICA_HEADER, Config, Frozen, Spend, Status, Version
+from gateway.contract import (
+    LEASE_HEADER,
+    POD_HEADER,
+    REPLICA_HEADER,
+    Config,
+    EndedKeys,
+    Frozen,
+    RefusedKeys,
+    Spend,
+    Status,
+    Version,
+)
 from gateway.settings import Settings
 
 T = TypeVar("T")
@@ -65,6 +76,10 @@ class Portal:
 
     async def send_usage(self, batch: bytes) -> None:
         await self._call("POST", "usage/", batch)
+
+    async def report_refused_keys(self, refused: RefusedKeys) -> EndedKeys:
+        _, body = await self._call("POST", "refused-keys/", msgspec.json.encode(refused))
+        return _read(body, EndedKeys)
 
     async def spend(self) -> Spend:
         _, body = await self._call("GET", "usage/")

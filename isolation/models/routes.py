@@ -6,7 +6,7 @@ from gateway.contract import Closure
 from isolation.models.runs import OUTCOMES, CheckRun
 from isolation.probes.findings import Method, Outcome
 from tenants.models import Endpoint, ServedModel
-from tenants.models.servers import ROUTE_CHOICES, split_versions
+from tenants.models.servers import route_choices, split_versions
 
 
 class Standing(models.Model):
@@ -16,7 +16,7 @@ class Standing(models.Model):
     """
 
     model = models.ForeignKey(ServedModel, models.PROTECT, related_name="standings")
-    route = models.CharField(max_length=20, choices=ROUTE_CHOICES)
+    route = models.CharField(max_length=20, choices=route_choices)
     url = models.CharField(max_length=500, default="")
     run = models.ForeignKey(CheckRun, models.PROTECT, related_name="standings")
     outcome = models.CharField(max_length=20, choices=OUTCOMES, help_text="Of the latest run.")

@@ -27,6 +27,7 @@ COMBINATIONS: dict[str, list[tuple[Shape, ...]]] = {
     "messages": [(*_GENERATING, Shape.IMAGE)],
     "embeddings": [(Shape.LIST,), (Shape.TOKENIZED,), (Shape.CHAT_INPUT, *_MEDIA)],
     "rerank": [(Shape.LIST,), _MEDIA],
+    "score": [(Shape.LIST,), _MEDIA],
 }
 
 _SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
@@ -110,6 +111,10 @@ def _rerank(prompt: str, shapes: list[Shape]) -> dict[str, Any]:
     return {"query": prompt, "documents": {"content": parts} if parts else ["probe"]}
 
 
+def _score(prompt: str, shapes: list[Shape]) -> dict[str, Any]:
+    return dict(zip(("text_1", "text_2"), _rerank(prompt, shapes).values(), strict=True))
+
+
 _BODIES = {
     "chat": _chat,
     "completions": _completions,
@@ -117,6 +122,7 @@ _BODIES = {
     "messages": _messages,
     "embeddings": _embeddings,
     "rerank": _rerank,
+    "score": _score,
 }
 
 

@@ -179,9 +179,10 @@ class Client:
             with self._counting:
                 self.prompt_tokens += reply.tokens.prompt if reply.tokens else 0
             return reply
-        # vLLM says so with 404 or 501, and older releases with 400 or even 200. The LiteLLM plug-in closes a route.
+        # vLLM says so with 404 or 501, and older releases with 400 or even 200. The LiteLLM plug-in closes a route,
+        # and an older gateway lacks the path.
         declined = reply.status in (200, 400) and b"not support" in reply.body
-        if reply.refusal == "route" or (not reply.refusal and (declined or reply.status in (404, 405, 501))):
+        if reply.refusal in ("route", "path") or (not reply.refusal and (declined or reply.status in (404, 405, 501))):
             raise Unserved(f"The model does not serve this route: the answer was {reply}.")
         if reply.refusal == "field":
             raise NoGateway("This gateway cannot send a probe to the endpoint. Upgrade the gateways.")

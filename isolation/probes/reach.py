@@ -11,19 +11,18 @@ from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import urlsplit
 
-from gateway.contract import ROUTES
 from gateway.direct import TimedOut, TooLarge, Untrusted
+from gateway.policy.endpoints import PATHS
 from isolation.probes.client import Client, Reply, Unanswered
 from isolation.probes.findings import Check, Finding, Outcome
 
 TIMEOUT_SECONDS = 10
 MAX_PATHS = 300
 
-_SERVED = {*ROUTES.values(), "/v1/models"}
 #: These change nothing, so they are asked as a client would ask. The POSTs go with an empty body, which is invalid.
 _HARMLESS = {
     **dict.fromkeys(("/metrics", "/health", "/version", "/openapi.json", "/load", "/ping"), "GET"),
-    **dict.fromkeys(("/invocations", "/tokenize", "/detokenize", "/generative_scoring"), "POST"),
+    **dict.fromkeys(("/invocations", "/generative_scoring"), "POST"),
 }
 #: Tried whether or not the server lists them, since it leaves those of its development mode out.
 _CONTROLS = ("/pause", "/resume", "/abort_requests", "/reset_prefix_cache", "/sleep", "/collective_rpc")
@@ -47,7 +46,7 @@ def paths_to_deny(listed: Iterable[str]) -> list[str]:
     """`listed` are a server's routes as `METHOD /path`. It could list anything, so only plain paths are kept."""
     paths = (re.sub(r"\{[^/]*\}", "probe", route.partition(" ")[2]) for route in listed)
     plain = sorted(path for path in paths if _PLAIN_PATH.fullmatch(path) and len(path) <= 200)
-    return [path for path in dict.fromkeys([*_HARMLESS, *_CONTROLS, *plain]) if path not in _SERVED][:MAX_PATHS]
+    return [path for path in dict.fromkeys([*_HARMLESS, *_CONTROLS, *plain]) if path not in PATHS][:MAX_PATHS]
 
 
 def try_paths(client: Client, gateway: str, secret: str, paths: Sequence[str], moment: str = "") -> list[Attempt]:

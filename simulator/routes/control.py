@@ -1,8 +1,8 @@
-"""Routes that vLLM's API key leaves open although they do work or change state. Tenants must never reach them."""
+"""Routes that vLLM's API key leaves open although they do work or change state."""
 
 from aiohttp import web
 
-from simulator.bodies import TokenizeChatRequest, TokenizeCompletionRequest
+from simulator.bodies import DetokenizeRequest, TokenizeChatRequest, TokenizeCompletionRequest
 from simulator.exchange import SIMULATOR, Exchange, json_reply
 from simulator.prompts import chat_prompt, token_id, tokenize
 from simulator.routes.completions import chat, completions
@@ -28,6 +28,13 @@ async def tokenize_prompt(exchange: Exchange) -> web.Response:
     model = exchange.simulator.model(body.model)
     ids = [token_id(token) for token in tokens]
     return json_reply({"count": len(ids), "max_model_len": model.max_len, "tokens": ids, "token_strs": None})
+
+
+async def detokenize(exchange: Exchange) -> web.Response:
+    """The simulator's token ids are hashes, so it cannot give the text back."""
+    body = exchange.parse(DetokenizeRequest)
+    exchange.simulator.model(body.model)
+    return json_reply({"prompt": "".join(f"<{number}>" for number in body.tokens)})
 
 
 async def pause(request: web.Request) -> web.Response:

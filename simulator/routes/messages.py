@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from simulator.answers import choose_answer
-from simulator.bodies import AnthropicMessagesRequest, Json
+from simulator.bodies import AnthropicCountTokensRequest, AnthropicMessagesRequest, Json
 from simulator.errors import ApiError
 from simulator.exchange import Exchange, json_reply, nulls
 from simulator.jobs import Finish, Job, ReplyPlan
@@ -28,6 +28,13 @@ async def messages(exchange: Exchange) -> web.StreamResponse:
     block = _block(job, answer.tool, "" if answer.tool and finish != "stop" else text)
     outcome = {"content": [block], "stop_reason": _stop_reason(finish, answer.tool), "usage": _usage(job)}
     return json_reply(_head(job) | outcome)
+
+
+async def count_tokens(exchange: Exchange) -> web.Response:
+    body = exchange.parse(AnthropicCountTokensRequest)
+    exchange.simulator.model(body.model, "generate")
+    count = len(chat_prompt(body.messages, system=body.system, tools=body.tools))
+    return json_reply({"input_tokens": count, "context_management": {"original_input_tokens": count}})
 
 
 async def _events(job: Job, plan: ReplyPlan, tool: str | None) -> AsyncIterator[Json]:

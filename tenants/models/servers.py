@@ -36,6 +36,11 @@ validate_slug = RegexValidator(
 )
 
 
+def route_choices() -> list[tuple[str, str]]:
+    """A function, so that a new route needs no migration."""
+    return ROUTE_CHOICES
+
+
 def all_routes() -> list[str]:
     return list(ROUTES)
 
@@ -79,7 +84,7 @@ class Server(models.Model):
     dedicated_to = models.ForeignKey("Tenant", models.PROTECT, null=True, blank=True, related_name="dedicated_servers")
     api_key_path = models.CharField(max_length=100, blank=True)
     previous_api_key_path = models.CharField(max_length=100, blank=True)
-    routes = ArrayField(models.CharField(max_length=20, choices=ROUTE_CHOICES), default=all_routes, blank=True)
+    routes = ArrayField(models.CharField(max_length=20, choices=route_choices), default=all_routes, blank=True)
     extra_fields = ArrayField(
         models.CharField(max_length=100, validators=[RegexValidator(r"\A\w+\Z", "That is not a field name.")]),
         default=list,
@@ -201,7 +206,7 @@ class ServedModel(models.Model):
     max_tokens = models.PositiveIntegerField(null=True, blank=True)
     offered = models.BooleanField(default=True, help_text="The server last listed it, and it is not retired.")
     cleared_routes = ArrayField(
-        models.CharField(max_length=20, choices=ROUTE_CHOICES),
+        models.CharField(max_length=20, choices=route_choices),
         default=list,
         blank=True,
         help_text="The routes that verification has cleared.",

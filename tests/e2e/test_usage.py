@@ -31,6 +31,7 @@ def bodies(text):
         yield route, {"model": "sim-chat", **{name: value for name, value in body.items() if name != "stream_options"}}
     yield "embeddings", {"model": "sim-embed", "input": [text, "and another"]}
     yield "rerank", {"model": "sim-embed", "query": "which", "documents": [text, "or this"]}
+    yield "score", {"model": "sim-embed", "text_1": "which", "text_2": [text, "or this"]}
 
 
 def servers_count(route, reply):

@@ -26,6 +26,7 @@ SALTS = {
     "salts/b/1": "Zt6Ry1Ep9Wq4Ua8Io3Ps7Df2Gh5Jk0LxCvBnMmNbVcX",
 }
 SALT = SALTS["salts/a/1"]
+POOLING = ("embeddings", "rerank", "score")
 ALLOWED = {"chat": "shared", "embed": "shared"}
 
 
@@ -74,14 +75,18 @@ def body(route, text="Hello", **fields):
         "messages": {"messages": messages, "max_tokens": 4},
         "embeddings": {"model": "embed", "input": text},
         "rerank": {"model": "embed", "query": text, "documents": ["One", "Two"]},
+        "score": {"model": "embed", "text_1": text, "text_2": ["One", "Two"]},
+        "count_tokens": {"messages": messages},
+        "tokenize": {"prompt": text},
+        "detokenize": {"tokens": [1, 2]},
     }
     return {"model": "chat"} | usual[route] | fields
 
 
-def fenced(route="chat", given=None, *, owner=None, on=None, name="a", size=100, **fields):
+def fenced(route="chat", given=None, *, owner=None, on=None, name="a", size=100, headers=None, **fields):
     """The call that the policy makes of a body, with no I/O."""
     register = Register()
     register.apply(Config(version(1), [owner or tenant()], [on or server("http://127.0.0.1")]))
     caller = register.identify(secret(name), 0)
     given = body(route, **fields) if given is None else given
-    return fence(caller, route, *place(register, caller, given), given, size=size, salt=SALT)
+    return fence(caller, route, *place(register, caller, given), given, size=size, salt=SALT, headers=headers or {})

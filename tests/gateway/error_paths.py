@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from gateway.contract import ROUTES
 from tests.e2e.api import send
-from tests.gateway.configs import body
+from tests.gateway.configs import POOLING, body
 
 #: This many of the replies come from an error in which the simulated vLLM repeats the salt.
-ECHOES = 10
+ECHOES = 11
 
 
 def provoke_errors(url, sim, *, key, salt, chat="chat", embed="embed"):
@@ -22,15 +22,15 @@ def provoke_errors(url, sim, *, key, salt, chat="chat", embed="embed"):
 
 def _failing_requests(url, sim, key, salt, chat, embed):
     def post(route="chat", **fields):
-        model = embed if route in ("embeddings", "rerank") else chat
+        model = embed if route in POOLING else chat
         return send("POST", url + ROUTES[route], key, json=body(route, **{"model": model} | fields))
 
     sim.faults.echo_salt = True
     for route in ROUTES:
-        yield post(route, messages=1, prompt={}, input=1, query=1)
+        yield post(route, messages=1, prompt={}, input=1, query=1, text_1=1)
     yield post(stream_options={"include_usage": True})
     yield post(model=key)
-    yield post(priority=key, cache_salt=salt)
+    yield post(best_of=key, cache_salt=salt)
     yield send("GET", f"{url}/{key}?key={key}", key)
     yield send("POST", url + ROUTES["chat"], key, data=f'{{"{key}')
     yield send("POST", url + ROUTES["chat"], f"{key}x", json=body("chat"))

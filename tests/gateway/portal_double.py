@@ -6,7 +6,7 @@ import time
 import msgspec
 from aiohttp import web
 
-from gateway.contract import Config, Spend, Status, UsageBatch
+from gateway.contract import Config, EndedKeys, RefusedKeys, Spend, Status, UsageBatch
 from tests.gateway.configs import version
 
 TOKEN = "gateway-token"
@@ -22,6 +22,8 @@ class PortalDouble:
         self.delay = 0
         self.usage_failure = None
         self.spend = {}
+        #: By digest, the keys that were once valid, and all that gateways have reported as tried.
+        self.ended_keys, self.attempts = {}, []
         self.statuses, self.batches, self.fetches = [], [], []
         self.on_status = lambda status: None
 
@@ -66,6 +68,11 @@ class PortalDouble:
             self.on_status(status)
             self.statuses.append(status)
             return web.Response(status=204)
+        if route == ("POST", "refused-keys/"):
+            attempts = msgspec.json.decode(content, type=RefusedKeys).attempts
+            self.attempts += attempts
+            digests = self.ended_keys.keys() & {each.digest for each in attempts}
+            return _json(EndedKeys({digest: self.ended_keys[digest] for digest in digests}))
         self.batches.append(msgspec.json.decode(content, type=UsageBatch))
         return web.Response(status=self.usage_failure or 204)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import threading
 from contextlib import AsyncExitStack, contextmanager, suppress
@@ -13,8 +14,9 @@ import requests
 import uvloop
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.contract import API_KEY_FIELD, CONFIG_CHANNEL, ROUTES, SALT_FIELD
+from gateway.contract import API_KEY_FIELD, CONFIG_CHANNEL, SALT_FIELD
 from gateway.main import serving
+from gateway.routes import ROUTE_TABLE
 from gateway.settings import Address, Settings
 from portal.stack.state import free_port
 from tests.gateway.configs import SALTS, SERVER_KEY, body, secret
@@ -41,7 +43,7 @@ class Endpoint:
 
     def post(self, route="chat", name="a", *, text="Hello", headers=None, **fields):
         return requests.post(
-            self.url + ROUTES[route],
+            self.url + ROUTE_TABLE[route].path,
             json=body(route, text, **fields),
             headers={"Authorization": f"Bearer {secret(name)}"} | (headers or {}),
             stream=fields.get("stream") is True,
@@ -77,6 +79,15 @@ class Gateway(Endpoint):
 
     def stop(self):
         self._rig.run(self._stack.aclose())
+
+    def logged(self, reply):
+        """The log's line for the request that got this reply."""
+
+        def line():
+            lines = map(json.loads, self.log.getvalue().splitlines())
+            return next((each for each in lines if each["request"] == reply.headers["X-Request-Id"]), None)
+
+        return wait_for(line, "the log line", interval=0.01)
 
     def restart(self, **changes):
         self.stop()

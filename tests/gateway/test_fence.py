@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import msgspec
 import pytest
@@ -8,11 +9,12 @@ from hypothesis import strategies as st
 from gateway.contract import ROUTES
 from gateway.policy.errors import Refusal
 from gateway.policy.parsing import MAX_DEPTH, MAX_VALUES, parse
-from gateway.routes import REFUSED, ROUTE_TABLE
+from gateway.routes import IGNORED, REFUSED, ROUTE_TABLE
 from tests.gateway.configs import SALT, body, fenced, key, model, server, tenant
 
 PICTURE = "data:image/png;base64,AAAA"
 ELSEWHERE = "https://pictures.test/a.png"
+FUNCTION = {"type": "function", "name": "note", "parameters": {"type": "object"}}
 
 
 def refusal(*args, **kwargs):
@@ -26,7 +28,7 @@ def saying(*parts):
 
 
 NAMES = st.sampled_from(
-    sorted({*REFUSED, *(name for fields in ROUTE_TABLE.values() for name in fields.allowed)})
+    sorted({*REFUSED, *IGNORED, *(name for fields in ROUTE_TABLE.values() for name in fields.allowed)})
     + 10 * ["cache_salt", "model", "extra_body", "Cache_Salt", "content", "type", "uuid", "url", "image_url"]
 ) | st.text(max_size=4)
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
@@ -50,7 +52,7 @@ def test_no_body_changes_the_salt_or_the_model_that_goes_upstream(route, extras)
     lenient = server(
         "http://127.0.0.1",
         models=[model("chat"), model("other", upstream_name="forbidden")],
-        extra_fields=["cache_salt", "model", *REFUSED],
+        extra_fields=["cache_salt", "model", *REFUSED, *IGNORED],
     )
     try:
         call = fenced(route, parse(raw.encode()), on=lenient)
@@ -82,8 +84,46 @@ def test_a_dangerous_field_that_asks_for_nothing_is_dropped_quietly():
     assert not call.body.keys() & REFUSED.keys()
 
 
+@pytest.mark.parametrize("route", ["chat", "completions", "responses", "messages"])
+def test_a_field_that_cannot_change_the_answer_is_dropped_and_named_whatever_the_server_allows(route):
+    given = {"store": True, "best_of": 1, "session_id": "s", "priority": -5, "request_id": "r"}
+    call = fenced(route, on=server("http://127.0.0.1", extra_fields=list(given)), **given)
+    assert call.dropped == list(given)
+    assert not any(call.body.get(name) for name in given)
+
+
+def test_a_built_in_tool_beside_the_callers_own_is_dropped_and_named():
+    nested = {"type": "namespace", "name": "more", "tools": [FUNCTION, {"type": "code_interpreter"}]}
+    call = fenced("responses", tools=[FUNCTION, {"type": "web_search"}, nested, {"type": "a\r\nb"}])
+    assert call.body["tools"] == [FUNCTION, nested | {"tools": [FUNCTION]}]
+    assert call.dropped == ["tools.web_search", "tools.code_interpreter", "?"]
+
+
+@pytest.mark.parametrize("name", ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag"])
+def test_older_spellings_of_structured_output_pass_as_that_shape(name):
+    for route in ("chat", "completions"):
+        call = fenced(route, **{name: "x"})
+        assert (call.body[name], call.dropped, set(call.shapes)) == ("x", [], {"structured"})
+
+
+def test_no_field_of_a_real_vllm_is_dropped_unless_the_answer_is_the_same_without_it():
+    recorded = json.loads((Path(__file__).parents[1] / "simulator/recordings/routes.json").read_text())
+    # Whether to watermark is the operator's choice.
+    harmless = {"model", "cache_salt", "service_tier", "prompt_cache_key", "stream_interval", "watermarking"}
+    for route in ROUTE_TABLE.values():
+        fields = set(recorded.get(f"POST {route.path}", {"fields": []})["fields"])
+        assert fields - route.allowed - set(route.other_names) <= {*REFUSED, *IGNORED, *harmless}, route.path
+
+
+@pytest.mark.parametrize("names", [("queries", "documents"), ("queries", "items"), ("data_1", "data_2")])
+def test_every_spelling_of_score_goes_out_in_the_one_that_was_probed(names):
+    call = fenced("score", {"model": "embed", names[0]: "q" * 400, names[1]: ["a", "b", "c"]}, size=400)
+    assert call.body == {"text_1": "q" * 400, "text_2": ["a", "b", "c"], "model": "served", "cache_salt": SALT}
+    assert (call.prompt_estimate, set(call.shapes)) == (300, {"list"})
+
+
 def test_a_response_is_never_stored():
-    assert fenced("responses").body["store"] is False
+    assert fenced("responses", store=True).body["store"] is False
 
 
 def test_a_server_may_allow_an_unknown_field():
@@ -109,6 +149,18 @@ def test_a_server_may_allow_an_unknown_field():
         ("messages", {"messages": saying({"content": [{"source": {"type": "url", "url": ELSEWHERE}}]})}, "url"),
         ("embeddings", {"messages": saying({"image_url": {"url": ELSEWHERE}})}, "image_url"),
         ("rerank", {"documents": {"content": [{"image_url": {"url": ELSEWHERE}}]}}, "image_url"),
+        ("responses", {"tools": [FUNCTION, {"type": "mcp"}]}, "tools"),
+        (
+            "responses",
+            {"tools": [FUNCTION, {"type": "web_search"}], "tool_choice": {"type": "web_search"}},
+            "tool_choice",
+        ),
+        ("responses", {"input": [{"type": "item_reference", "id": "msg_1"}]}, "item_reference"),
+        ("count_tokens", {"messages": saying({"source": {"type": "url", "url": ELSEWHERE}})}, "url"),
+        ("tokenize", {"chat_template": "{{ 1 }}"}, "chat_template"),
+        ("score", {"text_2": [{"content": [{"image_url": {"url": ELSEWHERE}}]}]}, "image_url"),
+        ("score", {"text_2": ["a"] * 2049}, "text_2"),
+        ("chat", {"best_of": 3, "n": 2}, "best_of"),
         ("chat", {"n": 129}, "n"),
         ("chat", {"n": "100"}, "n"),
         ("chat", {"stream": "true"}, "stream"),
@@ -167,6 +219,24 @@ def test_the_user_scope_separates_users_and_gives_the_unnamed_nothing_to_share()
     assert len({*salts, SALT}) == 5
     assert fenced("messages", owner=owner, metadata={"user_id": "one"}).salt == salts[0]
     assert all(len(salt) == 43 and "/" not in salt for salt in salts)
+
+
+@pytest.mark.parametrize("source", ["safety_identifier", "X-OpenWebUI-User-Id"])
+def test_a_tenant_chooses_what_names_its_user_and_nothing_else_does(source):
+    owner = tenant(scope="user", user_source=source)
+
+    def naming(who, route="chat", **fields):
+        named = {"headers": {source.lower(): who}} if "-" in source else {source: who}
+        return fenced(route, owner=owner, **named, **fields)
+
+    assert naming("one").salt == naming("one", "messages").salt == naming("one", user="two").salt
+    assert naming("one").dropped == []
+    others = [
+        naming("two"),
+        fenced(owner=tenant(scope="user"), user="one"),
+        *[fenced(owner=owner, user="one") for _ in "ab"],
+    ]
+    assert len({naming("one").salt, *(call.salt for call in others)}) == 5
 
 
 @pytest.mark.parametrize(

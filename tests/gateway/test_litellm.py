@@ -88,7 +88,7 @@ def lite(running):
 
 def test_every_open_route_carries_the_tenants_salt_and_is_metered_to_the_token(lite):
     portal, sim = lite.rig.portal, lite.sim
-    for route in ROUTES.keys() - {"rerank"}:
+    for route in ROUTES.keys() - {"rerank", "score"}:
         for fields in [{}] if route == "embeddings" else [{}, {}, {"stream": True}]:
             sim.requests.clear()
             reply = lite.proxy.post(route, text=f"{route} " * 60, cache_salt="mine", **fields)
@@ -116,7 +116,7 @@ def test_litellms_own_ways_to_redirect_a_call_do_not_work(lite):
 
 def test_a_model_that_litellm_routes_to_another_server_is_not_sent(lite):
     lite.publish(tenant(models=ALLOWED | {"other": "shared"}))
-    for route in ROUTES.keys() - {"rerank"}:
+    for route in ROUTES.keys() - {"rerank", "score"}:
         assert "model_list" in lite.proxy.post(route, model="other").text
     assert not [received for received in lite.elsewhere.requests if received.method == "POST"]
 

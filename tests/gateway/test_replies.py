@@ -1,17 +1,38 @@
 import json
+import re
 from itertools import pairwise
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.policy.errors import RequestError
 from gateway.policy.replies import MAX_ERROR_BYTES, Reply, scrub, upstream_error
 from gateway.policy.tokens import Tokens
-from tests.gateway.configs import SALT, SERVER_KEY, fenced, model, server
+from tests.gateway.configs import SALT, SERVER_KEY, fenced, model, server, tenant
 
 #: Replies of a real vLLM 0.32.0.
 RECORDINGS = Path(__file__).parents[1] / "simulator" / "recordings"
+
+
+STREAMS = [
+    ("chat", "chat_completions-stream.sse"),
+    ("completions", "completions-stream-continuous.sse"),
+    ("responses", "responses-stream.sse"),
+    ("messages", "messages-stream.sse"),
+]
+WHOLE = [(route, f"{route.replace('chat', 'chat_completions')}-nonstream.json") for route, _ in STREAMS]
+
+
+def as_recorded(route):
+    return fenced(
+        route,
+        on=server("http://127.0.0.1", models=[model("smol", upstream_name="smol")]),
+        owner=tenant(models={"smol": "shared"}),
+        model="smol",
+    )
 
 
 def relayed(reply, stream, cuts=()):
@@ -30,8 +51,9 @@ def relayed(reply, stream, cuts=()):
     ],
 )
 def test_usage_is_read_from_real_replies(route, recording, tokens):
-    reply, text = Reply(fenced(route)), (RECORDINGS / recording).read_bytes()
+    reply, text = Reply(as_recorded(route)), (RECORDINGS / recording).read_bytes()
     assert (relayed(reply, text) if recording.endswith(".sse") else reply.whole(text)) == text
+    assert not reply.failed
     assert reply.tokens == tokens
 
 
@@ -99,8 +121,7 @@ def test_an_echo_that_is_cut_off_inside_the_salt_does_not_show_its_start(kept):
     end = f"', 'cache_salt': '{SALT[:kept]}"
     for padding in (0, MAX_ERROR_BYTES - len(end)):
         assert not upstream_error(fenced(), 400, f"{'x' * padding}{end}".encode(), []).message.endswith(SALT[:kept])
-    reply = Reply(fenced(stream=True))
-    assert relayed(reply, f'data: {{"error":"{end}'.encode()).endswith(b"'[redacted]")
+    assert b"cache_salt" not in relayed(Reply(fenced(stream=True)), f'data: {{"error":"{end}'.encode())
 
 
 def test_an_error_does_not_tell_a_caller_that_its_text_is_part_of_the_servers_api_key():
@@ -125,3 +146,67 @@ def test_an_error_of_any_shape_keeps_its_cause_and_loses_the_salt(text):
 
 def test_the_servers_list_of_its_other_models_is_not_relayed():
     assert "aliases" not in upstream_error(fenced(), 404, (RECORDINGS / "error-bad-model.txt").read_bytes(), []).message
+
+
+def escaped(text, which, backslashes=1):
+    return "".join("\\" * backslashes + f"u{ord(c):04X}" if n in which else c for n, c in enumerate(text))
+
+
+@given(st.sets(st.integers(0, len(SALT)), min_size=1), st.sampled_from([1, 2, 4]))
+def test_a_secret_in_escapes_is_cut_from_an_error_of_any_kind(which, backslashes):
+    said = f"{escaped(SALT, which, backslashes)} and {escaped(SERVER_KEY, which, backslashes)}"
+    for event in ('data: {"error":{"message":"%s"}}', 'event: error\ndata: {"message":"%s"}', "event: error\ndata: %s"):
+        reply = Reply(fenced(stream=True), [SERVER_KEY])
+        assert relayed(reply, f"{event % said}\n\n".encode()) == f"{event % '[redacted] and [redacted]'}\n\n".encode()
+        assert reply.failed
+    for text in (f'{{"message":"{said}"}}', f'{{"detail":["{said}"]}}'):
+        assert "[redacted] and [redacted]" in upstream_error(fenced(), 400, text.encode(), [SERVER_KEY]).message
+
+
+@given(st.sets(st.integers(0, len(SALT))), st.text('\\u0041"<é'))
+def test_the_salt_in_escapes_is_cut_from_a_success_and_other_text_keeps_its_meaning(which, text):
+    given = f'{{"a":"{escaped(SALT, which)}","b":{json.dumps(text)},"c":"\\u0022\\u005c\\u003c"}}'
+    assert json.loads(Reply(fenced()).whole(given.encode())) == {"a": "[redacted]", "b": text, "c": '"\\<'}
+
+
+@pytest.mark.parametrize(("route", "recording"), STREAMS)
+def test_a_stream_that_stops_anywhere_short_of_its_last_event_ends_in_an_error(route, recording):
+    stream = (RECORDINGS / recording).read_bytes().rstrip()
+    for length in [*range(0, len(stream), 97), len(stream) - 1, len(stream)]:
+        reply = Reply(as_recorded(route))
+        events = [event.partition(b"data: ")[2] for event in relayed(reply, stream[:length]).split(b"\n\n")[:-1]]
+        last = [json.loads(data) for data in events if data != b"[DONE]"][-1]
+        is_short = length < len(stream)
+        assert (reply.failed, reply.ended, "error" in last) == (is_short, not is_short, is_short), length
+
+
+@pytest.mark.parametrize(("route", "recording"), STREAMS + WHOLE)
+def test_a_reply_has_the_public_name_whatever_the_server_calls_the_model(route, recording):
+    reply, text = Reply(fenced(route)), (RECORDINGS / recording).read_bytes()
+    passed = relayed(reply, text) if recording.endswith(".sse") else reply.whole(text)
+    assert set(re.findall(rb'"model": ?"(.*?)"', passed)) == {b"chat"}
+
+
+def test_a_tools_own_argument_named_model_is_left_alone():
+    content = [{"type": "tool_use", "input": {"model": "served"}}]
+    message = {"type": "message", "content": content, "model": "served", "stop_reason": "tool_use"}
+    assert json.loads(Reply(fenced("messages")).whole(msgspec.json.encode(message))) == message | {"model": "chat"}
+
+
+@pytest.mark.parametrize(
+    ("route", "text", "status"),
+    [
+        ("chat", "", 502),
+        ("chat", '{"choices":[{"message":{"content":"The ti', 502),
+        ("chat", "<html>Please sign in</html>", 502),
+        ("chat", '{"choices":[{"finish_reason":"abort"}]}', 502),
+        ("chat", f'{{"object":"error","message":"Bad {SALT[:20]}","code":400}}', 400),
+        ("responses", '{"object":"response","status":"cancelled"}', 502),
+        ("messages", '{"type":"message","content":[]}', 502),
+    ],
+)
+def test_a_whole_reply_that_is_no_complete_answer_is_an_error(route, text, status):
+    with pytest.raises(RequestError) as caught:
+        Reply(fenced(route)).whole(text.encode())
+    assert caught.value.status == status
+    assert SALT[:20] not in caught.value.message

@@ -55,7 +55,6 @@ def test_every_other_path_and_method_is_refused_with_or_without_a_key(gateway, s
         "/version",
         "/openapi.json",
         "/invocations",
-        "/tokenize",
         "/pause",
         "/resume",
         "/abort_requests",
@@ -67,7 +66,7 @@ def test_every_other_path_and_method_is_refused_with_or_without_a_key(gateway, s
         "/V1/chat/completions",
         "/v1/chat/completions;x",
         "/v1/responses/resp_1",
-        "/v1/score",
+        "/pooling",
     ]
     attempts = [(method, path, 404) for path in paths for method in ("GET", "POST")]
     attempts += [("GET", ROUTES["chat"], 405), ("OPTIONS", ROUTES["chat"], 405), ("POST", "/v1/models", 405)]

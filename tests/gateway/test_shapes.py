@@ -81,7 +81,7 @@ SPELLINGS = [
 @pytest.mark.parametrize(("route", "fields", "shapes"), SPELLINGS)
 def test_every_spelling_of_a_shape_is_recognised(route, fields, shapes):
     on = server("http://127.0.0.1", extra_fields=["guided_regex"])
-    assert fenced(route, body(route) | fields, on=on).shapes == set(shapes.split())
+    assert fenced(route, body(route) | fields, on=on, size=len(str(fields))).shapes == set(shapes.split())
 
 
 def test_no_value_in_a_field_that_decides_a_shape_causes_a_fault():

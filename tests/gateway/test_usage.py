@@ -10,7 +10,7 @@ from gateway import series
 from gateway.contract import PROBE_PREFIX, ROUTES, Limits, Price, Salt
 from gateway.sync.portal import PortalError
 from gateway.sync.spool import Spool
-from tests.gateway.configs import body, key, secret, tenant
+from tests.gateway.configs import POOLING, body, key, secret, tenant
 from tests.polling import wait_for
 
 COUNTS = ("requests", "prompt_tokens", "cached_tokens", "completion_tokens")
@@ -25,7 +25,7 @@ def test_the_ledger_equals_the_servers_own_count_on_every_route(rig, gateway, si
     rig.publish(servers=[shared(price=price)])
     for route in ROUTES:
         assert gateway.post(route, text=f"{route} " * 60).ok
-        if route not in ("embeddings", "rerank"):
+        if route not in POOLING:
             assert gateway.post(route, text=f"{route} " * 60, stream=True).text
     assert gateway.post(messages=None).status_code == 400
     gateway.stop()

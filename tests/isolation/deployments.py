@@ -30,7 +30,7 @@ class Deployment(Client):
     def __init__(self, monkeypatch, faults, *, route="chat", other_traffic=0, **model):
         super().__init__()
         self.now, self.route, self.other_traffic = 0.0, route, other_traffic
-        self.model = Model("m", "embed" if route in ("embeddings", "rerank") else "generate", MAX_LEN, **model)
+        self.model = Model("m", "embed" if route in ("embeddings", "rerank", "score") else "generate", MAX_LEN, **model)
         self.simulator = Simulator(faults=faults, models=[self.model], clock=lambda: self.now)
         self._numbers, self._chance = count(), random.Random(faults.seed)
         make_repeatable(monkeypatch, faults.seed)

@@ -14,14 +14,14 @@ from tests.isolation.deployments import Deployment
 ROUTINGS = ["in-turn", "random", "connection", "prefix-and-salt", "prefix"]
 #: The simulator's name for what leaks, the routes that can carry it, and the shape that may close instead.
 SHAPES = {
-    None: (["chat", "completions", "responses", "messages", "embeddings", "rerank"], None),
+    None: (["chat", "completions", "responses", "messages", "embeddings", "rerank", "score"], None),
     "not-streamed": (["chat", "completions"], None),
     "chunked": (["embeddings"], None),
     "streamed": (["chat", "completions", "responses", "messages"], "stream"),
     "tools": (["chat", "responses", "messages"], "tools"),
     "several-sequences": (["chat", "completions"], "sequences"),
     "structured-output": (["chat", "completions", "responses", "messages"], "structured"),
-    "later-prompts": (["completions", "embeddings", "rerank"], "list"),
+    "later-prompts": (["completions", "embeddings", "rerank", "score"], "list"),
     "token-ids": (["completions", "embeddings"], "tokenized"),
     "media": (["chat", "messages", "embeddings"], "image"),
     "chat-embedding": (["embeddings"], "chat_input"),

@@ -9,7 +9,7 @@ PAGE, API = "/servers/pool/refusals/", "/api/v1/servers/pool/refusals/"
     ("refuse", "shapes", "left_to_old_gateways"),
     [
         (["media"], ["image", "audio", "video"], ["completions"]),
-        (["structured_output"], ["structured"], ["embeddings", "rerank"]),
+        (["structured_output"], ["structured"], ["embeddings", "rerank", "score"]),
         (["structured_output", "media"], ["image", "audio", "video", "structured"], []),
     ],
 )
