@@ -1,7 +1,14 @@
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from rotation.operations.rotations import CompareWithVault, DeclareEmergency, Remedy, ReviewEmergency, Rotate
+from rotation.operations.rotations import (
+    CompareWithVault,
+    DeclareEmergency,
+    Remedy,
+    ReviewEmergency,
+    Rotate,
+    RotateTenants,
+)
 from rotation.operations.schedules import (
     AddFreeze,
     AddOneOff,
@@ -21,6 +28,7 @@ urlpatterns = [
     path("rotations/<uuid:pk>/", rotations.rotation, name="rotation"),
     path("tenants/<slug:slug>/rotations/", rotations.of_tenant, name="tenant"),
     path("tenants/<slug:slug>/rotate/", Rotate.as_page(), name="rotate"),
+    path("selection/rotate/", RotateTenants.as_page(), name="rotate-selection"),
     path("tenants/<slug:slug>/rotations/postpone/", Postpone.as_page(), name="postpone"),
     path("tenants/<slug:slug>/rotations/one-off/", AddOneOff.as_page(), name="add-one-off"),
     path("rotations/one-offs/<uuid:pk>/cancel/", CancelOneOff.as_page(), name="cancel-one-off"),

@@ -5,12 +5,12 @@ from django.db.models import F, Q
 from django.urls import reverse
 from django.utils import timezone
 
-from tenants.models import Endpoint, Person, Server, Status, Tenant
+from tenants.models import Endpoint, Person, Server, Signature, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.models.register import ENDED
 from tenants.models.servers import EJECTION_LIFETIME
 from tenants.permissions import can_administer
-from tenants.queries import approvals
+from tenants.queries import inbox
 from tenants.queries.duties import holders
 from tenants.queries.register import keys_for, tenants_for
 from tenants.rollout.queries import Fleet
@@ -20,6 +20,10 @@ EXPIRY_WARNING = timedelta(days=14)
 
 #: Setting a tenant up takes seconds, so one that takes longer than this is stalled.
 SETUP_TIMEOUT = timedelta(minutes=2)
+
+#: More requests than this are one line, which counts no further than `MAX_COUNTED`.
+MAX_APPROVALS_LISTED = 4
+MAX_COUNTED = 100
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:
@@ -47,18 +51,24 @@ def _unreachable() -> Iterator[Item]:
 
 
 def _signatures(viewer: Person) -> Iterator[Item]:
-    for request in approvals.awaiting(viewer)[:MAX_ITEMS]:
-        detail = f"{request.requested_by}: {request.review or request.reason or 'no reason given'}"
-        verb = (
-            "Review and approve" if viewer.pk in (request.approver_id, request.tenant.owner_id) else "Confirm isolation"
-        )
-        title = f"{request.kind.capitalize()} of {request.tenant.name}"
-        yield Item("Approval", title, detail, request.opened_at, verb, request.get_absolute_url())
-    asked = viewer.owned_tenants.filter(group__requests__state="open").distinct()
-    for partner in asked[:MAX_ITEMS]:
-        for request in approvals.asking_to_share_with(partner)[:MAX_ITEMS]:
-            url = reverse("tenants:sharing-request", args=[partner.slug, request.pk])
-            title = f"{request.tenant.name} asks to share a cache with {partner.name}"
+    waiting = list(inbox.waiting_for(viewer)[:MAX_COUNTED])
+    if len(waiting) > MAX_APPROVALS_LISTED:
+        count = f"{len(waiting)} or more" if len(waiting) == MAX_COUNTED else len(waiting)
+        title, url = f"{count} requests wait for your signature", reverse("tenants:sign")
+        yield Item("Approval", title, "You can sign them together.", waiting[0].opened_at, "Review them", url)
+        return
+    for turn in inbox.turns(viewer, waiting):
+        request = turn.request
+        if turn.capacity:
+            detail = f"{request.requested_by}: {request.review or request.reason or 'no reason given'}"
+            verb = "Confirm isolation" if turn.capacity == Signature.Capacity.SECURITY else "Review and approve"
+            title = f"{request.kind.capitalize()} of {request.tenant.name}"
+            yield Item("Approval", title, detail, request.opened_at, verb, turn.url)
+        for partner in turn.partners[:MAX_ITEMS]:
+            title, url = (
+                f"{request.tenant.name} asks to share a cache with {partner.name}",
+                request.sharing_url(partner),
+            )
             yield Item("Sharing", title, "Each could learn the other's prompts.", request.opened_at, "Decide", url)
 
 

@@ -1,8 +1,11 @@
 import django_filters
-from django.db.models import Q, QuerySet
+from django import forms
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
-from tenants.models import Isolation, Person, Role, Sensitivity, Status, Tenant
+from tenants.models import Isolation, Person, Role, Sensitivity, ServedModel, Status, Tenant
+from tenants.models.register import SENSITIVITY_RANK
 from tenants.queries.people import STATES, holding
+from tenants.queries.register import models_for
 
 
 class TenantFilter(django_filters.FilterSet):
@@ -10,6 +13,9 @@ class TenantFilter(django_filters.FilterSet):
     status = django_filters.ChoiceFilter(choices=Status.choices, label="Status")
     sensitivity = django_filters.ChoiceFilter(choices=Sensitivity.choices, label="Sensitivity")
     isolation = django_filters.ChoiceFilter(choices=Isolation.choices, label="Isolation")
+    model = django_filters.CharFilter(label="Model", method="using", max_length=200)
+    server = django_filters.CharFilter(label="Server", method="using", max_length=50)
+    owner = django_filters.CharFilter(label="Owner's address", method="owned_by", max_length=254)
     sort = django_filters.ChoiceFilter(
         label="Sort by",
         method="order",
@@ -29,7 +35,26 @@ class TenantFilter(django_filters.FilterSet):
         named = Q(slug__contains=text.lower()) | Q(name__icontains=text) | Q(funder__icontains=text)
         return tenants.filter(named | Q(owner__in=owners))
 
+    def using(self, tenants: QuerySet[Tenant], name: str, value: str) -> QuerySet[Tenant]:
+        """Given both a model and a server, it is that model on that server."""
+        given = self.form.cleaned_data
+        wanted = {"name": given.get("model"), "server__name": given.get("server")}
+        used = ServedModel.objects.filter(tenants=OuterRef("pk"), **{key: text for key, text in wanted.items() if text})
+        return tenants.filter(Exists(used))
+
+    def owned_by(self, tenants: QuerySet[Tenant], name: str, address: str) -> QuerySet[Tenant]:
+        return tenants.filter(owner__email=address.lower())
+
+    def offer_choices(self, viewer: Person) -> None:
+        """For the page, which lists only the models and servers that the viewer may know of."""
+        known = list(models_for(viewer).values_list("name", "server__name"))
+        for column, name in enumerate(("model", "server")):
+            values = sorted({row[column] for row in known} | {self.data.get(name, "")} - {""})
+            self.form.fields[name].widget = forms.Select(choices=[("", "Any"), *zip(values, values, strict=True)])
+
     def order(self, tenants: QuerySet[Tenant], name: str, field: str) -> QuerySet[Tenant]:
+        if field == "sensitivity":
+            return tenants.annotate(rank=SENSITIVITY_RANK).order_by("rank", "slug")
         return tenants.order_by(field, "slug")
 
 

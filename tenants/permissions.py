@@ -1,10 +1,20 @@
 """Who may do what in the register. Each docstring is the message that a refused person reads."""
 
-from tenants.models import Key, Person, Tenant, TenantRequest
+from tenants.models import Key, Maintainer, Person, Tenant, TenantRequest
 
 
 def owns(person: Person, tenant: Tenant) -> bool:
     return person.is_active and tenant.owner_id == person.pk
+
+
+def maintains(person: Person, tenant: Tenant) -> bool:
+    return person.is_active and any(row.person_id == person.pk for row in tenant.maintainers.all())
+
+
+def stands_in(person: Person, request: TenantRequest) -> bool:
+    """Whether they approve in the owner's place. Who owns a tenant, and who shares its cache, only the owner decides."""
+    ordinary = request.kind == "change" and not request.is_transfer and request.joining_id is None
+    return ordinary and person.maintainerships.filter(tenant=request.tenant_id, may_approve=True).exists()
 
 
 def can_operate(person: Person) -> bool:
@@ -27,36 +37,52 @@ def can_manage(person: Person, tenant: Tenant) -> bool:
     return owns(person, tenant) or can_administer(person)
 
 
+def can_maintain(person: Person, tenant: Tenant) -> bool:
+    """Only the tenant's owner or maintainers, an operator or a security owner can do this."""
+    return can_manage(person, tenant) or maintains(person, tenant)
+
+
+def can_name_maintainers(person: Person, tenant: Tenant) -> bool:
+    """Only the tenant's owner can name its maintainers, because they get its keys."""
+    return owns(person, tenant)
+
+
+def can_remove_maintainer(person: Person, maintainer: Maintainer) -> bool:
+    """Only the tenant's owner, an operator, a security owner or the maintainer can do this."""
+    return can_manage(person, maintainer.tenant) or maintainer.person_id == person.pk
+
+
 def can_resume(person: Person, tenant: Tenant) -> bool:
     """Only an operator or a security owner can resume a tenant, unless its owner was the one who suspended it."""
     return can_administer(person) or (owns(person, tenant) and tenant.suspended_by_owner)
 
 
 def can_issue_keys(person: Person, tenant: Tenant) -> bool:
-    """Only the tenant's owner can issue its keys, because a key reaches the tenant's cache."""
-    return owns(person, tenant)
+    """Only the tenant's owner or maintainers can issue its keys, because a key reaches the tenant's cache."""
+    return owns(person, tenant) or maintains(person, tenant)
 
 
 def can_replace_key(person: Person, key: Key) -> bool:
-    """Only the tenant's owner can replace its keys, because a key reaches the tenant's cache."""
+    """Only the tenant's owner or maintainers can replace its keys, because a key reaches the tenant's cache."""
     return can_issue_keys(person, key.tenant)
 
 
 def can_revoke_key(person: Person, key: Key) -> bool:
-    """Only the tenant's owner, an operator or a security owner can revoke a key."""
-    return can_manage(person, key.tenant)
+    """Only the tenant's owner or maintainers, an operator or a security owner can revoke a key."""
+    return can_maintain(person, key.tenant)
 
 
 def can_approve(person: Person, request: TenantRequest) -> bool:
-    """Only the owner that the request names can approve it."""
-    return person.is_active and not person.is_automation and request.approver_id == person.pk
+    """Only the owner that the request names can approve it, or for an ordinary change a maintainer in their place."""
+    entitled = request.approver_id == person.pk or stands_in(person, request)
+    return person.is_active and not person.is_automation and entitled
 
 
 def can_confirm(person: Person, request: TenantRequest) -> bool:
     """The isolation model must be confirmed by a security owner who neither wrote the request nor owns the tenant."""
     # Whoever makes an automation account could sign through it, so it is no second person.
     involved = person.pk in (request.approver_id, request.tenant.owner_id) or person in request.authors.all()
-    return person.is_security and not person.is_automation and not involved
+    return person.is_security and not person.is_automation and not involved and not stands_in(person, request)
 
 
 def can_hand_over(person: Person, request: TenantRequest) -> bool:

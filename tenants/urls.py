@@ -1,6 +1,7 @@
 from django.urls import path
 
 from tenants.operations import people as people_operations
+from tenants.operations import selections
 from tenants.operations import servers as server_operations
 from tenants.operations import tenants as tenant_operations
 from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
@@ -24,6 +25,9 @@ urlpatterns = [
     path("tenants/<slug:slug>/resume/", tenant_operations.ResumeTenant.as_page(), name="resume"),
     path("tenants/<slug:slug>/offboard/", tenant_operations.OffboardTenant.as_page(), name="offboard"),
     path("approvals/", approvals.waiting, name="approvals"),
+    path("approvals/sign/", selections.SignRequests.as_page(), name="sign"),
+    path("selection/suspend/", selections.SuspendTenants.as_page(), name="suspend-selection"),
+    path("selection/limits/", selections.ChangeLimits.as_page(), name="change-limits"),
     path("tenants/<slug:slug>/approval/", approvals.Approval.as_page(), name="approval"),
     path("tenants/<slug:slug>/sharing/<int:pk>/", approvals.SharingRequest.as_page(), name="sharing-request"),
     path("tenants/<slug:slug>/keys/", keys.keys, name="keys"),

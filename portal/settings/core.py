@@ -148,6 +148,7 @@ TEMPLATES = [
 PAGE_SLOTS = {
     "sidebar": ["portal/_sidebar.html"],
     "tenant_tabs": ["portal/_tenant_tabs.html"],
+    "tenant_selection": ["rotation/_selection_button.html"],
     "tenant_cards": ["rotation/_tenant_card.html", "usage/_tenant_card.html"],
     "change_tenant": ["tenants/_change_tenant.html"],
     "change_results": ["isolation/_change_checks.html"],

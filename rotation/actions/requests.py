@@ -12,6 +12,7 @@ from rotation.actions import emergencies, opening
 from rotation.models import OPEN, Rotation
 from rotation.queries.schedules import freezes_over, salt_in_use
 from rotation.queries.work import salts_to_renew
+from tenants.actions.selections import naming
 from tenants.models import Tenant
 from tenants.permissions import can_secure
 from web.times import stamp
@@ -22,6 +23,18 @@ def rotate(tenant: Tenant, *, actor: Actor, reason: str, emergency: bool = False
     if emergency:
         return emergencies.declare(actor=actor, reason=reason, tenant=tenant).rotations.get()
     return _rotate_routinely(tenant, actor=actor, reason=reason)
+
+
+@audited_transaction
+def rotate_tenants(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> list[Rotation]:
+    """All or none. Tenants that share a salt get one rotation."""
+    require(actor, can_secure)
+    rotations: dict[int, Rotation] = {}
+    for tenant in tenants:
+        with naming(tenant):
+            if (salt := salt_in_use(tenant).pk) not in rotations:
+                rotations[salt] = _rotate_routinely(tenant, actor=actor, reason=reason)
+    return list(rotations.values())
 
 
 @audited_transaction

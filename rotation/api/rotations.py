@@ -10,7 +10,7 @@ from rest_framework import generics, routers, serializers, views
 from rotation import icalendar
 from rotation.filters import RotationFilter, RunFilter
 from rotation.models import PlannedRun, Rotation
-from rotation.operations.rotations import Rotate
+from rotation.operations.rotations import Rotate, RotateTenants
 from rotation.queries import plans
 from rotation.queries import rotations as queries
 from tenants.api.serializers import RolloutSerializer, WithFleet
@@ -39,6 +39,10 @@ class RotationSerializer(WithFleet, serializers.ModelSerializer):
     def get_rollout(self, rotation: Rotation) -> Any:
         rollout = queries.rollout_of(rotation, self.fleet)
         return rollout and RolloutSerializer(rollout).data
+
+
+class StartedRotationsSerializer(serializers.Serializer):
+    rotations = RotationSerializer(many=True)
 
 
 class DueRunSerializer(serializers.Serializer):
@@ -96,6 +100,7 @@ router = routers.SimpleRouter()
 router.register("rotations", Rotations)
 urlpatterns = [
     path("tenants/<slug:slug>/rotations/", TenantRotations.as_view(), name="tenant-rotations"),
+    path("selection/rotate/", RotateTenants.as_api_view(StartedRotationsSerializer, 201), name="selection-rotate"),
     path("rotations/planned/", PlannedRuns.as_view(), name="rotation-planned"),
     path("rotations/calendar/", CalendarFile.as_view(), name="rotation-calendar"),
     *router.urls,

@@ -1,3 +1,4 @@
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -7,12 +8,14 @@ from rest_framework import serializers
 
 from audit.actors import require
 from rotation.actions import emergencies, findings, rotate
+from rotation.actions.requests import rotate_tenants
 from rotation.announcements import COLD_CACHE
-from rotation.models import Comparison, Emergency, Finding
+from rotation.models import OPEN, Comparison, Emergency, Finding, Rotation
 from rotation.queries import rotations as queries
 from rotation.queries.findings import needing_remedy
 from tenants.models import Server, Tenant
 from tenants.models.register import APPROVED
+from tenants.operations.selections import SelectionOperation
 from tenants.permissions import can_administer, can_secure
 from tenants.queries.register import tenant_for
 from web.api import Input, Named, ReasonInput, reason_field
@@ -86,6 +89,36 @@ class Rotate(SaltOperation):
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {"tenant": self.subject, "intro": COLD_CACHE}
+
+
+class RotateTenants(SelectionOperation):
+    """Rotate the salts of several tenants now. No request fails, but all their caches go cold together."""
+
+    action = rotate_tenants
+    permission = can_secure
+    title, submit = "Rotate salts", "Rotate the ticked tenants"
+
+    @cached_property
+    def rotating(self) -> set[int]:
+        running = Rotation.objects.filter(status__in=OPEN, salt__in=[tenant.salt_id for tenant in self.selected])
+        return set(running.values_list("salt", flat=True))
+
+    def obstacle(self, tenant: Tenant) -> str:
+        if not tenant.is_approved:
+            return f"It is {tenant.status}, so it has no salt."
+        return "A rotation is already under way." if tenant.salt_id in self.rotating else ""
+
+    def note(self, tenant: Tenant) -> str:
+        return f"Every tenant of the sharing group {tenant.group} gets the new salt." if tenant.group else ""
+
+    def summary(self, result: list[Rotation]) -> str:
+        return f"The rotation has started for {self.counted}."
+
+    def next_url(self, result: list[Rotation]) -> str:
+        return reverse("rotation:rotations")
+
+    def shown(self, result: list[Rotation]) -> Any:
+        return {"rotations": queries.rotations_for(self.user).filter(pk__in=[rotation.pk for rotation in result])}
 
 
 class DeclareEmergency(Operation):

@@ -46,11 +46,12 @@ def change_tenant(
     The edit is made to the terms that are already waiting, and voids the signatures on them.
     """
     reload(tenant, revision)
-    require(actor, permissions.can_manage, tenant)
+    require(actor, permissions.can_maintain, tenant)
     if tenant.has_ended:
         raise Conflict(f"{tenant} is {tenant.status}, and can no longer be changed.")
     request, current = open_request(tenant), terms_of(tenant)
     base = request.terms if request else current
+    _check_naming(tenant, request, base, values, actor=actor)
     wanted = draft(tenant, values, actor=actor, base=base)
     if wanted == base:
         return request
@@ -87,10 +88,10 @@ def file_as_batch(slugs: Collection[str], *, actor: Actor, title: str, source_ur
     return batch
 
 
-def add_pending(batch: Batch, tenant: Tenant, terms: Terms, *, reason: str) -> None:
+def add_pending(batch: Batch, tenant: Tenant, terms: Terms, *, reason: str, self_service: bool = False) -> None:
     """What `request_tenant` writes, and an import for each new row. The caller has checked permission and terms."""
     batch.write_terms(tenant, terms)
-    batch.write_request(TenantRequest(tenant=tenant), terms, reason=reason, as_author=True)
+    batch.write_request(TenantRequest(tenant=tenant, self_service=self_service), terms, reason=reason, as_author=True)
     batch.records.append(Entry("tenant.requested", tenant, after=terms.values(), reason=reason))
 
 
@@ -124,6 +125,18 @@ def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, 
     changes = old.changes_to(new)
     after = changes.get("after", {}) | details
     publish(record(actor, action, tenant, before=changes.get("before"), after=after, reason=reason), tenants=[tenant])
+
+
+def _check_naming(
+    tenant: Tenant, request: TenantRequest | None, base: Terms, values: dict[str, Any], *, actor: Actor
+) -> None:
+    """Naming someone lets them sign in, so it is not open to a requester whom nobody has vouched for yet."""
+    new_owner = values.get("owner", base.owner).strip().lower() != base.owner
+    if new_owner:
+        require(actor, permissions.can_manage, tenant)
+    unvouched = request and request.self_service and isinstance(actor, Person) and not permissions.can_administer(actor)
+    if unvouched and (new_owner or {member.lower() for member in values.get("members", ())} - set(base.members)):
+        raise ValidationError({"owner" if new_owner else "members": "You can name others once the tenant is approved."})
 
 
 def _leave_waiting(

@@ -112,6 +112,8 @@ def _sign(
     missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
     if (capacity, partner) not in missing:
         raise Conflict(f"The request already has the {capacity.label.lower()}.")
+    if not partner and actor in [line.signature.person for line in lines if line.signature and not line.partner]:
+        raise Conflict("You have already signed this request. Its other signatures must be other people's.")
     signed = {"revision": tenant.revision, "digest": terms.digest}
     Signature.objects.create(request=request, capacity=capacity, person=actor, partner=partner, reason=reason, **signed)
     if partner:

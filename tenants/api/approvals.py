@@ -7,12 +7,19 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import generics, serializers
 
 from tenants.api.serializers import TermsSerializer
-from tenants.models import TenantRequest
+from tenants.models import Signature, TenantRequest
 from tenants.operations.approvals import AgreeToShare, DeclineToShare
-from tenants.queries import approvals
+from tenants.queries import approvals, inbox
 from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
 from web.views import ScopedToViewer
+
+
+class BatchSerializer(serializers.Serializer):
+    id = serializers.IntegerField()
+    title = serializers.CharField()
+    source_url = serializers.CharField(allow_blank=True)
+    filed_by = serializers.CharField()
 
 
 class RequestSerializer(serializers.Serializer):
@@ -24,6 +31,22 @@ class RequestSerializer(serializers.Serializer):
     review = serializers.CharField(allow_blank=True)
     opened_at = serializers.DateTimeField()
     terms = TermsSerializer()
+    batch = BatchSerializer(allow_null=True)
+    self_service = serializers.BooleanField()
+
+
+class TurnSerializer(serializers.Serializer):
+    tenant = serializers.CharField(source="request.tenant.slug")
+    name = serializers.CharField(source="request.tenant.name")
+    owner = serializers.CharField(source="request.approver.email")
+    revision = serializers.IntegerField(source="request.tenant.revision")
+    capacity = serializers.ChoiceField(Signature.Capacity.values, allow_null=True)
+    partners = serializers.ListField(child=serializers.CharField(), help_text="Your tenants whose cache it would join.")
+    request = serializers.SerializerMethodField(help_text="Null if you are only a partner.")
+
+    @extend_schema_field(RequestSerializer(allow_null=True))
+    def get_request(self, turn: inbox.Turn) -> Any:
+        return RequestSerializer(turn.request, context=self.context).data if turn.sees_terms else None
 
 
 class LineSerializer(serializers.Serializer):
@@ -64,8 +87,23 @@ class Requests(ScopedToViewer, generics.ListAPIView):
     """The requests that wait for signatures, oldest first."""
 
     queryset = TenantRequest.objects.none()
-    visible_to = approvals.requests_for
     serializer_class = RequestSerializer
+
+    def get_queryset(self) -> QuerySet[TenantRequest]:
+        return approvals.requests_for(self.request.user).select_related("batch")
+
+
+class Inbox(ScopedToViewer, generics.ListAPIView):
+    """What waits for the caller's signature, oldest first, with the requests to share a cache."""
+
+    queryset = TenantRequest.objects.none()
+    serializer_class = TurnSerializer
+
+    def get_queryset(self) -> QuerySet[TenantRequest]:
+        return inbox.waiting_for(self.request.user).select_related("batch")
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        return inbox.turns(self.request.user, super().paginate_queryset(queryset) or [])
 
 
 class OpenRequest(generics.RetrieveAPIView):
@@ -90,6 +128,7 @@ class SharingRequests(generics.ListAPIView):
 
 
 urlpatterns = [
+    path("approvals/", Inbox.as_view(), name="approvals"),
     path("requests/", Requests.as_view(), name="request-list"),
     path("tenants/<slug:slug>/request/", OpenRequest.as_view(), name="tenant-request"),
     path("tenants/<slug:slug>/sharing-requests/", SharingRequests.as_view(), name="sharing-list"),

@@ -112,13 +112,14 @@ class Person(AbstractBaseUser):
 
     @cached_property
     def tenant_slugs(self) -> Iterable[str]:
-        """The tenants that this person owns, belongs to, or is being asked to take over."""
+        """The tenants that this person owns, maintains, belongs to, or is being asked to take over."""
         if not self.is_active:
             return []
         owned = self.owned_tenants.order_by().values_list("slug", flat=True)
         joined = self.memberships.order_by().values_list("tenant__slug", flat=True)
         offered = self.requests_to_approve.filter(state="open").order_by().values_list("tenant__slug", flat=True)
-        slugs = owned.union(joined, offered)
+        kept = self.maintainerships.order_by().values_list("tenant__slug", flat=True)
+        slugs = owned.union(joined, offered, kept)
         # PostgreSQL plans best with the values in hand, but sending thousands of them costs more than a subquery.
         first = list(slugs[:101])
         return first if len(first) <= 100 else slugs

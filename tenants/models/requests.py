@@ -69,6 +69,9 @@ class TenantRequest(models.Model):
     def get_absolute_url(self) -> str:
         return reverse("tenants:approval", args=[self.tenant.slug])
 
+    def sharing_url(self, partner: Tenant) -> str:
+        return reverse("tenants:sharing-request", args=[partner.slug, self.pk])
+
     @property
     def tenant_slug(self) -> str:
         return self.tenant.slug

@@ -73,7 +73,7 @@ class RequestTenant(Operation):
 
 class TermsChange(TenantOperation):
     action = requests.change_tenant
-    subject_permission = permissions.can_manage
+    subject_permission = permissions.can_maintain
 
     def succeeded(self, result: Any) -> HttpResponse:
         in_part = "Saved. The marked terms wait for signatures, and any other change is in force."
@@ -116,6 +116,7 @@ class TransferTenant(TermsChange):
     signed, and their keys are then flagged for replacement."""
 
     input = TransferInput
+    subject_permission = permissions.can_manage
     title, submit = "Transfer {subject.name}", "Ask for the transfer"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
 
 from tenants import permissions
-from tenants.models import Person, Role, Signature, Tenant, TenantRequest
+from tenants.models import Maintainer, Person, Role, Signature, Tenant, TenantRequest
 from tenants.models.register import APPROVED
 from tenants.queries.people import holding
 from tenants.queries.register import sharing_with
@@ -78,14 +78,22 @@ def lacking(capacity: Capacity, partner: Tenant | None = None) -> QuerySet[Tenan
     return requests.filter(~_signed(capacity=capacity, partner=partner))
 
 
+def approvable_by(person: Person) -> Q:
+    """Matches the requests for which `permissions.can_approve` holds."""
+    standing_in = Maintainer.objects.filter(person=person, may_approve=True).values("tenant")
+    return Q(approver=person) | Q(tenant__in=standing_in, review="", joining=None, approver=F("tenant__owner"))
+
+
 def awaiting(person: Person) -> QuerySet[TenantRequest]:
     """The open requests for which `capacity_of` gives this person a capacity."""
     handovers = lacking(Capacity.HANDOVER)
-    mine = Q(pk__in=lacking(Capacity.OWNER).filter(approver=person).values("pk"))
+    mine = Q(
+        pk__in=lacking(Capacity.OWNER).filter(approvable_by(person), ~_signed(person=person, partner=None)).values("pk")
+    )
     mine |= Q(pk__in=handovers.filter(tenant__owner=person).values("pk"))
     if person.is_security and not person.is_automation:
         others = open_requests().filter(~_signed(capacity=Capacity.SECURITY) | Q(pk__in=handovers.values("pk")))
-        others = others.exclude(approver=person).exclude(tenant__owner=person).exclude(authors=person)
+        others = others.exclude(approvable_by(person)).exclude(tenant__owner=person).exclude(authors=person)
         mine |= Q(pk__in=others.filter(~_signed(person=person, partner=None)).values("pk"))
     return open_requests().filter(mine)
 
@@ -99,8 +107,11 @@ def standing_signatures() -> QuerySet[Signature]:
 def lapsed_signatures() -> QuerySet[Signature]:
     """Standing signatures that their signer could no longer give."""
     security = holding(Role.SECURITY, "person__")
+    stand_ins = Maintainer.objects.filter(
+        tenant=OuterRef("request__tenant"), person=OuterRef("person"), may_approve=True
+    )
     entitled = (
-        Q(capacity=Capacity.OWNER)
+        Q(capacity=Capacity.OWNER) & (Q(person=F("request__approver")) | Q(Exists(stand_ins)))
         | Q(capacity=Capacity.SECURITY) & security
         | Q(capacity=Capacity.HANDOVER) & (security | Q(person=F("request__tenant__owner")))
         | Q(capacity=Capacity.PARTNER, person=F("partner__owner"))

@@ -1,11 +1,21 @@
 """The isolation policy, and the ways in which a tenant's terms can break it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
 from django.db.models import Prefetch, Q, QuerySet
 
-from tenants.models import Isolation, Person, Sensitivity, SensitivityRule, ServedModel, SharingGroup, Tenant
+from tenants.models import (
+    Isolation,
+    Person,
+    SelfServicePolicy,
+    Sensitivity,
+    SensitivityRule,
+    ServedModel,
+    SharingGroup,
+    Tenant,
+)
 from tenants.models.register import APPROVED
 from tenants.queries.register import models_for, sharing_with
 from tenants.terms import Terms, public_name
@@ -31,6 +41,16 @@ def rules() -> dict[str, SensitivityRule]:
         SensitivityRule(Sensitivity.REGULATED, needs_dedicated=True, may_share=False),
     ]
     return {str(rule.sensitivity): rule for rule in (*defaults, *SensitivityRule.objects.all())}
+
+
+def self_service() -> SelfServicePolicy:
+    return SelfServicePolicy.objects.first() or SelfServicePolicy(rpm=60, tpm=200_000, concurrency=8)
+
+
+def unknown_slugs(slugs: Iterable[str]) -> set[str]:
+    """A never-share list may name a tenant before it exists, but such an entry is more often a typing mistake."""
+    named = set(slugs)
+    return named - set(Tenant.objects.filter(slug__in=named).values_list("slug", flat=True))
 
 
 def groups_with_members() -> QuerySet[SharingGroup]:

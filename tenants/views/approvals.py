@@ -2,11 +2,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import ValidationError
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
+from audit.errors import Conflict
 from audit.queries import Difference, differences
 from tenants import permissions
 from tenants.models import Person, Signature, TenantRequest
@@ -20,13 +22,15 @@ from tenants.operations.approvals import (
     SharingAnswer,
     Withdraw,
 )
-from tenants.queries import approvals, register
+from tenants.operations.selections import batch_asked_for
+from tenants.queries import approvals, inbox, register
+from tenants.queries.comparison import Cautions, shown
+from tenants.queries.outcomes import latest_outcome
 from tenants.queries.people import security_owners
 from tenants.queries.policy import violations
 from tenants.terms import TERMS, Terms
 from web.operations import Operation
 from web.paging import page_of
-from web.templatetags.display import plain
 from web.views import page_view
 
 Capacity = Signature.Capacity
@@ -34,14 +38,26 @@ Capacity = Signature.Capacity
 
 @page_view("tenants/approvals.html")
 def waiting(request: Any) -> dict[str, Any]:
-    page = page_of(approvals.requests_for(request.user), request)
-    shown = [row.pk for row in page.rows]
+    """It opens on what waits for the viewer, unless nothing does."""
+    viewer, batch, show = request.user, batch_asked_for(request.GET), request.GET.get("show")
+    yours, listed = inbox.waiting_for(viewer), approvals.requests_for(viewer).order_by("opened_at", "pk")
+    if batch is not None:
+        yours, listed = inbox.in_batch(yours, viewer, batch), inbox.in_batch(listed, viewer, batch)
+    for_you = batch is None and (show == "yours" or (show != "all" and yours.exists()))
+    page = page_of(yours if for_you else listed, request)
+    turns, due = inbox.turns(viewer, page.rows), dict(inbox.batches(yours, viewer))
+    on_page = [row.pk for row in page.rows]
+    batches = due.items() if for_you else inbox.batches(listed, viewer)
     return {
         "page": page,
-        "lack_owner": set(approvals.lacking(Capacity.OWNER).filter(pk__in=shown)),
-        "lack_handover": set(approvals.lacking(Capacity.HANDOVER).filter(pk__in=shown)),
-        "lack_security": set(approvals.lacking(Capacity.SECURITY).filter(pk__in=shown)),
-        "mine": set(approvals.awaiting(request.user).filter(pk__in=shown)),
+        "turns": turns,
+        "any_due": any(turn.is_due for turn in turns),
+        "for_you": for_you,
+        "batch": batch,
+        "batches": [(filed, count, due.get(filed)) for filed, count in batches],
+        "lack_owner": set(approvals.lacking(Capacity.OWNER).filter(pk__in=on_page)),
+        "lack_handover": set(approvals.lacking(Capacity.HANDOVER).filter(pk__in=on_page)),
+        "lack_security": set(approvals.lacking(Capacity.SECURITY).filter(pk__in=on_page)),
     }
 
 
@@ -49,22 +65,30 @@ class Approval(Answer):
     """One page with a button for each answer."""
 
     answers = {"approve": Approve, "confirm": ConfirmIsolation, "reject": Reject, "withdraw": Withdraw}
-    done = "Your answer is recorded."
     template = "tenants/approval.html"
 
     def page(self) -> HttpResponse:
         if (asked := approvals.open_request(self.subject)) is None:
-            return redirect(self.subject)
+            return self._closed()
         self.asked = asked
-        return super().page()
+        response = super().page()
+        closed_meanwhile = response.status_code == Conflict.status and not approvals.open_request(self.subject)
+        return self._closed() if closed_meanwhile else response
+
+    def _closed(self) -> HttpResponse:
+        outcome = latest_outcome(self.subject)
+        how = f"was already {outcome.state} by {outcome.by}" if outcome else "is closed"
+        lost = "Your answer was not recorded. " * (self.request.method == "POST")
+        messages.warning(self.request, f"{lost}The request {how}.")
+        return redirect(self.subject)
 
     def perform(self, **values: Any) -> None:
         _chosen(self.request, self.answers)(self.request, slug=self.subject.slug).perform(**values)
 
-    def next_url(self, result: None) -> str:
-        """Someone who declines to take a tenant over can no longer see it."""
+    def succeeded(self, result: None) -> HttpResponse:
+        # Someone who declines to take a tenant over can no longer see it.
         visible = register.tenants_for(Person.objects.get(pk=self.user.pk)).filter(pk=self.subject.pk)
-        return self.back_url() if visible.exists() else reverse("overview")
+        return _go_on(self.request, self.asked, self.back_url() if visible.exists() else reverse("overview"))
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         viewer, tenant, asked = self.user, self.subject, self.asked
@@ -76,7 +100,9 @@ class Approval(Answer):
             "lines": lines,
             "rows": _comparison(viewer, current, asked.terms),
             "hides_a_change": "never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
-            "can_edit": permissions.can_manage(viewer, tenant),
+            "can_edit": permissions.can_maintain(viewer, tenant),
+            "cautions": Cautions(viewer, [asked]).of(asked, current),
+            "turn": inbox.turns(viewer, [asked])[0],
             "violations": [violation.message_for(viewer) for violation in violations(tenant, asked.terms)],
             "void": void.filter(partner=None).select_related("person"),
             "may": _answers_open_to(viewer, asked),
@@ -89,8 +115,25 @@ class SharingRequest(SharingAnswer):
 
     answers = {"agree": AgreeToShare, "decline": DeclineToShare}
     title = "Share a cache with {subject.tenant.name}?"
-    done = "Your answer is recorded."
     template = "tenants/sharing_request.html"
+
+    def find(self, url: dict[str, Any]) -> Any:
+        try:
+            return super().find(url)
+        except Http404:
+            if not hasattr(self, "partner"):
+                raise
+            return None
+
+    def page(self) -> HttpResponse:
+        if self.subject is None:
+            lost = "Your answer was not recorded. " * (self.request.method == "POST")
+            messages.warning(self.request, f"{lost}That request to share a cache was answered, changed or withdrawn.")
+            return redirect("tenants:approvals")
+        return super().page()
+
+    def succeeded(self, result: None) -> HttpResponse:
+        return _go_on(self.request, self.subject, self.back_url())
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial["revision"] = self.subject.tenant.revision
@@ -110,12 +153,15 @@ class SharingRequest(SharingAnswer):
         }
 
 
+def _go_on(request: Any, answered: TenantRequest, otherwise: str) -> HttpResponse:
+    following = inbox.next_turn(request.user, after=answered)
+    more = "This is the next that waits for you." if following else "Nothing else waits for you."
+    messages.success(request, f"Your answer for {answered.tenant.name} is recorded. {more}")
+    return redirect(following.url if following else otherwise)
+
+
 def _comparison(viewer: Person, current: Terms, wanted: Terms) -> list[Difference]:
     """Every term in the form's words, those that would change first."""
-
-    def shown(name: str, value: Any) -> str:
-        return TERMS[name].empty if value is None else plain(value)
-
     rows = sorted(differences(viewer, current.values(), wanted.values()), key=lambda row: row.before == row.after)
     return [Difference(TERMS[r.field].label, shown(r.field, r.before), shown(r.field, r.after)) for r in rows]
 

@@ -15,7 +15,10 @@ from web.views import page_view
 @page_view("tenants/tenants.html")
 def tenants(request: Any) -> dict[str, Any]:
     filters = TenantFilter(request.GET, register.tenants_for(request.user))
-    return {"filters": filters.form, "page": page_of(filters.qs, request)}
+    filters.offer_choices(request.user)
+    viewer = request.user
+    can_select = permissions.can_administer(viewer) or viewer.owned_tenants.exists() or viewer.maintainerships.exists()
+    return {"filters": filters.form, "page": page_of(filters.qs, request), "can_select": can_select}
 
 
 @page_view("tenants/tenant.html")

@@ -20,6 +20,22 @@ document.addEventListener("submit", (event) => {
   addEventListener("pageshow", release, { once: true });
 });
 
+// A list with checkboxes gets one that ticks them all, and a count.
+const ticks = (name) => [...document.querySelectorAll(`input[type=checkbox][name=${name}]`)];
+const countTicks = () => {
+  for (const all of document.querySelectorAll("[data-select-all]")) {
+    const name = all.dataset.selectAll;
+    const [count, total] = [ticks(name).filter((box) => box.checked).length, ticks(name).length];
+    Object.assign(all, { hidden: false, checked: count > 0 && count === total, indeterminate: count > 0 && count < total });
+    document.querySelector(`[data-selected=${name}]`).textContent = `${count} selected`;
+  }
+};
+document.addEventListener("change", ({ target }) => {
+  if (target.dataset.selectAll) for (const box of ticks(target.dataset.selectAll)) box.checked = target.checked;
+  countTicks();
+});
+addEventListener("pageshow", countTicks);
+
 const narrow = matchMedia("(max-width: 52rem)");
 const fold = () => document.querySelector(".menu")?.toggleAttribute("open", !narrow.matches);
 narrow.addEventListener("change", fold);

@@ -1,0 +1,27 @@
+from django.urls import path
+from rest_framework import serializers
+
+from tenants.api.serializers import TenantSerializer
+from tenants.models import Signature
+from tenants.operations.selections import ChangeLimits, SignRequests, SuspendTenants
+
+
+class SignedSerializer(serializers.Serializer):
+    tenant = serializers.CharField()
+    capacities = serializers.ListField(child=serializers.ChoiceField(Signature.Capacity.values))
+    applied = serializers.BooleanField(help_text="Whether the request is now in force.")
+
+
+class SigningSerializer(serializers.Serializer):
+    signed = SignedSerializer(many=True)
+
+
+class SelectionSerializer(serializers.Serializer):
+    tenants = TenantSerializer(many=True)
+
+
+urlpatterns = [
+    path("approvals/sign/", SignRequests.as_api_view(SigningSerializer), name="approvals-sign"),
+    path("selection/suspend/", SuspendTenants.as_api_view(SelectionSerializer), name="selection-suspend"),
+    path("selection/limits/", ChangeLimits.as_api_view(SelectionSerializer), name="selection-limits"),
+]
