@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from audit.models import ChangeRecord
 from notices.actions import notify
 from notices.queries import people_with, unannounced
-from tenants.models import ApiToken, Person, Role, Tenant, TenantRequest
+from tenants.models import ApiToken, Maintainer, Person, Role, Tenant, TenantRequest
 from tenants.queries import approvals
 from tenants.queries.people import RECOVERY_ISSUED
 
@@ -34,6 +34,8 @@ def announce(subjects: Sequence[Model]) -> None:
         _transfers_requested()
     if any(isinstance(subject, Tenant) for subject in subjects):
         _transfers_made()
+    if named := [subject.pk for subject in subjects if isinstance(subject, Maintainer)]:
+        _maintainers_named(Maintainer.objects.filter(pk__in=named))
 
 
 def _appointments(people: Mapping[str, Person]) -> None:
@@ -71,6 +73,21 @@ def _deed(change: ChangeRecord, person: Person) -> str:
     if gained := after - before:
         return f"gave the role {', '.join(sorted(gained))} to"
     return f"took the role {', '.join(sorted(before - after))} from" if before - after else ""
+
+
+def _maintainers_named(maintainers: QuerySet[Maintainer]) -> None:
+    """The owner is told too, in case someone else has used their account."""
+    for maintainer, key in unannounced(maintainers, "maintainer", "pk", "may_approve"):
+        tenant, approves = maintainer.tenant, ", and approve them in the owner's place" * maintainer.may_approve
+        notify(
+            "access.maintainer_named",
+            key=key,
+            subject=f"{maintainer} is a maintainer of {tenant.name}",
+            body=f"{tenant.owner} named them. They can handle its keys and ask for changes{approves}.",
+            url=tenant.get_absolute_url(),
+            tenant=tenant,
+            people=[maintainer.person, tenant.owner],
+        )
 
 
 def _transfers_requested() -> None:

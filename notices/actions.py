@@ -1,5 +1,6 @@
 import secrets
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from django.conf import settings
@@ -16,7 +17,7 @@ from audit.vault import vault
 from gateway.vault import VaultError
 from notices import webhooks
 from notices.models import TOPICS, Delivery, Notice, Webhook
-from tenants.models import Person, Tenant
+from tenants.models import Maintainer, Person, Tenant
 from tenants.permissions import can_administer
 
 BATCH = 1000
@@ -24,6 +25,9 @@ SUBJECT_LENGTH = 200
 MAX_WEBHOOKS = 20
 
 Status = Delivery.Status
+
+#: On any other topic, what is mailed to a tenant's owner about it goes to its maintainers too.
+_FOR_THOSE_NAMED = ("approval", "access", "outcome")
 
 
 def notify(
@@ -55,11 +59,14 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
     if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
         concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
         listening = list(Webhook.objects.filter(concerned, removed_at=None))
-        deliveries = []
+        maintainers, deliveries = _maintainers(notices), []
         for notice, people in drafts:
             if notice.pk in news:
                 hooks = [hook for hook in listening if hook.tenant_id in (None, notice.tenant_id)]
-                deliveries += _deliveries(notice, people, [hook for hook in hooks if hook.takes(notice.topic)])
+                readers = list(people)
+                if not notice.topic.startswith(_FOR_THOSE_NAMED):
+                    readers += [row.person for row in maintainers[notice.tenant_id] if _owner_among(readers, row)]
+                deliveries += _deliveries(notice, readers, [hook for hook in hooks if hook.takes(notice.topic)])
         Delivery.objects.bulk_create(deliveries, batch_size=BATCH)
         wake_on_commit(Notice)
 
@@ -142,6 +149,18 @@ def _reload(webhook: Webhook) -> None:
     webhook.refresh_from_db()
     if webhook.removed_at:
         raise Conflict(f"The webhook {webhook} has been removed.")
+
+
+def _maintainers(notices: Sequence[Notice]) -> dict[int | None, list[Maintainer]]:
+    found: dict[int | None, list[Maintainer]] = defaultdict(list)
+    tenants = {notice.tenant_id for notice in notices if not notice.topic.startswith(_FOR_THOSE_NAMED)}
+    for maintainer in Maintainer.objects.filter(tenant__in=tenants).select_related("tenant", "person"):
+        found[maintainer.tenant_id].append(maintainer)
+    return found
+
+
+def _owner_among(people: Sequence[Person], maintainer: Maintainer) -> bool:
+    return any(person.pk == maintainer.tenant.owner_id for person in people)
 
 
 def _deliveries(notice: Notice, people: Iterable[Person], listening: Iterable[Webhook]) -> list[Delivery]:

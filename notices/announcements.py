@@ -14,8 +14,8 @@ from audit.reconcilers import wake_on_commit
 from notices.actions import notify, notify_each
 from notices.models import Delivery, Notice
 from notices.queries import people_with
-from tenants.models import Person, Role, Tenant, TenantRequest
-from tenants.permissions import can_confirm
+from tenants.models import Maintainer, Person, Role, Tenant, TenantRequest
+from tenants.permissions import can_confirm, stands_in
 from tenants.queries import approvals
 from tenants.queries.register import sharing_with
 
@@ -92,6 +92,10 @@ def _ask_for_signatures(keys: dict[int, str]) -> None:
         request.pk: [request.approver, *(person for person in security if can_confirm(person, request))]
         for request, _ in requests
     }
+    by_tenant = {request.tenant_id: request for request, _ in requests}
+    for maintainer in Maintainer.objects.filter(tenant__in=by_tenant, may_approve=True).select_related("person"):
+        if stands_in(maintainer.person, request := by_tenant[maintainer.tenant_id]):
+            signers[request.pk].append(maintainer.person)
     asked = Counter(person for request, _ in requests for person in signers[request.pk])
     recent = Delivery.objects.filter(person__in=asked, notice__created_at__gt=timezone.now() - MAIL_WINDOW)
     sent = Counter(recent.filter(notice__topic__startswith="approval.").values_list("person", "notice__topic"))

@@ -30,6 +30,7 @@ MENU = (
             Entry("Overview", "overview"),
             Entry("Approvals", "tenants:approvals"),
             Entry("Tenants", "tenants:tenants"),
+            Entry("Catalogue", "tenants:catalogue"),
         ),
     ),
     Group(

@@ -1,11 +1,11 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from django.db.models import F, Q
+from django.db.models import Exists, F, OuterRef, Q
 from django.urls import reverse
 from django.utils import timezone
 
-from tenants.models import Endpoint, Person, Server, Signature, Status, Tenant
+from tenants.models import Endpoint, Maintainer, Person, Server, Signature, Status, Tenant
 from tenants.models.credentials import usable
 from tenants.models.register import ENDED
 from tenants.models.servers import EJECTION_LIFETIME
@@ -17,6 +17,7 @@ from tenants.rollout.queries import Fleet
 from web.attention import MAX_ITEMS, Item
 
 EXPIRY_WARNING = timedelta(days=14)
+SEEN_BY_OUTSIDER = "A former owner or maintainer has seen it."
 
 #: Setting a tenant up takes seconds, so one that takes longer than this is stalled.
 SETUP_TIMEOUT = timedelta(minutes=2)
@@ -74,10 +75,12 @@ def _signatures(viewer: Person) -> Iterator[Item]:
 
 def _keys(viewer: Person) -> Iterator[Item]:
     working = keys_for(viewer).filter(usable(), replaced_at=None)
-    inherited = Q(owner__is_active=False) | Q(owner__isnull=False) & ~Q(owner=F("tenant__owner"))
+    maintains = Exists(Maintainer.objects.filter(tenant=OuterRef("tenant"), person=OuterRef("owner")))
+    inherited = Q(owner__is_active=False) | Q(owner__isnull=False) & ~Q(owner=F("tenant__owner")) & ~Q(maintains)
+    theirs = viewer.owned_tenants.order_by().values("pk").union(viewer.maintainerships.order_by().values("tenant"))
     expiring = Q(expires_at__lt=timezone.now() + EXPIRY_WARNING)
-    for key in working.filter(inherited | expiring, tenant__owner=viewer)[:MAX_ITEMS]:
-        detail = "A former owner has seen it." if key.needs_replacing else f"It expires on {key.expires_at:%Y-%m-%d}."
+    for key in working.filter(inherited | expiring, tenant__in=theirs)[:MAX_ITEMS]:
+        detail = SEEN_BY_OUTSIDER if key.needs_replacing else f"It expires on {key.expires_at:%Y-%m-%d}."
         url = reverse("tenants:replace-key", args=[key.pk])
         yield Item("Key", f"The key {key} of {key.tenant.name} needs replacing", detail, key.created_at, "Replace", url)
 

@@ -8,11 +8,11 @@ def owns(person: Person, tenant: Tenant) -> bool:
 
 
 def maintains(person: Person, tenant: Tenant) -> bool:
-    return person.is_active and any(row.person_id == person.pk for row in tenant.maintainers.all())
+    return person.is_active and tenant.is_maintained_by(person.pk)
 
 
 def stands_in(person: Person, request: TenantRequest) -> bool:
-    """Whether they approve in the owner's place. Who owns a tenant, and who shares its cache, only the owner decides."""
+    """Whether they approve in the owner's place. Transfers, sharing and reviews are for the owner alone."""
     ordinary = request.kind == "change" and not request.is_transfer and request.joining_id is None
     return ordinary and person.maintainerships.filter(tenant=request.tenant_id, may_approve=True).exists()
 

@@ -5,10 +5,12 @@ from tenants.operations import selections
 from tenants.operations import servers as server_operations
 from tenants.operations import tenants as tenant_operations
 from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
+from tenants.operations.maintainers import NameMaintainer, RemoveMaintainer
 from tenants.operations.policy import ChangeRule, CreateGroup
 from tenants.operations.preferences import SetTimeZone
+from tenants.operations.self_service import ChangeSelfService, RequestOwnTenant
 from tenants.operations.tokens import IssueToken, RevokeToken
-from tenants.views import approvals, imports, keys, people, policy, servers, tenants, tokens
+from tenants.views import approvals, catalogue, imports, keys, people, policy, servers, tenants, tokens
 
 app_name = "tenants"
 urlpatterns = [
@@ -24,6 +26,11 @@ urlpatterns = [
     path("tenants/<slug:slug>/suspend/", tenant_operations.SuspendTenant.as_page(), name="suspend"),
     path("tenants/<slug:slug>/resume/", tenant_operations.ResumeTenant.as_page(), name="resume"),
     path("tenants/<slug:slug>/offboard/", tenant_operations.OffboardTenant.as_page(), name="offboard"),
+    path("tenants/<slug:slug>/connect/", catalogue.connect, name="connect"),
+    path("tenants/<slug:slug>/maintainers/new/", NameMaintainer.as_page(), name="name-maintainer"),
+    path("maintainers/<uuid:pk>/remove/", RemoveMaintainer.as_page(), name="remove-maintainer"),
+    path("catalogue/", catalogue.models, name="catalogue"),
+    path("catalogue/request/", RequestOwnTenant.as_page(), name="request-own"),
     path("approvals/", approvals.waiting, name="approvals"),
     path("approvals/sign/", selections.SignRequests.as_page(), name="sign"),
     path("selection/suspend/", selections.SuspendTenants.as_page(), name="suspend-selection"),
@@ -48,6 +55,7 @@ urlpatterns = [
     path("models/<int:pk>/", server_operations.ChangeModel.as_page(), name="change-model"),
     path("policy/", policy.policy, name="policy"),
     path("policy/rules/<slug:sensitivity>/", ChangeRule.as_page(), name="change-rule"),
+    path("policy/self-service/", ChangeSelfService.as_page(), name="change-self-service"),
     path("policy/groups/new/", CreateGroup.as_page(), name="create-group"),
     path("people/", people.people, name="people"),
     path("people/new/", people_operations.AddPerson.as_page(), name="add-person"),

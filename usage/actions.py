@@ -8,7 +8,7 @@ from audit.actions import audited_transaction, record
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants.models import Person, Tenant
-from tenants.permissions import can_administer, can_manage
+from tenants.permissions import can_administer, can_maintain
 from usage.announcements import announce_alerts
 from usage.models import Alert
 
@@ -22,8 +22,8 @@ class AlertFinding:
 
 
 def can_acknowledge(person: Person, alert: Alert) -> bool:
-    """Only an operator or a security owner can acknowledge signs of probing. Other alerts, the owner can too."""
-    return can_administer(person) if alert.is_probing else can_manage(person, alert.tenant)
+    """Only an operator or a security owner can acknowledge signs of probing. Others, the owner or a maintainer can."""
+    return can_administer(person) if alert.is_probing else can_maintain(person, alert.tenant)
 
 
 @audited_transaction

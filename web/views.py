@@ -11,6 +11,7 @@ from django.views.decorators.http import require_safe
 from rest_framework import generics, viewsets
 
 from web.api import UUID_PATTERN
+from web.paging import Page
 
 
 def page_view(template: str, permission: Callable[[Any], bool] | None = None) -> Callable[[Any], Any]:
@@ -22,7 +23,10 @@ def page_view(template: str, permission: Callable[[Any], bool] | None = None) ->
         def view(request: Any, **url: Any) -> HttpResponse:
             if permission and not permission(request.user):
                 raise PermissionDenied(permission.__doc__)
-            return render(request, template, context_for(request, **url))
+            context = context_for(request, **url)
+            if isinstance(page := context.get("page"), Page) and page.number > 1 and not page.rows:
+                return render(request, "web/past_the_end.html")  # The list's own empty state would be untrue.
+            return render(request, template, context)
 
         return view
 

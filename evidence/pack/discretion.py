@@ -68,7 +68,9 @@ class Discretion:
 
 def _foreign_names(tenant: Tenant) -> Iterator[str]:
     others = Tenant.objects.exclude(pk=tenant.pk)
-    people = Person.objects.filter(Q(owned_tenants__in=others) | Q(memberships__tenant__in=others))
+    people = Person.objects.filter(
+        Q(owned_tenants__in=others) | Q(memberships__tenant__in=others) | Q(maintainerships__tenant__in=others)
+    )
     dedicated = Server.objects.filter(isolation=Isolation.DEDICATED)
     renamed = ChangeRecord.objects.filter(subject_type="tenant", before__has_key="name").exclude(tenant=tenant.slug)
     for names in (
@@ -86,7 +88,9 @@ def _foreign_names(tenant: Tenant) -> Iterator[str]:
 def _own_names(tenant: Tenant) -> Iterator[str]:
     """Staff act in every tenant's records, so their addresses tell of none."""
     staff = ~Q(granted_roles=[], provider_roles=[])
-    people = Person.objects.filter(staff | Q(owned_tenants=tenant) | Q(memberships__tenant=tenant))
+    people = Person.objects.filter(
+        staff | Q(owned_tenants=tenant) | Q(memberships__tenant=tenant) | Q(maintainerships__tenant=tenant)
+    )
     models = ServedModel.objects.filter(Q(server__isolation=Isolation.SHARED) | Q(server__dedicated_to=tenant))
     names = [*people.values_list("email", "name").distinct(), *models.values_list("name", "server__name")]
     return _texts([tenant.slug, tenant.name, names])

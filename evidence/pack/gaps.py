@@ -202,7 +202,7 @@ def _tenants(scope: Scope) -> Iterator[Found]:
     for request in scope.own(reopened).select_related("tenant").iterator(chunk_size=CHUNK):
         yield Gap.REVIEW, request.tenant, f"Its terms must be signed again. {request.review}", request.opened_at
     keys = scope.own(Key.objects.filter(usable(), probe=False)).select_related("tenant", "owner")
-    for key in keys.iterator(chunk_size=CHUNK):
+    for key in keys.prefetch_related("tenant__maintainers").iterator(chunk_size=CHUNK):
         if key.needs_replacing:
             yield Gap.KEY, key.tenant, f"The key {str(key.pk)[:8]} still works, and has not been replaced.", None
 

@@ -116,8 +116,10 @@ def access_roles(scope: Scope) -> Iterator[Row]:
 @table("People of tenants", "tenant* person* role* from_provider is_active*")
 def access_members(scope: Scope) -> Iterator[Row]:
     """Who can see each tenant in the portal."""
-    for tenant in with_terms(scope.tenants()).iterator(chunk_size=CHUNK):
-        members = [(held.person, "member", held.from_provider) for held in tenant.memberships.all()]
+    for tenant in with_terms(scope.tenants()).prefetch_related("maintainers__person").iterator(chunk_size=CHUNK):
+        roles = {False: "maintainer", True: "maintainer who may approve"}
+        members = [(held.person, roles[held.may_approve], False) for held in tenant.maintainers.all()]
+        members += [(held.person, "member", held.from_provider) for held in tenant.memberships.all()]
         for person, role, from_provider in [(tenant.owner, "owner", False), *members]:
             held = {"role": role, "from_provider": from_provider, "is_active": person.is_active}
             yield {"tenant": tenant, "person": person, **held}

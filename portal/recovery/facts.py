@@ -28,6 +28,7 @@ _FIELDS = {
     "server": ("retired_at", *CONNECTION, *SERVER_LISTS, "refused_shapes", "hidden_engines"),
     "servedmodel": ("cleared_routes", "clearances"),
     "webhook": ("removed_at",),
+    "maintainer": ("removed_at", "may_approve"),
     "sensitivityrule": ("needs_dedicated", "may_share"),
 }
 #: These rows' ids are reused after a restore, so they are identified by name.
@@ -40,7 +41,7 @@ _SALT_CHANGES = (
 )
 _VOIDING = ("request.edited", "request.rejected", "request.withdrawn", "request.signatures_voided")
 #: A list of lost changes shows the values that were set on these. Others may be secret, or name another tenant.
-_VALUES_LISTED = ("schedule", "duty", "servedmodel", "oneoff")
+_VALUES_LISTED = ("schedule", "duty", "servedmodel", "oneoff", "selfservicepolicy")
 
 
 class Fact(msgspec.Struct, frozen=True, array_like=True):

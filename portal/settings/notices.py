@@ -35,6 +35,7 @@ CHAIN_CHECK_SECONDS = number("CHAIN_CHECK_SECONDS", 3600)
 #: What a webhook can subscribe to. A notice's topic is one of these, alone or followed by a dot and a detail.
 NOTICE_TOPICS = {
     "approval": "Approvals waiting",
+    "outcome": "Outcomes of requests",
     "access": "Appointments and transfers",
     "rotation": "Rotations",
     "credential": "Expiring keys and tokens",
@@ -44,4 +45,9 @@ NOTICE_TOPICS = {
     "restore": "Restored database",
 }
 #: See `audit.actions.announce`.
-ANNOUNCERS = ["notices.announcements.announce", "notices.access.announce", "portal.recovery.announcements.announce"]
+ANNOUNCERS = [
+    "notices.announcements.announce",
+    "notices.access.announce",
+    "notices.outcomes.announce",
+    "portal.recovery.announcements.announce",
+]

@@ -49,6 +49,7 @@ OIDC_AUTHENTICATION_CALLBACK_URL = "signin:callback"
 OIDC_TRUSTED_EMAIL_CLAIM = setting("OIDC_TRUSTED_EMAIL_CLAIM", "")
 OIDC_GROUPS_CLAIM = setting("OIDC_GROUPS_CLAIM", "groups")
 OIDC_ROLE_GROUPS = {role: _names(f"OIDC_{role.upper()}_GROUPS") for role in ("operator", "security", "auditor")}
+OIDC_ADMITTED_GROUPS = _names("OIDC_ADMITTED_GROUPS")
 OIDC_TENANT_GROUPS = _pairs("OIDC_TENANT_GROUPS")
 OIDC_TENANT_GROUP_PREFIX = setting("OIDC_TENANT_GROUP_PREFIX", "")
 

@@ -22,7 +22,8 @@ def admit(identity: Identity) -> tuple[Person, list[str]]:
     tenants = _tenants_of(groups)
     person = Person.objects.filter(issuer=identity.issuer, subject=identity.subject).first()
     if person is None:
-        person = _link(identity, invited_by_group=bool(roles or tenants))
+        admitted = groups.names.intersection(settings.OIDC_ADMITTED_GROUPS)
+        person = _link(identity, invited_by_group=bool(roles or tenants or admitted))
     if not person.is_active:
         raise NotAdmitted(f"The account {person} is deactivated.", "A security owner can reactivate it.")
     notices = _sync_profile(person, identity)

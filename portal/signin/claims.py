@@ -54,6 +54,7 @@ def is_complete(id_token: Claims) -> bool:
 
 def groups_are_mapped() -> bool:
     mappings = [*settings.OIDC_ROLE_GROUPS.values(), settings.OIDC_TENANT_GROUPS, settings.OIDC_TENANT_GROUP_PREFIX]
+    mappings.append(settings.OIDC_ADMITTED_GROUPS)
     return any(mappings)
 
 

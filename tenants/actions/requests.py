@@ -10,7 +10,7 @@ from audit.actions import Entry, audited_transaction, record
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
-from tenants.actions import placing
+from tenants.actions import maintainers, placing
 from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
 from tenants.models import Person, RequestBatch, Salt, Signature, Status, Tenant, TenantRequest
@@ -118,6 +118,9 @@ def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, 
     """Put new terms in force for an approved tenant. `details` go into the record beside them."""
     placing.write_terms(tenant, new, actor=actor)
     placing.claim_servers(tenant)
+    if new.owner != old.owner:
+        # Or a former owner could keep the keys through someone that they named.
+        maintainers.remove_all(tenant.maintainers.all(), actor=actor, reason="The tenant has a new owner.")
     if new.group != old.group:
         placing.move_cache(tenant, leaving=old.group, joining=new.group)
     elif new.owner != old.owner or more_sensitive(new, than=old):

@@ -6,9 +6,10 @@ from django.urls import path
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import generics, serializers
 
-from tenants.api.serializers import TermsSerializer
+from tenants.api.serializers import TenantDetailSerializer, TermsSerializer
 from tenants.models import Signature, TenantRequest
 from tenants.operations.approvals import AgreeToShare, DeclineToShare
+from tenants.operations.self_service import RequestOwnTenant
 from tenants.queries import approvals, inbox
 from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
@@ -91,6 +92,8 @@ class Requests(ScopedToViewer, generics.ListAPIView):
 
     def get_queryset(self) -> QuerySet[TenantRequest]:
         return approvals.requests_for(self.request.user).select_related("batch")
+
+    post = RequestOwnTenant.as_api_method(TenantDetailSerializer, 201)
 
 
 class Inbox(ScopedToViewer, generics.ListAPIView):

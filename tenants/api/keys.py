@@ -10,7 +10,7 @@ from tenants.api.serializers import RolloutSerializer, WithFleet
 from tenants.models import Key
 from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
 from tenants.operations.terms import LimitFields
-from tenants.queries.register import keys_for, tenant_for
+from tenants.queries.register import keys_for, tenant_for, with_standing
 from web.api import UUID_PATTERN
 from web.views import ScopedToViewer
 
@@ -19,6 +19,7 @@ class KeySerializer(WithFleet, CredentialSerializer, LimitFields):
     tenant = serializers.CharField()
     models = serializers.ListField(source="only_models", child=serializers.CharField())
     needs_replacing = serializers.BooleanField()
+    has_no_models = serializers.BooleanField(help_text="None of the models that it may use is left.")
     rollout = serializers.SerializerMethodField()
 
     @extend_schema_field(RolloutSerializer)
@@ -34,7 +35,9 @@ class TenantKeys(generics.ListAPIView):
     serializer_class = KeySerializer
 
     def get_queryset(self) -> QuerySet[Key]:
-        return keys_for(self.request.user).filter(tenant=tenant_for(self.request.user, self.kwargs["slug"]))
+        return with_standing(keys_for(self.request.user)).filter(
+            tenant=tenant_for(self.request.user, self.kwargs["slug"])
+        )
 
     post = IssueKey.as_api_method(SecretSerializer, 201)
 

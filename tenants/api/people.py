@@ -29,7 +29,7 @@ def _roles(**options: Any) -> serializers.ListField:
 
 class TieSerializer(serializers.Serializer):
     slug = serializers.CharField(source="tenant.slug")
-    capacity = serializers.ChoiceField(["owner", "member"])
+    capacity = serializers.ChoiceField(["owner", "maintainer", "member"])
     given_by = serializers.ChoiceField(["register", "provider"])
 
 

@@ -10,6 +10,8 @@ from audit.queries import shown_to
 from tenants.models import Status, Tenant
 from tenants.operations.terms import TermsFields
 from tenants.queries.checklist import checklist
+from tenants.queries.outcomes import latest_outcome
+from tenants.queries.policy import unknown_slugs
 from tenants.queries.register import sharing_with, terms_of
 from tenants.rollout.queries import Fleet
 from tenants.terms import Terms, public_name
@@ -42,6 +44,13 @@ class StepSerializer(serializers.Serializer):
     detail = serializers.CharField()
 
 
+class OutcomeSerializer(serializers.Serializer):
+    state = serializers.ChoiceField(["approved", "rejected", "withdrawn"])
+    by = serializers.CharField()
+    at = serializers.DateTimeField()
+    reason = serializers.CharField(allow_blank=True)
+
+
 class TenantSerializer(WithFleet, TermsFields):
     """The terms in force. Those that wait for signatures are at `tenants/{slug}/request/`."""
 
@@ -69,6 +78,17 @@ class TenantSerializer(WithFleet, TermsFields):
 class TenantDetailSerializer(TenantSerializer):
     checklist = serializers.SerializerMethodField()
     partners = serializers.SerializerMethodField()
+    outcome = serializers.SerializerMethodField(help_text="Of its last request to be closed.")
+    warnings = serializers.SerializerMethodField()
+
+    @extend_schema_field(OutcomeSerializer(allow_null=True))
+    def get_outcome(self, values: dict[str, Any]) -> Any:
+        outcome = latest_outcome(values["tenant"])
+        return OutcomeSerializer(outcome).data if outcome else None
+
+    def get_warnings(self, values: dict[str, Any]) -> list[str]:
+        unknown = sorted(unknown_slugs(values.get("never_share", ())))
+        return [f"The never-share list names {slug}, and no tenant has that slug." for slug in unknown]
 
     @extend_schema_field(StepSerializer(many=True))
     def get_checklist(self, values: dict[str, Any]) -> Any:

@@ -100,8 +100,15 @@ class Key(Credential, Limited):
 
     @property
     def needs_replacing(self) -> bool:
-        """Whoever saw the secret has left, or no longer owns the tenant."""
-        known_to_outsider = self.owner is not None and (
-            self.owner_id != self.tenant.owner_id or not self.owner.is_active
-        )
-        return self.state == "active" and known_to_outsider
+        """Whoever saw the secret has left, or no longer owns or maintains the tenant."""
+        if self.state != "active" or self.owner is None:
+            return False
+        entitled = self.owner_id == self.tenant.owner_id or self.tenant.is_maintained_by(self.owner.pk)
+        return not (entitled and self.owner.is_active)
+
+    @property
+    def has_no_models(self) -> bool:
+        """Gateways know it, but every model that it may use has left the allowlist or is no longer offered."""
+        offered = {model.name for model in self.tenant.allowlist.all() if model.offered}
+        narrowed = {self.tenant.model_aliases.get(name, name) for name in self.only_models}
+        return self.is_usable and not (offered & narrowed if narrowed else offered)

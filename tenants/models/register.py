@@ -207,6 +207,9 @@ class Tenant(Limited):
     def has_ended(self) -> bool:
         return self.status in ENDED
 
+    def is_maintained_by(self, person_id: int) -> bool:
+        return any(maintainer.person_id == person_id for maintainer in self.maintainers.all())
+
     def move_to(self, status: Status) -> dict[str, Any]:
         """Save a new status, and give `before` and `after` for its change record."""
         if status not in MOVES.get(self.status, ()):

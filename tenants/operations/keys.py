@@ -1,19 +1,18 @@
-import json
-import shlex
 from typing import Any
 
 from django import forms
 from django.urls import reverse
 from rest_framework import serializers
 
-from gateway.contract import ROUTES
 from tenants import permissions
 from tenants.actions import keys
 from tenants.models import Key
 from tenants.operations.credentials import IssueInput, Replacement, expiry_field
 from tenants.operations.terms import LimitFields
+from tenants.queries.catalogue import first_to_try
 from tenants.queries.register import keys_for, tenants_for
 from tenants.rollout.queries import gateway_url
+from tenants.snippets import curl
 from web.forms import checkboxes
 from web.operations import Operation, SecretOperation
 
@@ -30,21 +29,22 @@ class KeyInput(IssueInput, LimitFields):
 class ShowsKey(SecretOperation):
     def secret_context(self, made: Key, secret: str) -> dict[str, Any]:
         allowed = [m for m in made.tenant.allowlist.all() if not made.only_models or m.name in made.only_models]
-        command = f"curl {gateway_url()}/v1/models \\\n  -H 'Authorization: Bearer {secret}'"
-        if chat := next((model for model in allowed if "chat" in model.open_routes), None):
-            body = json.dumps({"model": chat.name, "messages": [{"role": "user", "content": "Hello"}]})
-            command = command.replace("/v1/models", ROUTES["chat"])
-            command += f" \\\n  -H 'Content-Type: application/json' -d {shlex.quote(body)}"
+        model = first_to_try(allowed)
+        command = curl(gateway_url(), model.name if model else "", model.open_routes if model else (), secret)
         return {
             "title": f"Key {made}",
             "example": command,
+            "more": {
+                "label": "Snippets for SDKs and coding agents",
+                "url": reverse("tenants:connect", args=[made.tenant.slug]),
+            },
             "note": "" if made.tenant.status == "live" else f"It will work once {made.tenant.name} is live.",
             "if_lost": {"label": "Replace the new key", "url": reverse("tenants:replace-key", args=[made.pk])},
         }
 
 
 class IssueKey(ShowsKey):
-    """Issue a key, as the tenant's owner. You will see it once: Saltern keeps only its digest."""
+    """Issue a key, as the tenant's owner or a maintainer. You will see it once: Saltern keeps only its digest."""
 
     action = keys.issue_key
     input = KeyInput

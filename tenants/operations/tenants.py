@@ -8,9 +8,10 @@ from rest_framework import serializers
 
 from tenants import permissions
 from tenants.actions import lifecycle, requests
-from tenants.models import Tenant
+from tenants.models import Person, Role, Tenant
 from tenants.operations.terms import TermsFields, offer_choices, sections
 from tenants.queries.approvals import open_request
+from tenants.queries.people import holding, security_owners
 from tenants.queries.register import tenants_for, terms_of, with_terms
 from web.api import Input, ReasonInput, reason_field
 from web.operations import Operation
@@ -43,6 +44,22 @@ class TransferInput(RevisionInput):
     owner = serializers.EmailField(label="New owner", max_length=254)
 
 
+def second_person_warning(author: Person, *, own: bool = False) -> str:
+    """Nobody confirms what they wrote, or a tenant that they `own`. So the only security owner must not file."""
+    if not author.is_security or security_owners().exclude(pk=author.pk).exists():
+        return ""
+    if own:
+        return "You are the only security owner, and cannot confirm a tenant of your own. Appoint a second one."
+    operators = Person.objects.filter(holding(Role.OPERATOR), is_active=True, is_automation=False).exclude(pk=author.pk)
+    names = ", ".join(map(str, operators[:5]))
+    who = (
+        f"An operator must file it, and you then confirm it: ask {names}."
+        if names
+        else "Appoint an operator to file it."
+    )
+    return f"You are the only security owner, so nobody could confirm a request that you file. {who}"
+
+
 class TenantOperation(Operation):
     queryset = tenants_for
 
@@ -68,7 +85,7 @@ class RequestTenant(Operation):
         offer_choices(form, self.user)
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"sections": sections(form)}
+        return {"sections": sections(form), "warning": second_person_warning(self.user)}
 
 
 class TermsChange(TenantOperation):
@@ -93,6 +110,8 @@ class ChangeTenant(TermsChange):
         super().prepare_form(form)
         self.waiting = open_request(self.subject)
         offer_choices(form, self.user, self.waiting.terms if self.waiting else terms_of(self.subject))
+        if not permissions.can_manage(self.user, self.subject):
+            form.fields["owner"].disabled = True
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         """One line cannot show an item with a comma in it, or a line break. Left alone, neither asks for a change."""
@@ -108,16 +127,21 @@ class ChangeTenant(TermsChange):
             intro = "This form includes the changes that are waiting. Saving it voids the signatures on them."
         if self.user.is_security:
             intro += " If you do more than narrow, another security owner must confirm it."
-        return {"intro": intro, "sections": sections(form)}
+        warning = second_person_warning(self.user, own=permissions.owns(self.user, self.subject))
+        return {"intro": intro, "sections": sections(form), "warning": warning and f"{warning} Narrowing needs nobody."}
 
 
 class TransferTenant(TermsChange):
     """Ask for a new owner, who must accept. A security owner must confirm. The present owner stays until both have
-    signed, and their keys are then flagged for replacement."""
+    signed. The maintainers are then removed, and the keys that they or the former owner saw are flagged."""
 
     input = TransferInput
     subject_permission = permissions.can_manage
     title, submit = "Transfer {subject.name}", "Ask for the transfer"
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        warning = second_person_warning(self.user, own=permissions.owns(self.user, self.subject))
+        return {"warning": warning, "submit": "File it anyway", "danger": True} if warning else {}
 
 
 class SuspendTenant(TenantOperation):

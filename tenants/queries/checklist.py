@@ -12,6 +12,8 @@ from tenants.queries.policy import violations
 from tenants.queries.register import terms_of
 from tenants.rollout.queries import Fleet, Rollout
 
+KEYS = "Keys and limits"
+
 
 @dataclass(frozen=True)
 class Step:
@@ -40,6 +42,11 @@ def checklist(tenant: Tenant, viewer: object, fleet: Fleet) -> list[Step]:
 
 def blocker(steps: list[Step]) -> Step | None:
     return next((step for step in steps if step.blocks and not step.done), None)
+
+
+def is_finished(tenant: Tenant, steps: list[Step]) -> bool:
+    """Nothing on the list needs a look. Issuing a key is the owner's business, and a live tenant may have none."""
+    return tenant.status == Status.LIVE and all(step.done or step.name == KEYS for step in steps)
 
 
 def _inventory(tenant: Tenant) -> Step:
@@ -80,7 +87,7 @@ def _keys(tenant: Tenant) -> Step:
     count = tenant.keys.filter(usable(), probe=False).count()
     limited = any(limit is not None for limit in (tenant.rpm, tenant.tpm, tenant.concurrency, tenant.budget))
     keys = f"{count} working key{'s' if count > 1 else ''}" if count else "The owner has issued no key"
-    return Step("Keys and limits", count > 0, f"{keys}; {'limits are set' if limited else 'no limits'}.", blocks=False)
+    return Step(KEYS, count > 0, f"{keys}; {'limits are set' if limited else 'no limits'}.", blocks=False)
 
 
 def _endpoints(tenant: Tenant) -> Step:

@@ -57,11 +57,13 @@ def state_of(person: Person) -> str:
 
 
 def ties_of(person: Person, most: int) -> list[Tie]:
-    """The tenants that they own, then those they belong to: at most `most` of each, and none that has ended."""
+    """The tenants that they own, maintain or belong to: at most `most` of each, and none that has ended."""
     owned = person.owned_tenants.exclude(status__in=ENDED)[:most]
     joined = person.memberships.exclude(tenant__status__in=ENDED).select_related("tenant").order_by("tenant__slug")
+    kept = person.maintainerships.exclude(tenant__status__in=ENDED).select_related("tenant").order_by("tenant__slug")
     return [
         *(Tie(tenant, "owner", "register") for tenant in owned),
+        *(Tie(row.tenant, "maintainer", "register") for row in kept[:most]),
         *(Tie(row.tenant, "member", "provider" if row.from_provider else "register") for row in joined[:most]),
     ]
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Prefetch, QuerySet
 from django.shortcuts import get_object_or_404
 
-from tenants.models import Isolation, Key, Membership, Person, ServedModel, Tenant
+from tenants.models import Isolation, Key, Maintainer, Membership, Person, ServedModel, Tenant
 from tenants.models.register import APPROVED
 from tenants.terms import TERMS, Terms
 
@@ -16,6 +16,11 @@ def with_terms(tenants: QuerySet[Tenant]) -> QuerySet[Tenant]:
         Prefetch("allowlist", ServedModel.objects.select_related("server")),
         Prefetch("memberships", Membership.objects.select_related("person")),
     )
+
+
+def with_standing(keys: QuerySet[Key]) -> QuerySet[Key]:
+    """Load what `needs_replacing` and `has_no_models` read."""
+    return keys.prefetch_related("tenant__maintainers", "tenant__allowlist")
 
 
 def tenants_for(viewer: Person) -> QuerySet[Tenant]:
@@ -31,6 +36,11 @@ def tenant_for(viewer: Person, slug: str) -> Tenant:
 def keys_for(viewer: Person) -> QuerySet[Key]:
     keys = Key.objects.filter(probe=False).select_related("tenant", "owner")
     return keys if viewer.sees_all else keys.filter(tenant__slug__in=viewer.tenant_slugs)
+
+
+def maintainers_for(viewer: Person) -> QuerySet[Maintainer]:
+    maintainers = Maintainer.objects.select_related("tenant", "person")
+    return maintainers if viewer.sees_all else maintainers.filter(tenant__slug__in=viewer.tenant_slugs)
 
 
 def models_for(viewer: Person) -> QuerySet[ServedModel]:

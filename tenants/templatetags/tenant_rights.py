@@ -14,5 +14,10 @@ def may_manage(viewer: Person, tenant: Tenant) -> bool:
 
 
 @register.filter
+def may_maintain(viewer: Person, tenant: Tenant) -> bool:
+    return permissions.can_maintain(viewer, tenant) and not tenant.has_ended
+
+
+@register.filter
 def may_resume(viewer: Person, tenant: Tenant) -> bool:
     return permissions.can_resume(viewer, tenant)

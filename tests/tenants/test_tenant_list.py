@@ -54,3 +54,23 @@ def test_an_owner_of_very_many_tenants_still_sees_their_own_alone(cast, slugs):
         "alpha",
         "bravo",
     }
+
+
+def test_sensitivity_sorts_from_least_to_most_on_every_page(cast, slugs):
+    cast.request("delta", sensitivity="confidential")
+    assert slugs(cast.auditor, sort="sensitivity") == ["bravo", "alpha", "charlie", "delta"]
+    api = cast.api(cast.auditor)
+    second = api.get(api.get("/api/v1/tenants/?page_size=2&sort=sensitivity").json()["next"]).json()
+    assert [tenant["slug"] for tenant in second["results"]] == ["charlie", "delta"]
+
+
+def test_filters_by_model_server_and_owner(cast, slugs):
+    cast.add_server("spare")
+    cast.request("delta", models=["chat@spare", "large@pool"])
+    assert slugs(cast.auditor, model="large") == slugs(cast.auditor, server="spare") == ["delta"]
+    assert slugs(cast.auditor, server="pool") == ["alpha", "bravo", "charlie", "delta"]
+    assert slugs(cast.auditor, model="chat", server="pool") == ["alpha", "bravo", "charlie"]
+    assert (slugs(cast.auditor, owner="Outsider@saltern.test"), slugs(cast.owner, owner=cast.outsider.email)) == (
+        ["charlie"],
+        [],
+    )

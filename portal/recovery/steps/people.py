@@ -13,8 +13,9 @@ from notices.actions import remove_webhook
 from notices.models import Webhook
 from portal.recovery.evidence import VAULT, Evidence
 from portal.recovery.steps import Step
+from tenants.actions import maintainers
 from tenants.actions.voiding import void_lapsed_signatures
-from tenants.models import Membership, Person
+from tenants.models import Maintainer, Membership, Person
 
 
 def people(evidence: Evidence) -> Iterator[Step]:
@@ -39,11 +40,24 @@ def people(evidence: Evidence) -> Iterator[Step]:
         rows = Membership.objects.filter(tenant__slug=slug, person__email=email, from_provider=True)
         for membership in rows if fact.values["removed"] else ():
             yield Step("Person", email, f"Remove from {slug}", VAULT, partial(_remove, membership), slug)
+    yield from _maintainers(evidence)
 
 
 def webhooks(evidence: Evidence) -> Iterator[Step]:
     for webhook in Webhook.objects.filter(pk__in=evidence.of("webhook"), removed_at=None):
         yield Step("Webhook", webhook.name, "Remove", VAULT, partial(remove_webhook, webhook))
+
+
+def _maintainers(evidence: Evidence) -> Iterator[Step]:
+    known = evidence.of("maintainer")
+    for maintainer in Maintainer.objects.filter(pk__in=known).select_related("tenant", "person"):
+        values, slug = known[str(maintainer.pk)].values, maintainer.tenant.slug
+        row = Maintainer.objects.filter(pk=maintainer.pk)
+        step = partial(Step, "Person", str(maintainer), source=VAULT, tenant=slug)
+        if values.get("removed_at"):
+            yield step(f"Remove as a maintainer of {slug}", run=partial(maintainers.remove_all, row))
+        elif maintainer.may_approve and not values.get("may_approve", True):
+            yield step(f"Stop them approving for {slug}", run=partial(maintainers.set_may_approve, maintainer, False))
 
 
 def _set(person: Person, action: str, values: dict[str, Any], *, actor: Actor, reason: str) -> None:

@@ -1,5 +1,6 @@
-from tenants.actions import keys, lifecycle, policy, requests
-from tenants.models import Tenant, TenantRequest
+from rotation.models import OPEN, Rotation
+from tenants.actions import keys, lifecycle, maintainers, policy, requests
+from tenants.models import Maintainer, Tenant, TenantRequest
 from tests.access.rule import ADMINS, INSIDERS, MANAGERS, REASON, SIGNED_IN, Rule, form, slug
 
 OWNER = {"owner"}
@@ -34,12 +35,63 @@ def ask_to_share(world, tenant):
     world.request("joiner", group="team", owner=world.outsider.email)
 
 
+def settle(world, tenant):
+    Rotation.objects.filter(status__in=OPEN).update(status="superseded")
+
+
 def joiner(world, tenant):
     asked = TenantRequest.objects.filter(tenant__slug="joiner").first()
     return [tenant.slug, asked.pk if asked else 0]
 
 
+def name_maintainer(world, tenant):
+    maintainers.name_maintainer(tenant, actor=world.owner, email="helper@saltern.test", **REASON)
+
+
+def maintainer(world, tenant):
+    return [Maintainer.objects.get(tenant=tenant, person__email="helper@saltern.test").pk]
+
+
+def revisions(world, tenant):
+    return {"requests": [{"tenant": tenant.slug, "revision": Tenant.objects.get(pk=tenant.pk).revision}], **REASON}
+
+
+def ticks(world, tenant):
+    return {"requests": [f"{tenant.slug}:{Tenant.objects.get(pk=tenant.pk).revision}"], **REASON}
+
+
+ALPHA = {"tenants": ["alpha"], **REASON}
+OWN = {"name": "Mine", "sensitivity": "public", "models": ["chat@pool"], **REASON}
+HELPER = {"email": "helper@saltern.test", **REASON}
+
 RULES = [
+    Rule("GET", "tenants:catalogue", SIGNED_IN),
+    Rule("GET", "api:catalogue", SIGNED_IN),
+    *form("tenants:request-own", SIGNED_IN, body=OWN),
+    Rule("POST", "api:request-list", SIGNED_IN, body=OWN),
+    *form("tenants:change-self-service", {"security"}, body={"rpm": 5, **REASON}),
+    Rule("GET", "api:self-service", SIGNED_IN),
+    Rule("PUT", "api:self-service", {"security"}, body={"enabled": False, **REASON}),
+    Rule("GET", "tenants:connect", INSIDERS, slug),
+    Rule("GET", "api:tenant-connect", INSIDERS, slug),
+    *form("tenants:name-maintainer", OWNER, slug, HELPER),
+    *form("tenants:remove-maintainer", MANAGERS, maintainer, prepare=name_maintainer),
+    Rule("GET", "api:tenant-maintainers", INSIDERS, slug, prepare=name_maintainer),
+    Rule("POST", "api:tenant-maintainers", OWNER, slug, HELPER),
+    Rule("POST", "api:maintainer-remove", MANAGERS, maintainer, REASON, name_maintainer),
+    Rule("GET", "tenants:sign", SIGNED_IN),
+    Rule("POST", "tenants:sign", {"owner", "security"}, body=ticks),
+    Rule("GET", "api:approvals", SIGNED_IN),
+    Rule("POST", "api:approvals-sign", {"owner", "security"}, body=revisions),
+    Rule("GET", "tenants:suspend-selection", SIGNED_IN, body={"all": 1}),
+    Rule("POST", "tenants:suspend-selection", MANAGERS, body=ALPHA),
+    Rule("POST", "api:selection-suspend", MANAGERS, body=ALPHA),
+    Rule("GET", "tenants:change-limits", SIGNED_IN, body={"all": 1}),
+    Rule("POST", "tenants:change-limits", MANAGERS, body={"rpm": 5, **ALPHA}),
+    Rule("POST", "api:selection-limits", MANAGERS, body={"rpm": 5, **ALPHA}),
+    Rule("GET", "rotation:rotate-selection", {"security"}, body={"all": 1}),
+    Rule("POST", "rotation:rotate-selection", {"security"}, body=ALPHA, prepare=settle),
+    Rule("POST", "api:selection-rotate", {"security"}, body=ALPHA, prepare=settle),
     Rule("GET", "tenants:tenants", SIGNED_IN),
     Rule("GET", "tenants:tenant", INSIDERS, slug),
     *form("tenants:request", {"operator"}, body={"slug": "newcomer", **FORM}),

@@ -213,3 +213,10 @@ def test_any_claims_give_an_identity_that_can_be_stored(provider, claims):
     assert not identity.address or claims["email_verified"] in (True, "true")
     assert (identity.name + identity.address).isprintable()
     assert not (identity.groups.problem and identity.groups.names)
+
+
+def test_an_admitted_group_lets_a_newcomer_in_with_no_role_or_tenant(provider, cast, settings):
+    settings.OIDC_ADMITTED_GROUPS = ["everyone"]
+    assert person_in(provider.sign_in(NEW, groups=["guests"])) is None
+    person = person_in(provider.sign_in(NEW, groups=["everyone"]))
+    assert (person.email, person.roles, person.tenant_slugs) == (NEW, [], [])

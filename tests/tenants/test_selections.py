@@ -1,0 +1,78 @@
+import pytest
+
+from rotation.models import Rotation
+from tenants.actions import lifecycle, policy, selections
+from tenants.models import RequestBatch, Tenant
+from tenants.operations import selections as operations
+from tenants.queries import approvals
+
+WHY = {"reason": "Maintenance"}
+
+
+def call(cast, person, what, *slugs, **values):
+    return cast.api(person).post(f"/api/v1/selection/{what}/", {"tenants": slugs, **values, **WHY})
+
+
+def served(cast):
+    return {tenant.slug: (tenant.state, tenant.limits.rpm) for tenant in cast.config().tenants}
+
+
+def test_suspending_a_selection_reaches_the_config_even_if_one_was_suspended_meanwhile(cast):
+    for slug in "abc":
+        cast.tenant(slug)
+    lifecycle.suspend_tenant(Tenant.objects.get(slug="a"), actor=cast.operator, **WHY)
+    reply = call(cast, cast.security, "suspend", "a", "b")
+    assert [tenant["status"] for tenant in reply.json()["tenants"]] == ["suspended"] * 2
+    assert [state for state, _ in served(cast).values()] == ["suspended", "suspended", "serving"]
+    assert selections.suspend_tenants.urgent
+
+
+def test_staff_take_over_an_owners_suspension_in_a_selection_too(cast):
+    lifecycle.suspend_tenant(cast.tenant("a"), actor=cast.owner, **WHY)
+    call(cast, cast.security, "suspend", "a")
+    assert cast.api(cast.owner).post("/api/v1/tenants/a/resume/", WHY).status_code == 403
+
+
+@pytest.mark.parametrize(("what", "values"), [("suspend", {}), ("limits", {"rpm": 1})])
+def test_a_selection_with_a_tenant_that_the_caller_only_sees_changes_nothing(cast, what, values):
+    cast.tenant("a", rpm=5), cast.tenant("b", rpm=5, owner=cast.outsider.email, members=[cast.owner.email])
+    reply = call(cast, cast.owner, what, "a", "b", **values)
+    assert (reply.status_code, reply.json()["detail"][:2]) == (403, "b:")
+    assert set(served(cast).values()) == {("serving", 5)}
+
+
+def test_lower_limits_apply_at_once_and_higher_ones_wait_in_one_batch(cast):
+    cast.tenant("a", rpm=100, tpm=7), cast.tenant("b", rpm=10), cast.tenant("c", rpm=20)
+    page = cast.browser(cast.operator).post("/selection/limits/", {"tenants": [*"abc"], "rpm": 50, **WHY}, follow=True)
+    assert "Saved the limits of 3 tenants. For 2, the change waits" in page.text
+    assert [rpm for _, rpm in served(cast).values()] == [50, 10, 20]
+    assert Tenant.objects.get(slug="a").tpm == 7
+    assert sorted(str(request.tenant) for request in RequestBatch.objects.get().requests.all()) == ["b", "c"]
+
+
+def test_removing_a_limit_must_be_asked_for_and_waits(cast):
+    tenant, browser = cast.tenant("a", rpm=100), cast.browser(cast.owner)
+    form = {"tenants": ["a"], **WHY}
+    assert "Give at least one limit" in browser.post("/selection/limits/?tenant=a", form).text
+    assert browser.post("/selection/limits/?tenant=a", {"rpm": 5, "removed": ["rpm"], **form}).status_code == 400
+    browser.post("/selection/limits/", {"removed": ["rpm"], **form})
+    assert (served(cast)["a"][1], approvals.open_request(tenant).terms.rpm) == (100, None)
+
+
+def test_a_sharing_group_is_rotated_once_and_a_refusal_rotates_nobody(cast):
+    policy.create_group(actor=cast.operator, name="lab")
+    cast.tenant("a", group="lab"), cast.tenant("b", group="lab"), cast.tenant("c"), cast.request("d")
+    assert (call(cast, cast.security, "rotate", *"abcd").status_code, Rotation.objects.count()) == (409, 0)
+    assert len(call(cast, cast.security, "rotate", *"abc").json()["rotations"]) == Rotation.objects.count() == 2
+    assert "already under way" in cast.browser(cast.security).get("/selection/rotate/?tenant=b").text
+
+
+def test_the_page_names_whose_traffic_stops_among_all_that_match(cast, monkeypatch):
+    cast.tenant("a"), cast.tenant("b", models=["large"]), cast.request("c")
+    browser = cast.browser(cast.operator)
+    page = browser.get("/selection/suspend/", {"all": 1, "model": "chat", "tenant": "b"})
+    assert (page.context["ticks"], page.context["back"]) == (["a"], "/tenants/?model=chat")
+    assert [(tenant.slug, why) for tenant, why in page.context["left_out"]] == [("c", "It is pending.")]
+    assert browser.get("/selection/suspend/", {"all": 1, "status": "mistyped"}).context["ticks"] == []
+    monkeypatch.setattr(operations, "MAX_TENANTS", 2)
+    assert "More than 2 tenants match" in browser.get("/selection/suspend/", {"all": 1}).text
