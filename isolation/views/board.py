@@ -1,10 +1,6 @@
 from typing import Any
 
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
-
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from isolation.probes.findings import ROUTE_CHECKS
 from isolation.queries.board import latest_of_replicas, panels, routes_of
 from isolation.queries.runs import history_of, runs_for
@@ -12,14 +8,14 @@ from tenants import permissions
 from tenants.queries.register import tenant_for
 from tenants.rollout.queries import Fleet, newest_version, replica_state
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def board(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("isolation/board.html", permission=can_see_all)
+def board(request: Any) -> dict[str, Any]:
     fleet, newest = Fleet.now(), newest_version()
     found = panels(fleet)
-    context = {
+    return {
         "panels": found,
         "checks": ROUTE_CHECKS,
         "newest": newest.number,
@@ -29,20 +25,18 @@ def board(request: Any) -> HttpResponse:
         "moving": any(panel.running for panel in found),
         "can_run": permissions.can_administer(request.user),
     }
-    return render(request, "isolation/board.html", context)
 
 
-@require_safe
-def tenant(request: Any, slug: str) -> HttpResponse:
+@page_view("isolation/tenant.html")
+def tenant(request: Any, slug: str) -> dict[str, Any]:
     viewer = request.user
     found = tenant_for(viewer, slug)
     models = found.allowlist.all()
     routes = routes_of(models)
-    context = {
+    return {
         "tenant": found,
         "models": [(model, [route for route in routes if route.standing.model == model]) for model in models],
         "page": page_of(history_of(viewer, found).defer("evidence"), request, size=20),
         "moving": found.status in ("provisioning", "verifying") or found.check_runs.filter(status="running").exists(),
         "can_run": permissions.can_administer(viewer) and found.status in ("verifying", "live"),
     }
-    return render(request, "isolation/tenant.html", context)

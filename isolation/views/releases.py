@@ -1,9 +1,6 @@
 from typing import Any
 
 from django import forms
-from django.http import HttpResponse
-from django.shortcuts import render
-from django.views.decorators.http import require_safe
 
 from audit.actors import can_see_all, require
 from isolation.actions.releases import can_review
@@ -15,13 +12,13 @@ from isolation.queries.runs import runs_for
 from tenants.models import DutyKind
 from tenants.queries.duties import holder_of
 from web.paging import page_of
+from web.views import page_view
 
 
-@require_safe
-def releases(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("isolation/releases.html", permission=can_see_all)
+def releases(request: Any) -> dict[str, Any]:
     page = page_of(Release.objects.select_related("server", "previous"), request)
-    return render(request, "isolation/releases.html", {"page": page})
+    return {"page": page}
 
 
 class ReleasePage(SignRelease):

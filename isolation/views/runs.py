@@ -5,11 +5,9 @@ from statistics import median
 from typing import Any
 
 from django.db.models import Count
-from django.http import HttpResponse
-from django.shortcuts import get_object_or_404, render
-from django.views.decorators.http import require_safe
+from django.shortcuts import get_object_or_404
 
-from audit.actors import can_see_all, require
+from audit.actors import can_see_all
 from gateway.contract import Closure
 from isolation.filters import ResultFilter, RunFilter
 from isolation.probes.bodies import COMBINATIONS, shapes_of
@@ -19,6 +17,7 @@ from isolation.queries import runs as queries
 from tenants.permissions import can_administer
 from web.charts import SECONDS, SHARE, Chart, Line
 from web.paging import page_of
+from web.views import page_view
 
 _PROBES: dict[str, str] = {
     Check.CLIENT_SALT: "Repeat with a forged salt",
@@ -29,22 +28,19 @@ _PROBES: dict[str, str] = {
 _CHART_POINTS = 80
 
 
-@require_safe
-def runs(request: Any) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("isolation/runs.html", permission=can_see_all)
+def runs(request: Any) -> dict[str, Any]:
     filters = RunFilter(request.GET, queries.runs_for(request.user))
-    context = {"filters": filters.form, "page": page_of(filters.qs, request), "can_run": can_administer(request.user)}
-    return render(request, "isolation/runs.html", context)
+    return {"filters": filters.form, "page": page_of(filters.qs, request), "can_run": can_administer(request.user)}
 
 
-@require_safe
-def run(request: Any, pk: uuid.UUID) -> HttpResponse:
-    require(request.user, can_see_all)
+@page_view("isolation/run.html", permission=can_see_all)
+def run(request: Any, pk: uuid.UUID) -> dict[str, Any]:
     found = get_object_or_404(queries.runs_for(request.user), pk=pk)
     results = queries.results_for(request.user).filter(run=found)
     counts = dict(results.order_by().values_list("outcome").annotate(Count("id")))
     filters = ResultFilter(request.GET, results.defer("evidence"))
-    context = {
+    return {
         "run": found,
         "counts": [(outcome.value, counts.get(outcome, 0)) for outcome in Outcome],
         "filters": filters.form,
@@ -54,11 +50,10 @@ def run(request: Any, pk: uuid.UUID) -> HttpResponse:
         "miss_chance": odds(queries.miss_chance(found)),
         "is_baseline": found.baseline_of.exists(),
     }
-    return render(request, "isolation/run.html", context)
 
 
-@require_safe
-def result(request: Any, pk: int) -> HttpResponse:
+@page_view("isolation/result.html")
+def result(request: Any, pk: int) -> dict[str, Any]:
     found = get_object_or_404(queries.results_for(request.user), pk=pk)
     arms = {"cold": "A new prompt", "control": "Own repeat (control)"}
     arms["probe"] = _PROBES.get(found.kind, "Another tenant's copy")
@@ -75,7 +70,7 @@ def result(request: Any, pk: int) -> HttpResponse:
         samples = {label: sorted(measured[arm]) for arm, label in arms.items() if arm in measured}
         medians = [(label, len(values), median(values)) for label, values in samples.items()]
         context |= {"timing": timing, "chart": _distributions(samples), "medians": medians}
-    return render(request, "isolation/result.html", context)
+    return context
 
 
 def _distributions(samples: dict[str, list[float]]) -> Chart:
