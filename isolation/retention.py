@@ -7,7 +7,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
-from isolation.models import CheckRun, Result, RouteException
+from isolation.models import CheckRun, Result, RouteException, Standing
 from isolation.probes.findings import ROUTE_CHECKS, Outcome
 
 #: The runs that are pruned each hour, at most. It keeps each pass short.
@@ -15,16 +15,23 @@ BATCH = 200
 
 
 def prune() -> None:
-    """Keeps failures, the latest result of each check, and every run that a baseline, route or exception rests on."""
+    """Keeps failures, each check's latest verdict, and every run that a baseline, route or exception rests on."""
     now = timezone.now()
     old = CheckRun.objects.filter(finished_at__lt=now - timedelta(days=settings.CHECK_RETENTION_DAYS))
-    old = old.filter(baseline_of=None, standings=None)
+    present = Standing.objects.filter(endpoint__isnull=False)
+    old = old.filter(baseline_of=None).exclude(pk__in=present.values("run"))
     old = old.exclude(pk__in=RouteException.objects.filter(ended_at=None).values("run"))
     later = Result.objects.filter(kind=OuterRef("kind"), id__gt=OuterRef("id")).exclude(outcome=Outcome.INCONCLUSIVE)
+    on_server = later.filter(server=OuterRef("server"))
+    place = {"url": OuterRef("url"), "route": OuterRef("route")}
+    # A route stays open through inconclusive runs, on an earlier pass.
+    is_open = Exists(present.filter(proven=True, model__server=OuterRef("server"), **place))
+    is_replaced = Exists(on_server.filter(tenant=None, model=OuterRef("model"), **place))
     superseded = (
-        Q(kind__in=ROUTE_CHECKS)
-        | Exists(later.filter(tenant=OuterRef("tenant")))
-        | Q(tenant=None) & Exists(later.filter(tenant=None, server=OuterRef("server")))
+        Q(kind__in=ROUTE_CHECKS) & (Q(outcome=Outcome.INCONCLUSIVE) | ~is_open | is_replaced)
+        | Exists(on_server.filter(tenant=OuterRef("tenant")))
+        | Q(server=None) & Exists(later.filter(tenant=OuterRef("tenant")))
+        | Q(tenant=None) & ~Q(kind__in=ROUTE_CHECKS) & Exists(on_server.filter(tenant=None))
         | Q(tenant=None, server=None) & Exists(later.filter(tenant=None, server=None, url=OuterRef("url")))
     )
     expired = Result.objects.filter(superseded, run__in=old).exclude(outcome=Outcome.FAILED)
