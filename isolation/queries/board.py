@@ -64,7 +64,14 @@ class EndpointRows:
 
     @property
     def failing(self) -> list[Standing]:
-        return [row.standing for row in self.rows if row.standing.failing_since or row.standing.failed_at]
+        """Whole routes first, then those on which only some shapes fail."""
+        found = [row.standing for row in self.rows if row.standing.failing_since or row.standing.failed_at]
+        return sorted(found, key=lambda standing: not standing.failed_at)
+
+    @property
+    def confirmed_at(self) -> datetime | None:
+        """Of the open route that has gone unconfirmed the longest."""
+        return min(filter(None, (row.standing.confirmed_at for row in self.rows if row.standing.is_open)), default=None)
 
     @property
     def open_count(self) -> int:
