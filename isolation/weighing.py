@@ -9,6 +9,9 @@ from gateway.contract import Closure
 from isolation.models import Standing
 from isolation.probes.findings import Finding, Method, Outcome, worst
 
+#: A leak's `escapes` are the checks that found it after light probes had not. Beyond this the hourly retry is sooner.
+MAX_ESCAPES = 7
+
 
 def holds(standing: Standing, basis: dict[str, Any]) -> bool:
     return standing.proven and standing.basis == basis
@@ -26,8 +29,11 @@ def weigh(standing: Standing, findings: Sequence[Finding], basis: dict[str, Any]
     methods = {finding.method for finding in findings}
     standing.outcome, standing.summary, standing.recheck = outcome, telling.summary, False
     if outcome == Outcome.FAILED:
+        known = standing.leak
+        standing.leak = _worse_leak(known, telling.evidence.get("leak", {}))
+        if known:
+            standing.leak["escapes"] = min(known.get("escapes", 0) + bool(standing.clean_probes), MAX_ESCAPES)
         standing.failing_since, standing.clean_probes = standing.failing_since or timezone.now(), 0
-        standing.leak = _worse_leak(standing.leak, telling.evidence.get("leak", {}))
     if failures:
         standing.proven, standing.basis, standing.method = False, basis, telling.method
         standing.failed_at = standing.failed_at or timezone.now()

@@ -92,11 +92,14 @@ def note_probe(standing: Standing, finding: Finding, *, actor: Actor) -> None:
 def note_leak_probe(standing: Standing, finding: Finding) -> None:
     """Of what is closed for a leak. Once that no longer shows, a full check decides."""
     if finding.outcome == Outcome.FAILED:
-        _unchanged(standing).update(clean_probes=0)
+        seen = standing.leak | {"escapes": 0}
+        _unchanged(standing).filter(checked_at=standing.checked_at).update(clean_probes=0, leak=seen)
     elif finding.method != Method.UNANSWERED:
         _unchanged(standing).update(clean_probes=F("clean_probes") + 1)
-        # A rare leak escapes one light probe too often for each escape to be worth a run.
-        if standing.clean_probes + 1 == (1 if standing.leak["rarity"] <= 4 else 2):
+        # A rare leak escapes one light probe too often for each escape to be worth a run, and one in the longest
+        # prompts escapes them all.
+        needed = 1 if standing.leak["rarity"] <= 4 else 2
+        if standing.clean_probes + 1 == needed * 2 ** standing.leak.get("escapes", 0):
             retry_soon(standing.model.server)
 
 

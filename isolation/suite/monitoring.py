@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
+from datetime import datetime
 from typing import Any
 
 from django.conf import settings
@@ -32,6 +33,8 @@ MAX_AT_ONCE = 32
 #: For one model at one endpoint: no probe starts after the first, and none is waited for longer than the second.
 LIFETIME_SECONDS = 40
 REPLY_SECONDS = 20
+#: A model that has not had its turn by then goes first in the next round, so that no round holds up the next for long.
+START_SECONDS = 30
 
 #: A standing, and whether it is its leak that is looked for.
 Watched = tuple[Standing, bool]
@@ -64,15 +67,22 @@ def probe_lightly() -> None:
     gateways = list(dict.fromkeys([*settings.GATEWAY_URLS, *replicas]))
     reachable = {server: (published_urls(server), _api_key(server)) for server in servers if server.pk in monitors}
     with ThreadPoolExecutor(MAX_AT_ONCE) as threads:
-        started = {}
-        for watched in filter(None, jobs.values()):
+        started, deadline = {}, time.monotonic() + START_SECONDS
+        for watched in sorted(filter(None, jobs.values()), key=_urgency):
             if (server := watched[0][0].model.server) in reachable:
                 senders = [Sender(url, _secret(monitors[server.pk])) for url in gateways]
                 address = Address(watched[0][0].url, *reachable[server])
-                started[threads.submit(_probe, watched, address, senders, turn)] = watched
+                started[threads.submit(_probe, watched, address, senders, turn, deadline)] = watched
         for job in as_completed(started):
-            if found := job.result():
+            if error := job.exception():
+                logger.error("The light probe of %s failed.", started[job][0][0].url, exc_info=error)
+            elif found := job.result():
                 _note(started[job], found)
+
+
+def _urgency(watched: Sequence[Watched]) -> tuple[int, datetime]:
+    """Those that have not been answering come last, since each may hold a thread for its whole lifetime."""
+    return min((standing.missed_probes, standing.confirmed_at or standing.checked_at) for standing, _ in watched)
 
 
 def _watched(standing: Any) -> list[Watched]:
@@ -82,8 +92,12 @@ def _watched(standing: Any) -> list[Watched]:
     return [(standing, False)] * bool(is_sound) + [(standing, True)] * bool(standing.leak)
 
 
-def _probe(watched: Sequence[Watched], address: Address, senders: list[Sender], turn: int) -> list[Finding | None]:
+def _probe(
+    watched: Sequence[Watched], address: Address, senders: list[Sender], turn: int, deadline: float
+) -> list[Finding | None]:
     """Through the first gateway that takes the probes. If none does, that is no fault of the endpoint's."""
+    if time.monotonic() > deadline:
+        return []
     for sender in senders:
         client = Client(ca_file=settings.GATEWAY_CA, lifetime=LIFETIME_SECONDS, timeout=REPLY_SECONDS)
         with closing(client), suppress(NoGateway):

@@ -14,6 +14,7 @@ def bench(cast, tmp_path, empty_redis_url, vault_server, vault_as, settings, mon
     monkeypatch.setattr("isolation.probes.survey.LONGEST_TOKENS", 1100)
     monkeypatch.setattr("isolation.probes.survey.SLOW_SECONDS", 600)
     monkeypatch.setattr("isolation.suite.monitoring.LIFETIME_SECONDS", 600)
+    monkeypatch.setattr("isolation.suite.monitoring.START_SECONDS", 600)
     monkeypatch.setattr("isolation.suite.routes.GATHERING_SECONDS", 600)
     with (
         rigged(tmp_path, empty_redis_url, vault_server.access("gateway")) as rig,
