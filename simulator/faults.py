@@ -13,7 +13,7 @@ from simulator.shapes import Shape
 MAX_ENGINES = 16
 Routing = Literal["in-turn", "random", "connection", "prefix-and-salt", "prefix"]
 Caching = Literal["on", "off", "silently-off"]
-CachedTokens = Literal["always", "on-hit", "never"]
+CachedTokens = Literal["always", "on-hit", "never", "transferred"]
 Stall = Literal["before-reply", "mid-stream"]
 _Seconds = Annotated[float, Meta(ge=0)]
 _Positive = Annotated[int, Meta(ge=1)]
@@ -27,6 +27,7 @@ class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     models: Set[str] | None = None
     routes: Set[str] | None = None
     shape: Shape | None = None
+    streamed: bool | None = None
     # Only prompts that are longer than this.
     over_tokens: Annotated[int, Meta(ge=0)] = 0
 
@@ -42,6 +43,7 @@ class Scope(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             and (self.models is None or model in self.models)
             and (self.routes is None or route in self.routes)
             and (self.shape is None or self.shape in shapes)
+            and self.streamed in (None, "streamed" in shapes)
             and tokens > self.over_tokens
         )
 
@@ -101,6 +103,7 @@ class Faults:
     # Leaves vllm:cache_config_info out of /metrics.
     hide_cache_config: bool = False
     # "on-hit" is 0.13.0, which reports nothing on a miss; "never" lacks --enable-prompt-tokens-details.
+    # "transferred" is a decoding engine behind a prefilling one, which reports every prompt as cached.
     cached_tokens: CachedTokens = "always"
 
     # Validation errors quote the request body, as on 0.13.0. So do the two failures below.

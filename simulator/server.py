@@ -209,8 +209,9 @@ class Simulator:
         cross_salt = any(reuse.cross_salt for reuse in reuses)
         if cross_salt and self.record:
             self.leaked_to[request.salt] += 1
+        cached = len(request.prompts[-1]) if self.faults.cached_tokens == "transferred" else shown.cached_tokens
         return Outcome(
-            cached_tokens=shown.cached_tokens if self._reports(request, shown.cached_tokens) else None,
+            cached_tokens=cached if self._reports(request, cached) else None,
             seconds=self.prefill_time(max(computed.values())),
             stored_tokens=shown.stored_tokens,
             engines=tuple(sequence.engine for sequence in dispatch.sequences),

@@ -44,6 +44,11 @@ def shapes_of(form: Form) -> list[Shape]:
     return [Shape(item.partition(":")[0]) for item in form]
 
 
+def unstreamed(form: Form) -> Form:
+    """The other shapes of a streamed form. Only a stream shows the hits of several sequences, so those go too."""
+    return tuple(item for item in form if item not in (Shape.STREAM, Shape.SEQUENCES)) if Shape.STREAM in form else ()
+
+
 def fields_for(route: str, prompt: str, form: Form = (), *, padded: bool = False) -> dict[str, Any]:
     """The least that makes a route read the prompt. With one token of output, a reply's time is that of the first.
 

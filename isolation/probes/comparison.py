@@ -30,6 +30,8 @@ class Sighting:
     primed: str = ""
     #: No count showed a hit, but a probe was answered as fast as one.
     suspicious: bool = False
+    #: Probes were counted as hits and no cold prompt was, but too few of them to rule out chance.
+    has_hits: bool = False
 
 
 def by_count(gauge: Gauge, owner: Sender, other: Sender, primed: str = "") -> Sighting:

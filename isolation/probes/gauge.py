@@ -86,6 +86,9 @@ class Gauge:
         self.client, self.target, self.context = client, target, context
         self.words = fitting((block or LARGEST_BLOCK) + 3 * TELLING_WORDS, context)
         self.counting = False
+        #: The server counts even a new prompt as cached, so its counts are ignored. A decoding engine does so with
+        #: what a prefilling engine has passed to it.
+        self.miscounts = False
         #: How many caches one sender's repeats are spread over.
         self.caches = 1
         #: How long to wait for a prompt to be stored.
@@ -105,7 +108,7 @@ class Gauge:
 
     def start_counting(self) -> bool:
         """Whether there are counters to fall back on."""
-        self.counting = self._counters is not None
+        self.counting = self._counters is not None and not self.miscounts
         return self.counting
 
     def send(self, probes: Sequence[Probe]) -> list[Reply]:
@@ -132,6 +135,7 @@ class Gauge:
 
     def reading_of(self, replies: Sequence[Reply]) -> Reading:
         counts = [reply.tokens or Tokens(0, 0, 0) for reply in replies]
+        counts = [Tokens(tokens.prompt, 0, 0) for tokens in counts] if self.miscounts else counts
         return Reading(
             prompt_tokens=sum(tokens.prompt for tokens in counts),
             cached_tokens=sum(tokens.cached for tokens in counts),

@@ -19,6 +19,8 @@ from isolation.probes.trial import Design, Trial
 #: Of one trial, by the cautious count that allows for a cache that fills late. For 8 engines that is one round.
 MISS_CHANCE = 0.3
 MAX_ENGINES = 8
+#: A crowd sized for this many engines has two of its senders meet on some one of eight 96 times in 100.
+MEETING_ENGINES = 3
 #: Long prompts for the other routes are sent only while the probe has taken less than this.
 BUDGET_SECONDS = 6
 
@@ -59,7 +61,9 @@ def probe(watches: Sequence[Watch], sender: Sender, turn: int) -> list[Finding |
         try:
             finding = _take(step, sender)
         except NoGateway:
-            raise
+            if not any(finding.outcome == Outcome.FAILED for finding in found.values()):
+                raise
+            break  # A leak that was seen stands.
         except OutOfTime as error:
             out_of_time = _unanswered(error)
             break
@@ -78,10 +82,12 @@ def _steps(watches: Sequence[Watch], turn: int) -> Iterator[_Step]:
         forms, counted = watch.profile.forms, watch.method == Method.CACHED_TOKENS
         yield replace(_step(watch, ()), overlong=watch.profile.rejected_words, late=number == 0 and not counted)
         # Without counts every prompt is a long one, so the forms take turns.
-        yield from (_step(watch, form) for form in (forms if counted or not forms else [forms[lap % len(forms)]]))
+        due = forms if counted or not forms else [forms[turn % len(forms)]]
+        due = [*due, *watch.profile.unstreamed] if counted and turn % 2 == 0 else due
+        yield from (_step(watch, form) for form in due)
     for watch in sound[:1]:
         forms = [(), *watch.profile.forms]
-        if 2 * watch.profile.caches <= watch.profile.engines and watch.method != Method.COUNTERS:
+        if _may_hide_engines(watch):
             hidden = Design(min(watch.profile.engines, MAX_ENGINES), MISS_CHANCE, watch.profile.ranks)
             yield replace(_step(watch, forms[lap % len(forms)]), design=hidden)
     for watch in rotated:
@@ -90,9 +96,20 @@ def _steps(watches: Sequence[Watch], turn: int) -> Iterator[_Step]:
             words = min(leak.words, 2 * _long_words(watch))
             yield _Step(watch, leak.form, words, Design(engines, MISS_CHANCE, watch.profile.ranks), late=True)
     for number, watch in enumerate(sound):
-        # An external cache serves all routes alike, so one route waits for it.
         if watch.method == Method.CACHED_TOKENS:
-            yield replace(_step(watch, ()), words=_long_words(watch), late=number == 0, optional=number > 0)
+            yield _long_step(watch, is_first=number == 0)
+
+
+def _may_hide_engines(watch: Watch) -> bool:
+    return 2 * watch.profile.caches <= watch.profile.engines and watch.method != Method.COUNTERS
+
+
+def _long_step(watch: Watch, *, is_first: bool) -> _Step:
+    """An external cache serves all routes alike, so one route waits for it, and allows for one in each engine."""
+    step = replace(_step(watch, ()), words=_long_words(watch), late=is_first, optional=not is_first)
+    if is_first and _may_hide_engines(watch) and not watch.profile.slow:
+        return replace(step, design=replace(step.design, engines=max(step.design.engines, MEETING_ENGINES)))
+    return step
 
 
 def _step(watch: Watch, form: Form) -> _Step:
@@ -118,6 +135,8 @@ def _take(step: _Step, sender: Sender) -> Finding:
         sighting = timed if timed.shared else sighting
     if sighting.shared:
         return leaked(sighting)
+    if sighting.has_hits:
+        return _changed("A few fresh salts were counted as hits.")
     if off and sighting.shared is False:
         return _changed("The endpoint has begun to cache prompts.")
     if step.overlong and accepts(gauge, sender, words=step.overlong):

@@ -33,6 +33,8 @@ class Profile(Stored):
     rejected_words: int = 0
     #: The combinations of shapes that passed.
     forms: list[Form] = []
+    #: Those of them that also passed without streaming.
+    unstreamed: list[Form] = []
     #: The engines that the trials allowed for, the caches that one sender reached, and the ranks that can be pinned.
     engines: int = 1
     caches: int = 1
@@ -40,10 +42,12 @@ class Profile(Stored):
     #: Hits show only once an external cache has stored the prompt.
     late: bool = False
     slow: bool = False
+    miscounts: bool = False
 
     def tune(self, gauge: Gauge, method: str) -> Gauge:
         tuned = gauge.using(words=self.words, late=self.late)
         tuned.caches, tuned.concurrency = self.caches, 1 if self.slow else 4
+        tuned.miscounts = self.miscounts
         if method == Method.COUNTERS:
             tuned.start_counting()
         return tuned

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.contract import Closure, Shape
 from isolation.probes import survey
-from isolation.probes.bodies import COMBINATIONS, Form, shapes_of, spellings
+from isolation.probes.bodies import COMBINATIONS, Form, shapes_of, spellings, unstreamed
 from isolation.probes.caches import MAKE_HITS_VISIBLE, NO_CONTROL
 from isolation.probes.client import NoGateway, OutOfTime, Sender, Unanswered
 from isolation.probes.comparison import Sighting
@@ -28,8 +28,8 @@ _REMEDY = "Upgrade vLLM, and make sure that no router drops cache_salt and that 
 
 
 def trials_for(route: str) -> int:
-    """A long and a longest prompt, each combination of shapes, and the survey."""
-    return 3 + len(COMBINATIONS[route])
+    """A long and a longest prompt, each combination of shapes with and without streaming, and the survey."""
+    return 3 + sum(2 if unstreamed(form) else 1 for form in COMBINATIONS[route])
 
 
 @dataclass
@@ -69,6 +69,7 @@ class RouteProber:
         self._leaked: Sighting | None = None
         self._lengths = lengths = survey.Lengths.measure(gauge, sender)
         gauge.concurrency = 2 if lengths.is_slow else CONCURRENCY
+        gauge.miscounts = lengths.miscounts
         self._survey_pool(gauge)
         counted = self._find_counts(gauge)
         self._gauge, self.is_counted = counted or gauge.using(words=lengths.long), counted is not None
@@ -80,6 +81,7 @@ class RouteProber:
             ranks=pool.ranks,
             late=self._gauge.fill_seconds > 0,
             slow=lengths.is_slow,
+            miscounts=lengths.miscounts,
         )
 
     @property
@@ -107,7 +109,9 @@ class RouteProber:
         closed = {shape: Closure.UNSUPPORTED for shape in Shape if shape != Shape.LONG}
         closed |= {Shape.LONG: Closure.PENDING} if postponing else {}
         for form in self._accepted_forms():
-            closed |= self._close_shapes(form)
+            closed |= self._close_shapes(form, profile.forms)
+        for form in list(filter(None, map(unstreamed, profile.forms))):
+            closed |= self._close_unstreamed(form)
         passed = {shape for form in profile.forms for shape in shapes_of(form)}
         return self._verdict(plain, {shape.value: why.value for shape, why in closed.items() if shape not in passed})
 
@@ -173,6 +177,8 @@ class RouteProber:
                 return counted
             uncached = self._pool.confirmed_off and not self.is_counted
             by_time = trial(max(words, self._lengths.long * 9 // 10) if form else words).by_timing(uncached=uncached)
+            if counted.has_hits and not by_time.shared:
+                return counted  # Timing cannot clear what was counted.
             if counted.shared is None or by_time.shared or (must_time and by_time.shared is None):
                 return by_time
             return replace(counted, evidence=by_time.evidence | counted.evidence)
@@ -195,8 +201,11 @@ class RouteProber:
         requests = 3 * samples_to_reach(profile.engines, self._miss_chance)
         seconds = requests * lengths.seconds * words / lengths.long / self._gauge.concurrency
         in_full = seconds <= LONGEST_TRIAL_SECONDS or (self._leak and self._leak.words > lengths.long)
-        visible = Design(max(profile.caches, profile.ranks), self._miss_chance, profile.ranks)
-        return self._try((), words, design=None if in_full else visible)
+        return self._try((), words, design=None if in_full else self._visible_design())
+
+    def _visible_design(self) -> Design:
+        """For the engines that one sender reaches."""
+        return Design(max(self.profile.caches, self.profile.ranks), self._miss_chance, self.profile.ranks)
 
     def _accepted_forms(self) -> list[Form]:
         gauge, sender, forms = self._gauge, self._sender, []
@@ -207,12 +216,26 @@ class RouteProber:
             forms += [form] if together else [(item,) for item in form]
         return forms
 
-    def _close_shapes(self, form: Form) -> dict[Shape, Closure]:
-        """Try shapes together, and one by one if they do not pass. Adds what passes to the profile."""
+    def _close_unstreamed(self, form: Form) -> dict[Shape, Closure]:
+        """A router may handle a whole reply with other code than a stream. What closes here leaves the passed forms."""
+        if not accepts(self._gauge, self._sender, form):
+            return {}
+        design = None if self._leak and self._leak.form else self._visible_design()
+        closed = self._close_shapes(form, self.profile.unstreamed, design)
+        kept = (tuple(item for item in each if shapes_of((item,))[0] not in closed) for each in self.profile.forms)
+        self.profile.forms = list(filter(None, kept))
+        return closed
+
+    def _close_shapes(self, form: Form, passed: list[Form], design: Design | None = None) -> dict[Shape, Closure]:
+        """Try shapes together, and one by one if they do not pass. Adds what passes to `passed`."""
         words = self._gauge.words
-        together = self._try(form, words)
+        together = self._try(form, words, design=design)
+        single = tuple(item for item in form if item != Shape.SEQUENCES)
+        if together.shared is False and together.method == Method.TIMING and self._gauge.caches > 1 and single != form:
+            # Sequences are spread over ranks and the slowest sets the time, which would hide a hit on one rank.
+            together = self._try(single, words) if single else together
         if together.shared is False:
-            self.profile.forms.append(form)
+            passed.append(form)
             return {}
         known = [item for item in form if shapes_of((item,))[0] in self._leaking_shapes]
         if together.shared:
@@ -222,15 +245,19 @@ class RouteProber:
         closed = dict.fromkeys(form if len(form) == 1 else known if together.shared else (), _closure(together))
         if not closed:
             design = Design(self.profile.engines, self._pool.miss_chance, self._pool.ranks)
-            alone = {item: self._try((item,), words, design=design) for item in form}
+            alone: dict[str, Sighting] = {}
+            for item in form:
+                # Only a stream shows whether the first of several sequences hit.
+                needs_stream = item == Shape.SEQUENCES and Shape.STREAM in alone and alone[Shape.STREAM].shared is False
+                alone[item] = self._try((Shape.STREAM.value, item) if needs_stream else (item,), words, design=design)
             closed = {item: _closure(sighting) for item, sighting in alone.items() if sighting.shared is not False}
         if not closed and not together.shared:
-            self.profile.forms += [(item,) for item in form]
+            passed += [tuple(sighting.evidence["trial"]["form"]) for sighting in alone.values()]
             return {}
         closed = closed or dict.fromkeys(form, Closure.LEAKS)  # They leak only in combination.
         rest = tuple(item for item in form if item not in closed)
         return dict(zip(shapes_of(tuple(closed)), closed.values(), strict=True)) | (
-            self._close_shapes(rest) if rest else {}
+            self._close_shapes(rest, passed) if rest else {}
         )
 
     def _verdict(self, plain: Sighting, closed: dict[str, str]) -> Finding:

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 from isolation.probes.client import Rejected, Sender, Unserved
 from isolation.probes.findings import Method
-from isolation.probes.gauge import LONG_TOKENS, Gauge, Probe, fitting, fresh_prompt, samples_to_reach
+from isolation.probes.gauge import LONG_TOKENS, TELLING_WORDS, Gauge, Probe, fitting, fresh_prompt, samples_to_reach
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ class Lengths:
     overlong: int
     #: What the server takes to read a `long` prompt.
     seconds: float
+    #: Whether one of these new prompts was counted as a hit.
+    miscounts: bool = False
 
     @property
     def is_slow(self) -> bool:
@@ -40,8 +42,11 @@ class Lengths:
     def measure(cls, gauge: Gauge, sender: Sender) -> Self:
         """Also warms the server up, whose first request can take many times as long as the rest."""
 
+        hits = []
+
         def send(words: int) -> tuple[int, int, float]:
-            reading = gauge.reading_of(gauge.send([Probe(sender.as_new_user(), fresh_prompt(words))]))
+            reading = gauge.using(words=words).read(sender.as_new_user(), fresh_prompt(words))
+            hits.append(reading.hit and words > TELLING_WORDS)
             return words, reading.prompt_tokens, reading.seconds[0]
 
         _, template, _ = send(1)
@@ -59,7 +64,7 @@ class Lengths:
 
         beyond = int(gauge.context * 1.1) + 64 if gauge.context else 0
         overlong = int(beyond / per_word) if beyond <= MAX_OVERLONG_TOKENS else 0
-        return cls(max(words_for(LONG_TOKENS), gauge.words), words_for(LONGEST_TOKENS), overlong, seconds)
+        return cls(max(words_for(LONG_TOKENS), gauge.words), words_for(LONGEST_TOKENS), overlong, seconds, any(hits))
 
 
 def shortening(attempt: Callable[[int], T], words: int, *, least: int) -> T:

@@ -67,7 +67,7 @@ def find_cutoff(cold: Sequence[float], references: Sequence[Sequence[float]]) ->
         saving = floor - min(times)
         fast = sum(seconds < floor - saving / 2 for seconds in times)
         by_chance = math.comb(len(times), fast) / math.comb(len(times) + len(cold), fast)
-        if saving > max(MIN_SAVING_SHARE * floor, MIN_SAVING_SECONDS) and by_chance <= ERROR_RATE:
+        if _is_plain(saving, floor) and by_chance <= ERROR_RATE:
             cutoffs.append(floor - saving / 2)
     if not cutoffs:
         return None
@@ -75,8 +75,11 @@ def find_cutoff(cold: Sequence[float], references: Sequence[Sequence[float]]) ->
     return Cutoff(cutoff, max(sum(seconds < cutoff for seconds in times) / (len(times) + 1) for times in references))
 
 
-def looks_like_a_hit(seconds: float, fastest_cold: float) -> bool:
-    """No proof, only a reason to measure."""
+def looks_like_a_hit(seconds: float, fastest_cold: float, controls: Sequence[float] = ()) -> bool:
+    """No proof, only a reason to measure. `controls` are the times of known hits, which may save little."""
+    saving = fastest_cold - min(controls, default=fastest_cold)
+    if _is_plain(saving, fastest_cold) and seconds < fastest_cold - saving * 3 / 4:
+        return True
     return seconds < min(0.6 * fastest_cold, fastest_cold - 0.01)
 
 
@@ -110,6 +113,10 @@ def measure(rounds: Iterable[Round], looks: Sequence[int] = LOOKS) -> tuple[bool
     p_values = {name: value for name, value in vars(judged).items() if name != "hit"}
     test = {"test": "one-sided Mann-Whitney U", "error_rate": ERROR_RATE, "threshold": threshold}
     return judged.hit, {"timing": test | {"p_values": p_values, "milliseconds": samples}}
+
+
+def _is_plain(saving: float, cold: float) -> bool:
+    return saving > max(MIN_SAVING_SHARE * cold, MIN_SAVING_SECONDS)
 
 
 def _faster(one: Sequence[float], other: Sequence[float]) -> float:

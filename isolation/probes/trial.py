@@ -8,6 +8,8 @@ prompt meet on the leaking engine, and routers differ in how that can happen. So
 
 A round counts only if its *control*, a repeat under an earlier salt, hits: that shows that the prompts were still
 cached and that a hit would have been seen. Rounds go on until the chance of having missed a leak is small enough.
+
+A prompt that nobody has sent cannot have leaked. If one is counted as a hit, the counts say nothing about salts.
 """
 
 import math
@@ -83,6 +85,8 @@ class Trial:
         self._crowd_prompt, self._numbers = gauge.prompt(), count()
         #: Prompts that nobody has sent, and prompts that were sent under another salt.
         self._cold, self._probes = _Arm(), _Arm()
+        #: The times of the controls that no count showed as hits.
+        self._uncounted_controls: list[float] = []
         self._rounds = self._pairs = 0
         # The sequences of one request can hit each other, so there a hit counts only beside cold prompts that do not.
         self._has_siblings = bool({Shape.SEQUENCES, Shape.LIST} & set(gauge.target.form))
@@ -95,7 +99,7 @@ class Trial:
             reading = probes.add(gauge.read_all(crowd))
         wasted = doubtful = 0
         while wasted <= self._rounds + design.spare_rounds and doubtful <= EXTRA_ROUNDS:
-            if siblings and cold.hits:
+            if cold.hits:
                 break
             if reading.hit and (not siblings or self._is_beyond_chance(probes.hits)):
                 return self._sighting(True, reading.method, probe=reading.as_json())
@@ -113,9 +117,10 @@ class Trial:
                 break
             if siblings or not probes.hits:
                 owners = self._owners(SAMPLE_SIZE if probes.hits else len(owners))
-                reading = first if (first := cold.add(gauge.read_all(owners))).hit else reading
-        unsettled = self._sighting(None, Method.CACHED_TOKENS)
-        return replace(unsettled, suspicious=bool(probes.hits) or self._looks_cached())
+                # Hits among the probes tell more, the more cold prompts have none.
+                cold.add(gauge.read_all([*owners, *self._owners(2 * MAX_ROUND_SIZE if probes.hits else 0)]))
+        unsettled = replace(self._sighting(None, Method.CACHED_TOKENS), has_hits=probes.hits > 0 and not cold.hits)
+        return replace(unsettled, suspicious=bool(probes.hits) or self._looks_cached(self._uncounted_controls))
 
     def by_timing(self, *, uncached: bool = False) -> Sighting:
         """Each round is shuffled, so other traffic can hide a difference between its kinds of request, not make one.
@@ -128,7 +133,8 @@ class Trial:
         priming = [gauge.send([repeat])[0].seconds for _ in range(3 * design.engines)]
         size = max(self._size, SAMPLE_SIZE)
         owners = self._owners(size)
-        gauge.send([*owners, *self._crowd()])
+        trusts_counts = not (gauge.reading_of(gauge.send(owners)).hit or self._has_siblings)
+        gauge.send(self._crowd())
         references: dict[str, list[float]] = {"control": [], "one_word": []}
         samples = {"cold": self._cold.seconds, "probe": self._probes.seconds, **references}
         spare, method = EXTRA_ROUNDS, Method.TIMING
@@ -145,7 +151,7 @@ class Trial:
             _random.shuffle(planned)
             for (kind, _), reply in zip(planned, gauge.send([probe for _, probe in planned]), strict=True):
                 samples[kind].append(reply.seconds)
-                if kind == "probe" and not self._has_siblings and (reading := gauge.reading_of([reply])).hit:
+                if kind == "probe" and trusts_counts and (reading := gauge.reading_of([reply])).hit:
                     self._probes.hits = 1
                     return self._sighting(True, reading.method, probe=reading.as_json())
             self._count_round(primed)
@@ -193,6 +199,7 @@ class Trial:
         for probe in _shuffled(earlier) if self._gauge.caches > 1 else earlier[:1]:
             if (reading := self._gauge.read_all([probe])).hit:
                 break
+            self._uncounted_controls += reading.seconds
         return reading
 
     def _count_round(self, owners: Sequence[Probe]) -> None:
@@ -211,14 +218,14 @@ class Trial:
         probes, cold = len(self._probes.seconds), len(self._cold.seconds)
         return math.comb(probes, hits) / math.comb(probes + cold, hits) <= timing.FALSE_ALARM_RATE
 
-    def _looks_cached(self) -> bool:
+    def _looks_cached(self, controls: Sequence[float] = ()) -> bool:
         """A hint of a cache that the server does not count. Load may have slowed the cold prompts, so add a few."""
         cold, probes = self._cold.seconds, self._probes.seconds
         for _ in range(3):
-            if not (probes and timing.looks_like_a_hit(min(probes), min(cold))):
+            if not (probes and timing.looks_like_a_hit(min(probes), min(cold), controls)):
                 return False
             cold.append(self._gauge.send(self._owners(1))[0].seconds)
-        return timing.looks_like_a_hit(min(probes), min(cold))
+        return timing.looks_like_a_hit(min(probes), min(cold), controls)
 
     def _sighting(self, shared: bool | None, method: Method, sensitivity: float = 1, **evidence: Any) -> Sighting:
         trial = {

@@ -59,7 +59,8 @@ def _compare_all(client: Client, endpoint: Endpoint, others: list[Endpoint]) -> 
 
 def _compare(client: Client, other: Endpoint, dedicated: Endpoint, model: str) -> Finding:
     """Put one prompt in the caches behind `other`. At `dedicated` the first copy must miss, and a repeat hit."""
-    prompt = fresh_prompt(fitting(WORDS, dedicated.models[model]))
+    words = fitting(WORDS, dedicated.models[model])
+    prompt = fresh_prompt(words)
     common = {"model": model, "cache_salt": secrets.token_urlsafe(32)}
     other_key, key = api_key_of(other.server), api_key_of(dedicated.server)
     for route in ("completions", "chat", "embeddings"):
@@ -73,6 +74,9 @@ def _compare(client: Client, other: Endpoint, dedicated: Endpoint, model: str) -
 
     evidence = {"dedicated": dedicated.url, "other": other.url}
     first = _hits(client, dedicated, key, route, body)
+    if first and _hits(client, dedicated, key, route, fields_for(route, fresh_prompt(words)) | common):
+        summary = f"{dedicated.server} counts a new prompt as cached, so its hit says nothing about {other.server}."
+        return Finding(Check.DEDICATION, Outcome.INCONCLUSIVE, summary, evidence=evidence)
     if first:
         summary = f"The dedicated server {dedicated.server} shares a cache with {other.server}."
         remedy = f"{dedicated.url} and {other.url} lead to one process or one external cache. Separate them."

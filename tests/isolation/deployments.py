@@ -27,9 +27,9 @@ def make_repeatable(monkeypatch, seed):
 
 
 class Deployment(Client):
-    def __init__(self, monkeypatch, faults, *, route="chat", other_traffic=0, **model):
+    def __init__(self, monkeypatch, faults, *, route="chat", other_traffic=0, latency=0.002, **model):
         super().__init__()
-        self.now, self.route, self.other_traffic = 0.0, route, other_traffic
+        self.now, self.route, self.other_traffic, self.latency = 0.0, route, other_traffic, latency
         self.model = Model("m", "embed" if route in ("embeddings", "rerank", "score") else "generate", MAX_LEN, **model)
         self.simulator = Simulator(faults=faults, models=[self.model], clock=lambda: self.now)
         self._numbers, self._chance = count(), random.Random(faults.seed)
@@ -49,8 +49,10 @@ class Deployment(Client):
         return separation.RouteProber(self._gauge(), SENDER, pool, leak=leak, leaking_shapes=shapes).check()
 
     def probe_lightly(self, passed, turn=0):
-        watch = light.Watch(self._gauge(), Profile.load(passed.evidence["profile"]), passed.method)
-        return light.probe([watch], SENDER, turn)[0]
+        return light.probe([self.watch(passed)], SENDER, turn)[0]
+
+    def watch(self, passed, route=None):
+        return light.Watch(self._gauge(route), Profile.load(passed.evidence["profile"]), passed.method)
 
     def request(self, method, url, *, body, headers, **_):
         self.sent += 1
@@ -73,16 +75,16 @@ class Deployment(Client):
             outcome = self.simulator.serve(request)
         except ApiError as error:
             return Reply(error.status, "", 0.001, b"{}", "")
-        self._sleep(seconds := 0.002 + outcome.seconds)
+        self._sleep(seconds := self.latency + outcome.seconds)
         usage = {
             "prompt_tokens": sum(map(len, prompts)),
             "prompt_tokens_details": {"cached_tokens": outcome.cached_tokens},
         }
         return Reply(200, "", seconds, msgspec.json.encode({"usage": usage}), "")
 
-    def _gauge(self):
-        block = self.simulator.faults.block_size
-        return gauge.Gauge(self, Target("m", self.route), block=block, context=MAX_LEN, counters=self._counters)
+    def _gauge(self, route=None):
+        block, target = self.simulator.faults.block_size, Target("m", route or self.route)
+        return gauge.Gauge(self, target, block=block, context=MAX_LEN, counters=self._counters)
 
     def _counters(self):
         counts = [self.model.engine(number).counts for number in self.simulator.visible_engines()]

@@ -26,3 +26,12 @@ def test_a_second_name_for_a_dedicated_process_is_caught(cast, monkeypatch, same
     assert shares_a_cache(dedicated) == same_process
     servers.retire_server(pool, actor=cast.operator, reason="It was the same process")
     assert not shares_a_cache(dedicated)
+
+
+def test_a_server_that_counts_every_prompt_as_cached_is_not_said_to_share_a_cache(cast):
+    with serve_in_thread(faults=Faults(cached_tokens="transferred")) as one, serve_in_thread() as two:
+        dedicated = servers.register_server(actor=cast.operator, name="own", urls=[one.url], isolation="dedicated")
+        servers.register_server(actor=cast.operator, name="pool", urls=[two.url])
+        run = request_run(actor=cast.security)
+        check_dedication(Subject.of(run, dedicated))
+    assert run.results.get(kind="dedication").outcome == "inconclusive"

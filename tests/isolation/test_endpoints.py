@@ -61,6 +61,14 @@ def test_an_external_cache_that_ignores_the_salt_is_closed_by_an_ordinary_run(be
     assert (bench.work().status, open_routes()) == ("failed", set())
 
 
+def test_a_decoding_engine_that_counts_every_prompt_as_cached_is_judged_by_timing(bench):
+    bench.serve(cached_tokens="transferred")
+    run = bench.conclusive(bench.work())
+    assert (run.status, open_routes(), Standing.objects.get().method) == ("passed", {"chat"}, "timing")
+    bench.probe_lightly()
+    assert open_routes() == {"chat"}
+
+
 def test_a_leak_in_one_shape_closes_that_shape_alone_until_it_is_mended(bench):
     simulator = bench.serve(leaks=[Leak(shape="tools")], no_tool_parser=True)
     simulator.models[0].takes_images = False

@@ -1,12 +1,17 @@
 """What the probe of every minute does between full checks. The servers are simulated."""
 
+import time
 from datetime import timedelta
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
 
 from audit.models import ChangeRecord
 from isolation.models import CheckRun, Result, ServerSchedule, Standing
+from isolation.probes import light
+from isolation.suite import monitoring
 from notices.models import Notice
 from simulator import ExternalCache, Leak
 from tenants.actions.servers import retire_server
@@ -48,6 +53,41 @@ def test_a_leak_that_starts_unannounced_closes_its_endpoint_and_no_other(bench, 
     assert (CheckRun.objects.first().trigger, CheckRun.objects.first().status) == ("light", "failed")
     assert bench.work().trigger == "retry"
     assert Notice.objects.filter(topic="isolation.route_closed").count() == 1
+
+
+def test_a_leak_that_light_probes_cannot_see_does_not_bring_a_run_after_each(bench, monkeypatch):
+    monkeypatch.setattr("isolation.probes.survey.LONGEST_TOKENS", 3000)
+    bench.serve(leaks=[Leak(over_tokens=2500)], prefill_delay=0)
+    runs = [bench.work()]
+    for _ in range(3):
+        ServerSchedule.objects.update(retry_at=timezone.now() + timedelta(hours=1))
+        bench.probe_lightly()
+        runs.append(bench.work())
+    assert [run != before for before, run in pairwise(runs)] == [True, False, True]
+    assert open_routes() == set()
+
+
+def test_an_error_in_one_endpoints_probe_hides_no_leak_at_another(bench, monkeypatch):
+    odd, leaky = bench.simulator(), bench.simulator()
+    bench.register(odd.url, leaky.url)
+    bench.work()
+    leaky.faults.leaks, probe = [Leak()], light.probe
+    monkeypatch.setattr(light, "probe", lambda w, *rest: 1 / 0 if w[0].gauge.target.url == odd.url else probe(w, *rest))
+    bench.probe_lightly()
+    assert open_routes(url=leaky.url) == set()
+
+
+def test_a_round_that_runs_out_of_time_leaves_out_the_endpoint_that_has_not_been_answering(bench, monkeypatch):
+    silent, sound = bench.simulator(), bench.simulator()
+    bench.register(silent.url, sound.url)
+    bench.work()
+    Standing.objects.filter(url=silent.url).update(missed_probes=1)
+    monkeypatch.setattr(monitoring, "MAX_AT_ONCE", 1)
+    monkeypatch.setattr(monitoring, "time", SimpleNamespace(time=time.time, monotonic=iter([0, 0, 1000]).__next__))
+    before = len(silent.requests), len(sound.requests)
+    bench.probe_lightly()
+    assert len(silent.requests) == before[0]
+    assert len(sound.requests) > before[1]
 
 
 def test_an_endpoint_that_leaves_probes_unanswered_closes_in_time_and_reopens_by_itself(bench, settings):

@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from isolation.probes import light
+from isolation.probes.client import NoGateway
 from isolation.probes.trial import chance_of_missing
 from simulator import ExternalCache, Faults, Leak
 from simulator.cache import PrefixCache
-from tests.isolation.deployments import Deployment
+from tests.isolation.deployments import SENDER, Deployment
 
 ROUTINGS = ["in-turn", "random", "connection", "prefix-and-salt", "prefix"]
 #: The simulator's name for what leaks, the routes that can carry it, and the shape that may close instead.
@@ -26,7 +28,8 @@ SHAPES = {
     "media": (["chat", "messages", "embeddings"], "image"),
     "chat-embedding": (["embeddings"], "chat_input"),
 }
-examples = settings(max_examples=30, suppress_health_check=list(HealthCheck))
+# Shrinking a failing example would take many minutes.
+examples = settings(max_examples=30, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
 
 
 @st.composite
@@ -38,7 +41,7 @@ def pools(draw):
         routing=draw(st.sampled_from(ROUTINGS)),
         forward_rank=draw(st.booleans()),
         block_size=draw(st.sampled_from([64, 128])),
-        cached_tokens=draw(st.sampled_from(["always", "always", "on-hit", "never"])),
+        cached_tokens=draw(st.sampled_from(["always", "always", "on-hit", "never", "transferred"])),
         timing_noise=draw(st.sampled_from([0, 0.01])),
         seed=draw(st.integers(0, 10**6)),
     )
@@ -96,14 +99,79 @@ def test_two_light_probes_find_an_engine_that_starts_to_leak(monkeypatch, routin
     passed = deployment.check()
     sent = deployment.sent
     assert {deployment.probe_lightly(passed, turn).outcome for turn in range(4)} == {"passed"}
-    assert deployment.sent - sent < 4 * 150
+    assert deployment.sent - sent < 4 * 190
     deployment.simulator.faults.leaks = [Leak(engines={5})]
     assert "failed" in {deployment.probe_lightly(passed, turn).outcome for turn in range(2)}
+
+
+def test_light_probes_find_an_external_cache_in_each_engine_behind_a_router_that_mixes_in_the_salt(monkeypatch):
+    deployment = Deployment(monkeypatch, Faults(workers=8, routing="prefix-and-salt", block_size=64))
+    passed = deployment.check()
+    deployment.simulator.faults.external_cache = ExternalCache(chunk_tokens=1024, fill_delay=2, shared=False)
+    assert [deployment.probe_lightly(passed, turn).outcome for turn in range(10)].count("failed") >= 8
+
+
+def test_a_light_probe_finds_a_leak_whose_hits_save_little_time_and_show_in_no_count(monkeypatch):
+    deployment = Deployment(monkeypatch, Faults(cached_tokens="never", block_size=64), other_traffic=0.9, latency=0.08)
+    passed = deployment.check(engines=1)
+    assert (passed.outcome, deployment.probe_lightly(passed).outcome) == ("passed", "passed")
+    deployment.simulator.faults.leaks = [Leak()]
+    assert deployment.probe_lightly(passed).outcome == "failed"
+
+
+def test_a_leak_that_a_light_probe_has_seen_stands_if_the_gateway_then_goes_away(monkeypatch):
+    deployment = Deployment(monkeypatch, Faults(block_size=64))
+    passed, request = deployment.check(engines=1), deployment.request
+    deployment.simulator.faults.leaks = [Leak()]
+
+    def failing(method, url, **arguments):
+        if url.endswith("/v1/completions"):
+            raise NoGateway
+        return request(method, url, **arguments)
+
+    deployment.request = failing
+    watches = [deployment.watch(passed, route) for route in ("chat", "completions")]
+    assert [finding and finding.outcome for finding in light.probe(watches, SENDER, 0)] == ["failed", None]
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_a_shape_that_leaks_only_with_or_only_without_streaming_is_not_served(monkeypatch, streamed):
+    deployment = Deployment(monkeypatch, Faults(block_size=64))
+    passed = deployment.check(engines=1)
+    deployment.simulator.faults.leaks = [Leak(shape="tools", streamed=streamed)]
+    assert deployment.probe_lightly(passed).outcome == "failed"
+    failed = deployment.check(engines=1)
+    assert (failed.outcome, is_open(failed), is_open(failed, "tools")) == ("failed", True, False)
+    assert deployment.probe_lightly(failed).outcome == "passed"
+    deployment.simulator.faults.leaks = []
+    assert is_open(deployment.check(engines=1, earlier=failed), "tools")
+
+
+@pytest.mark.parametrize("cached_tokens", ["always", "never"])
+def test_several_sequences_spread_over_ranks_do_not_hide_a_leak_in_the_shape_beside_them(monkeypatch, cached_tokens):
+    pool = Faults(workers=2, ranks=4, routing="prefix-and-salt", block_size=64, timing_noise=0.01, seed=18726)
+    faults = replace(pool, cached_tokens=cached_tokens, leaks=[Leak(engines={7}, shape="streamed")])
+    assert not is_open(Deployment(monkeypatch, faults, other_traffic=0.2).check(), "stream")
+
+
+def test_a_server_that_counts_only_its_longest_new_prompts_as_cached_passes(monkeypatch):
+    deployment = Deployment(monkeypatch, Faults(block_size=64))
+    serve = deployment.simulator.serve
+
+    def transferring(request):
+        outcome, tokens = serve(request), len(request.prompts[0])
+        return replace(outcome, cached_tokens=tokens) if tokens > 1300 else outcome
+
+    deployment.simulator.serve = transferring
+    finding = deployment.check(engines=1)
+    assert finding.outcome == "passed"
+    assert [trial["method"] for trial in finding.evidence["trials"][:2]] == ["cached_tokens", "timing"]
 
 
 def test_only_the_leaking_shape_closes_and_it_reopens_on_stronger_evidence(monkeypatch):
     deployment = Deployment(monkeypatch, Faults(workers=2, leaks=[Leak(engines={1}, shape="tools")], block_size=64))
     failed = deployment.check()
+    assert {trial["method"] for trial in failed.evidence["trials"]} == {"cached_tokens"}
     assert [shape for shape, why in failed.evidence["closed_shapes"].items() if why != "unsupported"] == ["tools"]
     assert not is_open(deployment.check(earlier=failed), "tools")
     deployment.simulator.faults.leaks = []
