@@ -91,11 +91,12 @@ def note_probe(standing: Standing, finding: Finding, *, actor: Actor) -> None:
 
 def note_leak_probe(standing: Standing, finding: Finding) -> None:
     """Of what is closed for a leak. Once that no longer shows, a full check decides."""
+    # Not by `confirmed_at`, which the same probe has moved if the route is open for other shapes.
+    row = Standing.objects.filter(pk=standing.pk, checked_at=standing.checked_at)
     if finding.outcome == Outcome.FAILED:
-        seen = standing.leak | {"escapes": 0}
-        _unchanged(standing).filter(checked_at=standing.checked_at).update(clean_probes=0, leak=seen)
+        row.update(clean_probes=0, leak=standing.leak | {"escapes": 0})
     elif finding.method != Method.UNANSWERED:
-        _unchanged(standing).update(clean_probes=F("clean_probes") + 1)
+        row.update(clean_probes=F("clean_probes") + 1)
         # A rare leak escapes one light probe too often for each escape to be worth a run, and one in the longest
         # prompts escapes them all.
         needed = 1 if standing.leak["rarity"] <= 4 else 2

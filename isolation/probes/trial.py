@@ -33,6 +33,8 @@ MAX_ROUND_TOKENS = 20_000
 SAMPLE_SIZE = 8
 #: The rounds that may be added to tell a leak from noise.
 EXTRA_ROUNDS = 12
+#: The further cold prompts in each of those. Hits among the probes tell more, the more cold prompts have none.
+EXTRA_COLD = 32
 
 _random = secrets.SystemRandom()
 
@@ -87,7 +89,7 @@ class Trial:
         self._cold, self._probes = _Arm(), _Arm()
         #: The times of the controls that no count showed as hits.
         self._uncounted_controls: list[float] = []
-        self._rounds = self._pairs = 0
+        self._rounds = self._pairs = self._extra_cold = 0
         # The sequences of one request can hit each other, so there a hit counts only beside cold prompts that do not.
         self._has_siblings = bool({Shape.SEQUENCES, Shape.LIST} & set(gauge.target.form))
 
@@ -117,8 +119,9 @@ class Trial:
                 break
             if siblings or not probes.hits:
                 owners = self._owners(SAMPLE_SIZE if probes.hits else len(owners))
-                # Hits among the probes tell more, the more cold prompts have none.
-                cold.add(gauge.read_all([*owners, *self._owners(2 * MAX_ROUND_SIZE if probes.hits else 0)]))
+                extra = self._owners(EXTRA_COLD if probes.hits else 0)
+                self._extra_cold += len(extra)
+                cold.add(gauge.read_all([*owners, *extra]))
         unsettled = replace(self._sighting(None, Method.CACHED_TOKENS), has_hits=probes.hits > 0 and not cold.hits)
         return replace(unsettled, suspicious=bool(probes.hits) or self._looks_cached(self._uncounted_controls))
 
@@ -233,7 +236,7 @@ class Trial:
             "words": self._gauge.words,
             "method": method,
             "shared": shared,
-            "salts": len(self._cold.seconds) + len(self._probes.seconds),
+            "salts": len(self._cold.seconds) + len(self._probes.seconds) - self._extra_cold,
             "hits": self._probes.hits + self._cold.hits,
             "engines": self._design.engines,
             "miss_chance": self._chance(sensitivity) if shared is False else None,

@@ -82,6 +82,7 @@ def test_a_leak_in_one_shape_closes_that_shape_alone_until_it_is_mended(bench):
     assert bench.retry().status == "failed"
     simulator.faults.leaks = []
     bench.probe_lightly()
+    assert Standing.objects.get().clean_probes == 1
     assert bench.work().status == "passed"
     assert [bench.call(key, form=form) for form in forms] == [200, 200, 200, 403]
 
