@@ -24,6 +24,9 @@ CONFIG_CHANNEL = "saltern:config"
 #: Names the replica on every call to the portal, so that it is counted before it holds any config.
 REPLICA_HEADER = "X-Saltern-Replica"
 
+#: With every call: eight hex digits for the host and state folder, to tell apart processes that were given one name.
+INSTANCE_HEADER = "X-Saltern-Instance"
+
 #: With a request for config: the seconds after it at which the replica stops serving, unless it has asked again.
 LEASE_HEADER = "X-Saltern-Lease"
 MAX_LEASE_SECONDS = 86_400

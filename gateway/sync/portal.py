@@ -1,6 +1,9 @@
 """The portal's routes for gateways."""
 
 import math
+import os
+import socket
+import zlib
 from contextlib import suppress
 from io import BytesIO
 from typing import TypeVar
@@ -10,6 +13,7 @@ import aiohttp
 import msgspec
 
 from gateway.contract import (
+    INSTANCE_HEADER,
     LEASE_HEADER,
     POD_HEADER,
     REPLICA_HEADER,
@@ -43,6 +47,7 @@ class FrozenError(PortalError):
 class Portal:
     def __init__(self, settings: Settings, replica: str) -> None:
         self._url = settings.portal_url
+        place = f"{socket.gethostname()}:{settings.state.absolute()}"
         self._session = aiohttp.ClientSession(
             # A connection for each call: the portal's server may close an idle one just as it is used again.
             connector=aiohttp.TCPConnector(ssl=settings.portal_tls, force_close=True),
@@ -51,6 +56,7 @@ class Portal:
                 "Accept": "application/json",
                 "Content-Type": "application/json",
                 REPLICA_HEADER: replica,
+                INSTANCE_HEADER: f"{zlib.crc32(os.fsencode(place)):08x}",
                 LEASE_HEADER: str(settings.lease),
                 POD_HEADER: settings.pod,
             },

@@ -20,6 +20,8 @@ from tenants.permissions import can_administer, can_operate
 from tenants.rollout.models import Divergence, GatewayCredential, Replica
 from tenants.rollout.queries import in_history
 
+MAX_FORMER_INSTANCES = 100
+
 
 @audited_transaction
 def issue_gateway_credential(
@@ -73,7 +75,9 @@ def retire_if_silent(replica: Replica, *, actor: Actor, reason: str) -> None:
         record(actor, "replica.expired", replica, before={"applied": replica.applied}, reason=reason)
 
 
-def record_heartbeat(name: str, *, actor: GatewayCredential, **terms: timedelta | str | None) -> Replica:
+def record_heartbeat(
+    name: str, instance: str = "", *, actor: GatewayCredential, **terms: timedelta | str | None
+) -> Replica:
     """Count a replica from its first call on. Later calls are heartbeats, which are not changes.
 
     `terms` are its `lease` and `pod`. They come with each request for config, so none is served on unknown terms.
@@ -83,6 +87,10 @@ def record_heartbeat(name: str, *, actor: GatewayCredential, **terms: timedelta 
         replica, now = counted.first() or _admit(name, actor=actor), timezone.now()
         if replica.credential_id != actor.pk:
             _require_own_name(replica, actor)
+        if instance and instance != replica.instance:
+            if own_name := _name_if_running_beside(replica, instance):
+                return record_heartbeat(own_name, instance, actor=actor, **terms)
+            _pass_name_on(replica, instance)
         heard = counted.update(last_seen=now, credential=actor, **terms)
     if replica.is_silent or any(getattr(replica, term) != value for term, value in terms.items()):
         wake_on_commit(Replica)
@@ -91,8 +99,8 @@ def record_heartbeat(name: str, *, actor: GatewayCredential, **terms: timedelta 
     return replica
 
 
-def accept_status(status: contract.Status, *, actor: GatewayCredential) -> None:
-    replica = record_heartbeat(status.replica, actor=actor)
+def accept_status(status: contract.Status, instance: str = "", *, actor: GatewayCredential) -> None:
+    replica = record_heartbeat(status.replica, instance, actor=actor)
     known = status.applied is not None and in_history(status.applied)
     if status.applied and not known:
         notice_divergence(replica, status.applied, actor=actor, held=status.held)
@@ -148,6 +156,22 @@ def _require_own_name(replica: Replica, token: GatewayCredential) -> None:
             f"The replica name {replica} belongs to another token. "
             "Choose another SALTERN_GATEWAY_REPLICA, or retire that replica first."
         )
+
+
+def _name_if_running_beside(replica: Replica, instance: str) -> str | None:
+    """A process that goes on calling after another took its name is a second replica. Counted as one, either could
+    confirm a revocation that the other lacks."""
+    name = f"{replica.name[:90]}.{instance}"
+    is_back = instance in replica.former_instances and not replica.is_silent
+    return name if is_back or Replica.objects.filter(name=name, retired_at=None).exists() else None
+
+
+def _pass_name_on(replica: Replica, instance: str) -> None:
+    if replica.instance:
+        replica.former_instances = [*replica.former_instances, replica.instance][-MAX_FORMER_INSTANCES:]
+        replica.applied = None
+    replica.instance = instance
+    replica.save(update_fields=["instance", "former_instances", "applied"])
 
 
 @audited_transaction

@@ -62,6 +62,7 @@ class ConfigView(GatewayView):
             OpenApiParameter("narrowed_to", str, description="See `gateway.contract.Frozen`."),
             OpenApiParameter("If-None-Match", str, OpenApiParameter.HEADER),
             OpenApiParameter(contract.REPLICA_HEADER, str, OpenApiParameter.HEADER),
+            OpenApiParameter(contract.INSTANCE_HEADER, str, OpenApiParameter.HEADER),
             OpenApiParameter(contract.LEASE_HEADER, int, OpenApiParameter.HEADER),
             OpenApiParameter(contract.POD_HEADER, str, OpenApiParameter.HEADER),
         ],
@@ -70,7 +71,9 @@ class ConfigView(GatewayView):
     def get(self, request: Any) -> HttpResponse:
         """The config, as `gateway.contract.Config`."""
         name = request.headers.get(contract.REPLICA_HEADER)
-        replica = actions.record_heartbeat(name, actor=request.auth, **_terms(request)) if name else None
+        replica = (
+            actions.record_heartbeat(name, _instance(request), actor=request.auth, **_terms(request)) if name else None
+        )
         held, query = _version(request.headers.get("If-None-Match", "")), request.query_params
         lost = held if held and not queries.in_history(held) else None
         in_doubt = lost and not (replica and actions.notice_divergence(replica, lost, actor=request.auth).reconciled_at)
@@ -95,6 +98,12 @@ class ConfigView(GatewayView):
                 response = self.reply(msgspec.structs.replace(entries.whole(newest), replaces=lost))
         response["ETag"] = newest.etag
         return response
+
+
+def _instance(request: Request) -> str:
+    if not re.fullmatch("([0-9a-f]{8})?", instance := request.headers.get(contract.INSTANCE_HEADER, "")):
+        raise exceptions.ParseError(f"{contract.INSTANCE_HEADER} must be eight lower-case hex digits.")
+    return instance
 
 
 def _terms(request: Request) -> dict[str, Any]:
@@ -124,5 +133,5 @@ class StatusView(GatewayView):
                 msgspec.convert(ids, list[uuid.UUID])
             except msgspec.ValidationError:
                 raise exceptions.ValidationError({field: ["Keys must be given by their ids."]}) from None
-        actions.accept_status(status, actor=request.auth)
+        actions.accept_status(status, _instance(request), actor=request.auth)
         return HttpResponse(status=204)

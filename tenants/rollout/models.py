@@ -91,6 +91,10 @@ class Replica(models.Model):
     pod = models.TextField(
         blank=True, db_default="", help_text="The Kubernetes pod that it runs in: NAMESPACE/NAME/UID."
     )
+    instance = models.TextField(blank=True, db_default="", help_text="Stands for its host and state folder.")
+    former_instances = ArrayField(
+        models.TextField(), default=list, db_default=[], help_text="The last few that have had this name."
+    )
 
     class Meta:
         ordering = ("name",)

@@ -6,7 +6,7 @@ import time
 import msgspec
 from aiohttp import web
 
-from gateway.contract import Config, EndedKeys, RefusedKeys, Spend, Status, UsageBatch
+from gateway.contract import INSTANCE_HEADER, Config, EndedKeys, RefusedKeys, Spend, Status, UsageBatch
 from tests.gateway.configs import version
 
 TOKEN = "gateway-token"
@@ -25,6 +25,7 @@ class PortalDouble:
         #: By digest, the keys that were once valid, and all that gateways have reported as tried.
         self.ended_keys, self.attempts = {}, []
         self.statuses, self.batches, self.fetches = [], [], []
+        self.instances = set()
         self.on_status = lambda status: None
 
     @property
@@ -54,6 +55,7 @@ class PortalDouble:
     async def _handle(self, request):
         if request.headers.get("Authorization") != f"Bearer {TOKEN}":
             return web.Response(status=401)
+        self.instances.add(request.headers.get(INSTANCE_HEADER))
         if self.failure:
             return web.Response(status=self.failure)
         route = (request.method, request.path.removeprefix("/api/v1/gateway/"))

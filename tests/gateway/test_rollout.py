@@ -45,6 +45,13 @@ def test_a_replica_reports_who_it_is_and_which_keys_were_used_once(rig, gateway)
     assert (status.applied, status.policy, status.degraded, status.error) == (version(1), POLICY, [], "")
 
 
+def test_a_replica_is_one_instance_across_restarts_and_another_folder_is_another(rig, gateway):
+    gateway.restart()
+    assert len(rig.portal.instances) == 1
+    rig.start()
+    assert [len(instance) for instance in rig.portal.instances] == [8, 8]
+
+
 def test_a_version_is_on_disk_before_it_is_acknowledged(rig, gateway):
     seen = []
 

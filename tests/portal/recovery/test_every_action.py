@@ -26,7 +26,7 @@ from tests.cast import SETUP
 ROOT = Path(outcomes.__file__).parents[2]
 RECORDING = re.compile(r"\b(record|record_each|record_many|Entry|credentials\.(issue|revoke|begin_grace))\(")
 ACTION = re.compile(r"[a-z_]+\.[a-z_]+")
-FORMATTED_ACTION = re.compile(r"f'([a-z_]+|{[^}]+})\.([a-z_]+|{[^}]+})'")
+FORMATTED_ACTION = re.compile(r"f'([a-z_]+\.{[^}]+}|{[^}]+}\.[a-z_]+)'")
 NOT_ACTIONS = {"automation.invalid"}
 #: Actions whose names are put together, by the code that does so.
 FORMATTED = {
