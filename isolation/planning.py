@@ -21,6 +21,7 @@ from tenants.rollout.queries import Fleet
 LOST_RUN_RETRY = timedelta(minutes=1)
 
 _CAUSES = ("server.discovered", "server.reconnected", "server.changed")
+_JOINED = "server.endpoints_changed"
 
 
 def plan() -> None:
@@ -36,14 +37,19 @@ def plan() -> None:
     restore = ChangeRecord.objects.filter(action=ROUTES_CLOSED).values_list("number", flat=True).first()
     servers = Server.objects.filter(retired_at=None, discovery_error="").select_related("check_schedule")
     for server in servers.prefetch_related("served_models", "endpoints"):
-        if server.pk in busy:
-            continue
         schedule = getattr(server, "check_schedule", None) or ServerSchedule(server=server)
+        endpoints = sorted(server.endpoints.all(), key=lambda endpoint: endpoint.pk)
+        # Pods come and go all day. Each gets a run for itself, which waits for no other kind and repeats no check.
+        joined = [[e.pk, e.version] for e in endpoints if e.discovered_at] if server.source else []
+        if server.pk in busy:
+            _check_joined(server, schedule, joined)
+            continue
         basis = basis_of(server, fleet)
         models = [model.name for model in server.served_models.all() if model.offered]
-        endpoints = sorted(server.endpoints.all(), key=lambda endpoint: endpoint.pk)
         present = basis | {"models": models, "routes": server.routes, "restored_routes": restore}
         present |= {"endpoints": [e.pk for e in endpoints], "vllm_version": [e.version for e in endpoints]}
+        if server.source:
+            present |= {"endpoints": server.source, "vllm_version": server.version}
         # An endpoint that comes back is checked at once, however long its retries had been put off.
         down = [endpoint.pk for endpoint in endpoints if endpoint.error]
         has_returned = bool(set(schedule.endpoints_down) - set(down))
@@ -51,10 +57,30 @@ def plan() -> None:
             ServerSchedule.objects.filter(server=server).update(endpoints_down=down)
         if schedule.planned_for != present:
             _rerun(server, schedule.planned_for, present, basis)
+            ServerSchedule.objects.filter(server=server).update(endpoints_planned=joined)
+        elif _check_joined(server, schedule, joined):
+            continue
         elif schedule.due_at <= now:
             _queue(server, Trigger.SCHEDULE)
         elif schedule.retry_at and (schedule.retry_at <= now or has_returned):
             _queue(server, Trigger.RETRY)
+
+
+def _check_joined(server: Server, schedule: ServerSchedule, joined: list[list[Any]]) -> bool:
+    """Whether any of these endpoints is new."""
+    if is_new := any(endpoint not in schedule.endpoints_planned for endpoint in joined):
+        _queue_joined(server, joined)
+    return is_new
+
+
+@audited_transaction
+def _queue_joined(server: Server, joined: list[list[Any]]) -> None:
+    # Endpoints that have failed may have put retries off for an hour, and the new ones must not inherit that.
+    fresh = {"endpoints_planned": joined, "retries": 0, "retry_at": timezone.now() + LOST_RUN_RETRY}
+    ServerSchedule.objects.update_or_create(server=server, defaults=fresh)
+    if not server.check_runs.filter(status="running", trigger=Trigger.ENDPOINTS, started_at=None).exists():
+        changes = ChangeRecord.objects.filter(subject_type="server", subject_id=str(server.pk))
+        queue_run(Trigger.ENDPOINTS, actor=ACTOR, server=server, change=changes.filter(action=_JOINED).first())
 
 
 @audited_transaction

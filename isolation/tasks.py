@@ -50,7 +50,8 @@ def run_checks() -> datetime | None:
 def _run_oldest() -> None:
     """Carry out the oldest run whose subject no other worker is checking. Its last commit wakes this again."""
     for run in CheckRun.objects.filter(status="running").exclude(trigger=Trigger.ONBOARDING).order_by("requested_at"):
-        with try_advisory_lock(f"checks of {run.server_id} {run.tenant_id}") as free:
+        subject = "new endpoints" if run.trigger == Trigger.ENDPOINTS else run.tenant_id
+        with try_advisory_lock(f"checks of {run.server_id} {subject}") as free:
             run.refresh_from_db()
             if not (free and run.is_running):
                 continue

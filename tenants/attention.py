@@ -41,6 +41,9 @@ def _unreachable() -> Iterator[Item]:
     for server in Server.objects.filter(retired_at=None).exclude(discovery_error="")[:MAX_ITEMS]:
         url = server.get_absolute_url()
         yield Item("Server", f"{server} is unreachable", server.discovery_error, server.discovered_at, "Inspect", url)
+    for server in Server.objects.filter(retired_at=None).exclude(source_error="")[:MAX_ITEMS]:
+        title = f"{server} is out of step with {server.source}"
+        yield Item("Server", title, server.source_error, None, "Inspect", server.get_absolute_url())
     down = Endpoint.objects.filter(server__retired_at=None, server__discovery_error="").exclude(error="")
     for endpoint in down.select_related("server")[:MAX_ITEMS]:
         title, url = f"{endpoint} of {endpoint.server} is down", endpoint.server.get_absolute_url()

@@ -19,7 +19,8 @@ from tenants.models.servers import Server, join_versions
 T = TypeVar("T")
 
 TIMEOUT_SECONDS = 5
-MAX_URLS = 20
+MAX_URLS = 200
+ASKED_AT_ONCE = 50
 MAX_BYTES = 8_000_000
 
 #: One URL may lead to processes of several versions. This many answers miss one process in eight once in 5,000 times.
@@ -30,6 +31,9 @@ SAMPLING_THREADS = 4
 MAX_VERSIONS = 8
 
 _ENGINE_LABEL = re.compile(rb'^vllm:cache_config_info[^\n]{0,4000}?[{,]engine="([0-9]{1,2})"', re.MULTILINE)
+
+NO_ENDPOINT = "The source lists no endpoint that is ready."
+
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[^\x00-\x1f]{1,200}\Z")]
 
 
@@ -84,7 +88,12 @@ class Discovery:
 
     def require_an_answer(self) -> None:
         if self.endpoints and len(self.errors) == len(self.endpoints):
-            raise DiscoveryError(" ".join(map(str, self.errors.values())))
+            raise DiscoveryError(summarise(list(map(str, self.errors.values()))))
+
+
+def summarise(errors: list[str]) -> str:
+    """A fleet that is down has hundreds."""
+    return " ".join(errors[:3]) + (f" {len(errors) - 3} more failed." if len(errors) > 3 else "")
 
 
 def clean_urls(urls: list[str]) -> list[str]:
@@ -106,8 +115,10 @@ def discover(urls: list[str], api_key: str, known: Mapping[str, set[str]] | None
 
 
 def ask_endpoints(urls: list[str], api_key: str, known: Mapping[str, set[str]]) -> Discovery:
-    """Ask all at once, so that a dead one delays and hides nothing. `known` is from `known_versions`."""
-    with ThreadPoolExecutor(MAX_URLS) as pool:
+    """Ask many at once, so that a dead one delays and hides nothing. `known` is from `known_versions`."""
+    if not urls:
+        return Discovery("", False, {}, {"": DiscoveryError(NO_ENDPOINT)})
+    with ThreadPoolExecutor(ASKED_AT_ONCE) as pool:
         results = list(pool.map(lambda url: _ask(url, api_key, known.get(url, set())), urls))
     answers = [result for result in results if isinstance(result, Answer)]
     return Discovery(

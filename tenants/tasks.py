@@ -1,8 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from audit.actors import System
@@ -12,9 +12,11 @@ from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.actions import lifecycle
 from tenants.actions.servers import accept_discovery
+from tenants.actions.sources import accept_members
 from tenants.discovery import ask_endpoints, known_versions
-from tenants.models import Server, Status, Tenant
+from tenants.models import Endpoint, Server, Status, Tenant
 from tenants.rollout.queries import Fleet
+from tenants.sources import SourceError, members_of
 
 SERVERS_AT_ONCE = 8
 
@@ -38,9 +40,12 @@ def discover_servers() -> datetime | None:
     # On a multiple of the interval, so that all servers share one wake-up.
     next_round = datetime.fromtimestamp((now.timestamp() // interval + 1) * interval, UTC)
     servers = Server.objects.filter(retired_at=None)
+    unanswered = Endpoint.objects.filter(server=OuterRef("pk"), discovered_at=None)
     with ThreadPoolExecutor(SERVERS_AT_ONCE) as pool:
         asked = {}
-        for server in servers.filter(Q(discovery_due=None) | Q(discovery_due__lte=now)):
+        for server in servers.filter(
+            Q(discovery_due=None) | Q(discovery_due__lte=now) | Exists(unanswered.filter(error=""))
+        ):
             row = Server.objects.filter(pk=server.pk)
             row.update(discovery_due=next_round)
             try:
@@ -49,7 +54,31 @@ def discover_servers() -> datetime | None:
                 row.update(discovery_error=str(error))
         for answered in as_completed(asked):
             accept_discovery(asked[answered], answered.result(), actor=System("discovery"))
+    # A pod that is still loading is needed as soon as it has loaded.
+    soon = timezone.now() + timedelta(seconds=settings.SOURCE_SECONDS)
+    servers.exclude(source="").filter(Exists(unanswered), discovery_due__gt=soon).update(discovery_due=soon)
     return earliest(servers, "discovery_due")
+
+
+@reconciler(lock="sources")
+def follow_sources() -> datetime | None:
+    """A source that cannot be read leaves its server's endpoints as they are."""
+    servers = Server.objects.filter(retired_at=None).exclude(source="").prefetch_related("endpoints")
+    with ThreadPoolExecutor(SERVERS_AT_ONCE) as pool:
+        asked = {}
+        for server in servers:
+            known = {endpoint.url: endpoint.instance for endpoint in server.endpoints.all()}
+            asked[pool.submit(members_of, server.source, known)] = server
+        for answered in as_completed(asked):
+            server = asked[answered]
+            try:
+                accept_members(server, server.source, answered.result(), actor=System("discovery"))
+            except SourceError as error:
+                problem = f"{error} The endpoints stay as they were."
+                servers.filter(pk=server.pk, source=server.source).exclude(source_error=problem).update(
+                    source_error=problem
+                )
+    return timezone.now() + timedelta(seconds=settings.SOURCE_SECONDS) if asked else None
 
 
 def api_key_of(server: Server) -> str:

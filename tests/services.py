@@ -14,6 +14,7 @@ from portal.stack.state import State
 from portal.stack.valkey import Valkey
 from portal.stack.vault import VaultServer
 from tests import polling
+from tests.dns_server import dns_server
 
 
 class SlowVault(VaultServer):
@@ -133,3 +134,11 @@ def start_prometheus(prometheus_scraping):
     """The same as a plain call, for the length of one test."""
     with ExitStack() as servers:
         yield lambda targets, **options: servers.enter_context(prometheus_scraping(targets, **options))
+
+
+@pytest.fixture
+def dns(settings):
+    """The only DNS server that sources are looked up at."""
+    with dns_server() as server:
+        settings.DNS_SERVERS = [server.server_address]
+        yield server

@@ -16,6 +16,8 @@ SHORT_TIMEOUTS = [
     "portal.doctor.stores.TIMEOUT",
     "rotation.reconciler.BATCH_SECONDS",
     "tenants.discovery.TIMEOUT_SECONDS",
+    "tenants.kubernetes.TIMEOUT_SECONDS",
+    "tenants.sources.DNS_TIMEOUT_SECONDS",
 ]
 
 

@@ -153,6 +153,9 @@ class ServerSchedule(models.Model):
     endpoints_down = models.JSONField(
         default=list, help_text="The ids of those that did not answer when last looked at."
     )
+    endpoints_planned = models.JSONField(
+        default=list, db_default=[], help_text="The id and version of each from a source that a run was queued for."
+    )
     baseline = models.ForeignKey(CheckRun, models.PROTECT, null=True, related_name="baseline_of")
 
     def __str__(self) -> str:

@@ -56,7 +56,7 @@ def clearances_of(model: ServedModel) -> dict[str, dict[str, dict[str, str]]]:
     # A restored backup holds passes and exceptions that a later failure had overtaken.
     closed = closed_by_restore(model)
     clearances: dict[str, dict[str, dict[str, str]]] = {}
-    for standing in model.standings.select_related("endpoint").exclude(route__in=held):
+    for standing in model.standings.select_related("endpoint").exclude(route__in=held).exclude(endpoint=None):
         evidence_times = [standing.checked_at if standing.proven else None, excepted.get(standing.pk)]
         allowed = any(since >= closed.get(standing.route, since) for since in filter(None, evidence_times))
         if allowed and standing.is_of_present_endpoint and not is_too_old_to_share(model.server, standing.version):

@@ -61,6 +61,14 @@ def places_to_check(subject: Subject, *, only_unsettled: bool) -> list[Place]:
     return [place for place in places if (place.endpoint.pk, place.model.pk, place.route) not in settled]
 
 
+def new_places(subject: Subject) -> list[Place]:
+    """Those at endpoints that answer and have not been checked as they now are."""
+    known = standings().filter(model__server=subject.server)
+    checked = {(s.endpoint_id, s.model_id, s.route) for s in known if s.is_of_present_endpoint and s.basis}
+    places = (place for place in places_to_check(subject, only_unsettled=False) if not place.endpoint.error)
+    return [place for place in places if (place.endpoint.pk, place.model.pk, place.route) not in checked]
+
+
 def check_routes(subject: Subject, places: Sequence[Place]) -> None:
     try:
         with probing(subject) as session:
@@ -125,6 +133,8 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
                     held.append(_stored(subject, report))
                 failed = [report for report in held if any(f.outcome == Outcome.FAILED for f in report.findings)]
                 due = held if time.monotonic() > gathering_ends and not by_index else failed
+                if due and due is held:  # Each change records all of a model's endpoints, so a large fleet makes fewer.
+                    gathering_ends = time.monotonic() + len(subject.endpoints) // 10
                 _accept(subject, due)
                 held = [report for report in held if report not in due]
         finally:

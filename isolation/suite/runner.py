@@ -54,7 +54,7 @@ def _check_servers(run: CheckRun) -> None:
             _check_server(subject)
         runs.note_server(run, server)
         _schedule(run, server)
-    if servers:
+    if servers and run.trigger != Trigger.ENDPOINTS:
         runs.store(run, [gateways.replica_salts()])
 
 
@@ -71,8 +71,12 @@ def _check_server(subject: Subject) -> None:
     if is_too_old_to_share(server):
         return
     retrying, tenants = run.trigger == Trigger.RETRY, _tenants_on(server)
-    if places := routes.places_to_check(subject, only_unsettled=retrying):
+    joining = run.trigger == Trigger.ENDPOINTS
+    if places := routes.new_places(subject) if joining else routes.places_to_check(subject, only_unsettled=retrying):
         routes.check_routes(subject, places)
+    if joining:
+        dedication.check_dedication(subject)
+        return
     gateways.check_gateways(subject)
     dedication.check_dedication(subject)
     check_tenants(subject, as_served(tenants.exclude(verification_note="") if retrying else tenants))
@@ -100,7 +104,7 @@ def _schedule(run: CheckRun, server: Server) -> None:
     schedule.retry_at = runs.next_retry_at(schedule.retries) if unsettled else None
     if is_doubt_new and not results.filter(method=Method.UNANSWERED, route="").exists():
         schedule.retry_at = timezone.now()
-    if run.trigger != Trigger.RETRY:
+    if run.trigger not in (Trigger.RETRY, Trigger.ENDPOINTS):
         schedule.due_at = timezone.now() + timedelta(seconds=settings.CHECK_INTERVAL_SECONDS)
         # A retry covers routes, and not the tenants that a run which broke off did not reach.
         if schedule.retry_at and results.filter(method=Method.UNANSWERED, route="").exists():

@@ -15,7 +15,8 @@ from tenants.models.servers import Clearances
 from tenants.terms import LIMITS, Terms
 
 _CREDENTIAL = ("revoked_at", "expires_at")
-CONNECTION = ("urls", "api_key_path", "previous_api_key_path")
+KEY_PATHS = ("api_key_path", "previous_api_key_path")
+CONNECTION = ("urls", "source", *KEY_PATHS)
 SERVER_LISTS = ("routes", "extra_fields", "media_hosts")
 
 #: By the type of a record's subject: the fields through which access can be taken away.
@@ -197,12 +198,13 @@ def _server_facts(old: contract.Server, new: contract.Server | None, ahead_of_va
         # have been so before. Vault's journal says, as far as it reaches; beyond that it counts as taken away.
         new_urls += [url for url in old_urls if url not in new_urls and not (ahead_of_vault and url in old.urls)]
         old = old if ahead_of_vault else msgspec.structs.replace(old, endpoints=[])
+    rekeyed = any(getattr(new, name) != getattr(old, name) for name in KEY_PATHS)
     if not (new.urls and set(new_urls) <= set(old_urls)):
         # Anyone with a gateway token can make up a config, so a new address is never taken from one.
-        values["moved"] = True
-    elif set(new_urls) != set(old_urls) or any(getattr(new, name) != getattr(old, name) for name in CONNECTION[1:]):
+        values |= {"moved": True, "rekeyed": rekeyed}
+    elif set(new_urls) != set(old_urls) or rekeyed:
         values["urls"] = [url for url in old_urls if url in new_urls]
-        values |= {name: getattr(new, name) or "" for name in CONNECTION[1:]}
+        values |= {name: getattr(new, name) or "" for name in KEY_PATHS}
     was_open, is_open = _clearances(old), _clearances(new)
     closed = set()
     for model in old.models:

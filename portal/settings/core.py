@@ -1,3 +1,4 @@
+import ipaddress
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,14 @@ def _currency() -> str:
     return code.upper()
 
 
+def _dns_server(text: str) -> tuple[str, int]:
+    try:
+        server = urlsplit(f"//{text}")
+        return str(ipaddress.ip_address(server.hostname or "")), server.port or 53
+    except ValueError:
+        raise SettingError(f"SALTERN_DNS_SERVERS must list addresses, such as 127.0.0.1:8600, not {text!r}.") from None
+
+
 LOCAL_MODE = _one_of("MODE", "production", "local") == "local"
 
 SECRET_KEY = setting("SECRET_KEY")
@@ -71,6 +80,8 @@ CONFIG_LIFETIME_SECONDS = number("CONFIG_LIFETIME_SECONDS", 86_400)
 CONFIG_RETENTION_DAYS = number("CONFIG_RETENTION_DAYS", 30)
 REPLICA_SILENCE_SECONDS = number("REPLICA_SILENCE_SECONDS", 30)
 DISCOVERY_SECONDS = number("DISCOVERY_SECONDS", 15 if LOCAL_MODE else 60)
+SOURCE_SECONDS = max(number("SOURCE_SECONDS", 5), 1)
+DNS_SERVERS = [_dns_server(server) for server in items("DNS_SERVERS")]
 KUBERNETES_URL = setting("KUBERNETES_URL", "").rstrip("/")
 KUBERNETES_CA = setting("KUBERNETES_CA", "")
 

@@ -44,6 +44,7 @@ RECONCILERS = {
         "default", "server endpoint servedmodel serverschedule checkrun routeexception replica divergence"
     ),
     "tenants.tasks.discover_servers": Job("default", "server"),
+    "tenants.tasks.follow_sources": Job("default", "server", sweep=60),
     "tenants.rollout.tasks.retire_replicas": Job("default", "replica"),
     "rotation.tasks.follow_schedules": Job("default", "tenant rotation schedule freeze oneoff divergence"),
     "portal.recovery.tasks.watch_history": Job("default", "changerecord", sweep=20),

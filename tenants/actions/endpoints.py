@@ -8,19 +8,35 @@ from django.utils import timezone
 from audit.actions import record, update
 from audit.actors import Actor
 from audit.models import ChangeRecord
+from tenants.addresses import address_of
 from tenants.discovery import Answer, Discovery, DiscoveryError
-from tenants.models import Endpoint, ServedModel, Server
+from tenants.models import Endpoint, Isolation, ServedModel, Server
 from tenants.models.servers import join_versions, split_versions
+from tenants.sources import Member
 
 
-def sync_endpoints(server: Server, *, actor: Actor) -> list[Endpoint]:
-    """Give each URL a row, and no other. A URL that leaves loses its clearances, so it is new if it returns."""
+def sync_endpoints(server: Server, *, actor: Actor, members: Mapping[str, Member] | None = None) -> list[Endpoint]:
+    """Give each URL a row, and no other. A URL that leaves loses its clearances, so it is new if it returns.
+
+    So does one at which `members` names another pod or process than before.
+    """
     rows = Endpoint.objects.filter(server=server)
-    if changed := set(rows.values_list("url", flat=True)) ^ set(server.urls):
+    present = {url: Member(name, instance) for url, name, instance in rows.values_list("url", "name", "instance")}
+    wanted = {url: (members or present).get(url, Member()) for url in server.urls}
+    if changed := {url for url, _ in present.items() ^ wanted.items()}:
         rows.filter(url__in=changed).delete()
-        Endpoint.objects.bulk_create(Endpoint(server=server, url=url) for url in server.urls if url in changed)
+        new = (Endpoint(server=server, url=url, **vars(wanted[url])) for url in wanted if url in changed)
+        Endpoint.objects.bulk_create(new)
         close_endpoints(server, changed, actor=actor, reason="The server's URLs changed.")
     return list(rows)
+
+
+def conflicting_addresses(server: Server) -> dict[object, Server]:
+    """The addresses that it may not have, with their servers: a dedicated one would serve another's tenants too."""
+    others = Server.objects.filter(retired_at=None).exclude(pk=server.pk)
+    if server.isolation != Isolation.DEDICATED:
+        others = others.filter(isolation=Isolation.DEDICATED)
+    return {address_of(url): other for other in others for url in other.urls}
 
 
 def accept_answer(endpoint: Endpoint, found: Discovery) -> dict[str, Any]:

@@ -16,9 +16,17 @@ from audit.reconcilers import wake_on_commit
 from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
-from tenants.actions.endpoints import accept_answer, close_endpoints, save_clearances, sync_endpoints
+from tenants.actions.endpoints import (
+    accept_answer,
+    close_endpoints,
+    conflicting_addresses,
+    save_clearances,
+    sync_endpoints,
+)
 from tenants.addresses import address_of
 from tenants.discovery import (
+    MAX_URLS,
+    NO_ENDPOINT,
     Discovery,
     DiscoveryError,
     KeyRefused,
@@ -26,6 +34,7 @@ from tenants.discovery import (
     ask_endpoints,
     clean_urls,
     known_versions,
+    summarise,
 )
 from tenants.models import Endpoint, Isolation, ServedModel, Server
 from tenants.models.register import ENDED
@@ -35,31 +44,38 @@ from tenants.queries.approvals import open_requests
 from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.publishing import publish
 from tenants.rollout.queries import Fleet
+from tenants.sources import Member, Source, SourceError, members_of
 
 SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost", "hidden_engines", "capacity", "fair_router")
 
 
-def register_server(*, actor: Actor, name: str, urls: list[str], api_key: str = "", **settings: Any) -> Server:
+def register_server(
+    *, actor: Actor, name: str, urls: Sequence[str] = (), source: str = "", api_key: str = "", **settings: Any
+) -> Server:
     require(actor, can_operate)
-    server = Server(name=name, urls=clean_urls(urls), **settings)
+    source, members = _locate(urls, source, {})
+    server = Server(name=name, urls=list(members), source=source, **settings)
     server.full_clean()
-    found = _discover(server.urls, api_key, {})
+    found = _discover(server.urls, api_key, {}, source)
     server.api_key_path = _store(api_key)
-    _register(server, found, actor=actor)
+    _register(server, found, members, actor=actor)
     return server
 
 
-def reconnect_server(server: Server, *, actor: Actor, urls: list[str], api_key: str = "", reason: str) -> None:
-    """Change a server's URLs or API key. The key must be given each time, so a stored one never goes to a new URL.
+def reconnect_server(
+    server: Server, *, actor: Actor, urls: Sequence[str] = (), source: str = "", api_key: str = "", reason: str
+) -> None:
+    """Change a server's URLs, source or API key. The key is given each time, so a stored one never goes elsewhere.
 
     The server must accept a new key already, beside the old one: gateways go on with the old until they have read
     the new from Vault.
     """
     require(actor, can_operate)
-    urls = clean_urls(urls)
-    found = _discover(urls, api_key, known_versions(server))
+    source, members = _locate(urls, source, dict(server.endpoints.values_list("url", "instance")))
+    found = _discover(list(members), api_key, known_versions(server), source)
     server.refresh_from_db()
-    _reconnect(server, found, urls, _store(api_key, in_use=server.api_key_path), actor=actor, reason=reason)
+    path = _store(api_key, in_use=server.api_key_path)
+    _reconnect(server, found, source, members, path, actor=actor, reason=reason)
 
 
 @audited_transaction
@@ -182,8 +198,9 @@ def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
     known = {endpoint.url: endpoint.versions for endpoint in endpoints if endpoint.discovered_at}
     down = {endpoint.url for endpoint in endpoints if endpoint.error or server.discovery_error}
     changes = {endpoint.url: changed for endpoint in endpoints if (changed := accept_answer(endpoint, found))}
-    if all(endpoint.error for endpoint in endpoints):
-        update(server, discovery_error=" ".join(endpoint.error for endpoint in endpoints))
+    if all(endpoint.error or not endpoint.discovered_at for endpoint in endpoints):
+        errors = [endpoint.error for endpoint in endpoints if endpoint.error]
+        update(server, discovery_error=summarise(errors) or NO_ENDPOINT)
         return
     if any(endpoint.url in down and not endpoint.error for endpoint in endpoints):
         wake_on_commit(Server)  # Its checks have been waiting, and health has no record that would wake them.
@@ -206,38 +223,49 @@ def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
 
 
 @audited_transaction
-def _register(server: Server, found: Discovery, *, actor: Actor) -> None:
+def _register(server: Server, found: Discovery, members: Mapping[str, Member], *, actor: Actor) -> None:
     server.validate_unique()
     _refuse_shared_address(server, server.urls)
     server.save()
-    after = {name: getattr(server, name) for name in ("urls", "isolation", "api_key_path", *SETTINGS)}
+    after = {name: getattr(server, name) for name in ("urls", "source", "isolation", "api_key_path", *SETTINGS)}
     record(actor, "server.registered", server, after=after)
+    sync_endpoints(server, actor=actor, members=members)
     accept_discovery(server, found, actor=actor)
 
 
 @audited_transaction
-def _reconnect(server: Server, found: Discovery, urls: list[str], path: str, *, actor: Actor, reason: str) -> None:
+def _reconnect(
+    server: Server,
+    found: Discovery,
+    source: str,
+    members: Mapping[str, Member],
+    path: str,
+    *,
+    actor: Actor,
+    reason: str,
+) -> None:
     _reload(server)
+    # While the source stays, its endpoints are left to the worker, whose list may be newer than this one.
+    is_followed = bool(source) and source == server.source
+    urls = server.urls if is_followed else list(members)
     _refuse_shared_address(server, [url for url in urls if url not in server.urls])
     former = server.previous_api_key_path if path == server.api_key_path else server.api_key_path
-    if not set(urls) <= set(server.urls):
+    if (source and not is_followed) or not set(urls) <= set(server.urls):
         former = ""
     elif server.previous_api_key_path and former != server.previous_api_key_path and _lacking_key(server):
         # These replicas still serve with the oldest key, so it is the one between that gives way.
         former = server.previous_api_key_path
-    if changed := update(server, urls=urls, api_key_path=path, previous_api_key_path=former):
+    if changed := update(server, urls=urls, source=source, api_key_path=path, previous_api_key_path=former):
         change = record(actor, "server.reconnected", server, reason=reason, **changed)
-        sync_endpoints(server, actor=actor)
+        if not is_followed:
+            update(server, source_error="")
+            sync_endpoints(server, actor=actor, members=members)
         publish(change, servers=[server])
     accept_discovery(server, found, actor=actor)
 
 
 def _refuse_shared_address(server: Server, urls: list[str]) -> None:
-    """Otherwise a dedicated server would serve another's tenants too."""
-    others = Server.objects.filter(retired_at=None).exclude(pk=server.pk)
-    if server.isolation != Isolation.DEDICATED:
-        others = others.filter(isolation=Isolation.DEDICATED)
-    taken = {address_of(url): other for other in others for url in other.urls}
+    taken = conflicting_addresses(server)
     for url in urls:
         if other := taken.get(address_of(url)):
             problem = f"{url} already belongs to the {other.isolation} server {other}."
@@ -255,17 +283,33 @@ def _reload(server: Server) -> None:
         raise Conflict(f"{server} is retired.")
 
 
-def _discover(urls: list[str], api_key: str, known: Mapping[str, set[str]]) -> Discovery:
+def _locate(urls: Sequence[str], source: str, known: Mapping[str, str]) -> tuple[str, dict[str, Member]]:
+    if bool(urls) == bool(source):
+        raise ValidationError({"urls": f"Give either between 1 and {MAX_URLS} URLs, or a source to follow."})
+    if urls:
+        return "", dict.fromkeys(clean_urls(list(urls)), Member())
+    try:
+        source, members = str(Source.parse(source)), members_of(source, known)
+    except SourceError as error:
+        raise ValidationError({"source": str(error)}) from None
+    if not members:
+        raise ValidationError({"source": f"{NO_ENDPOINT} Check its name, and that a pod is ready."})
+    if len(members) > MAX_URLS:
+        raise ValidationError({"source": f"It lists {len(members)} endpoints, and a server has at most {MAX_URLS}."})
+    return source, members
+
+
+def _discover(urls: list[str], api_key: str, known: Mapping[str, set[str]], source: str) -> Discovery:
     """One URL that answers is enough: the others may still be loading, and get no traffic until they have passed."""
     if not re.fullmatch(r"[!-~]{0,1000}", api_key):
         raise ValidationError({"api_key": "An API key is up to 1,000 ASCII characters, without spaces."})
     found = ask_endpoints(urls, api_key, known)
     if refusals := [str(error) for error in found.errors.values() if isinstance(error, KeyRefused)]:
-        raise ValidationError({"api_key": refusals})
+        raise ValidationError({"api_key": summarise(refusals)})
     try:
         found.require_an_answer()
     except DiscoveryError as error:
-        raise ValidationError({"urls": str(error)}) from None
+        raise ValidationError({"source" if source else "urls": str(error)}) from None
     return found
 
 

@@ -22,6 +22,7 @@ class OpenRouteSerializer(serializers.Serializer):
 
 class EndpointSerializer(serializers.Serializer):
     url = serializers.CharField(source="endpoint.url")
+    name = serializers.CharField(source="endpoint.name", help_text="Of the pod or host, if a source gave one.")
     state = serializers.CharField(source="endpoint.state", help_text="healthy, unreachable, failing, stale or pending.")
     error = serializers.CharField(source="endpoint.error")
     version = serializers.CharField(source="endpoint.version")
@@ -58,7 +59,7 @@ class ServerSerializer(serializers.ModelSerializer):
         model = Server
         fields = (
             *("name", "state", "urls", "endpoints", "isolation", "dedicated_to", "version", "simulated", "models"),
-            *("discovered_at", "discovery_error", *SETTINGS, "refusals", "refused_shapes"),
+            *("discovered_at", "discovery_error", "source", "source_error", *SETTINGS, "refusals", "refused_shapes"),
         )
 
     @extend_schema_field(EndpointSerializer(many=True))

@@ -5,11 +5,13 @@ from rest_framework import serializers
 
 from gateway.contract import ROUTES
 from tenants.actions import servers
+from tenants.discovery import MAX_URLS
 from tenants.models import Isolation, ServedModel, Server
 from tenants.models.servers import MAX_CAPACITY, MAX_HIDDEN_ENGINES, REFUSABLE, ROUTE_CHOICES
 from tenants.permissions import can_operate, can_secure
 from tenants.queries.servers import replicas_without_shapes, tenants_on
 from tenants.rollout.endpoints import can_carry
+from tenants.sources import FORMS
 from web.api import Input, ReasonInput
 from web.operations import Operation
 
@@ -22,8 +24,8 @@ _REFUSALS = [
 ]
 
 
-def _texts(**options: Any) -> serializers.ListField:
-    return serializers.ListField(child=serializers.CharField(max_length=500), max_length=100, **options)
+def _texts(max_length: int = 100, **options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(max_length=500), max_length=max_length, **options)
 
 
 def _price(tokens: str, **options: Any) -> serializers.DecimalField:
@@ -33,9 +35,20 @@ def _price(tokens: str, **options: Any) -> serializers.DecimalField:
 
 class ConnectionFields(serializers.Serializer):
     urls = _texts(
+        MAX_URLS,
         label="URLs",
+        required=False,
         help_text="One for each vLLM process or router. The portal and the gateways must reach them; tenants must not.",
-        style={"required": True, "widget": forms.Textarea({"rows": 2, "placeholder": "http://vllm.internal:8000"})},
+        style={"widget": forms.Textarea({"rows": 2, "placeholder": "http://vllm.internal:8000"})},
+    )
+    source = serializers.CharField(
+        label="Or a source to follow",
+        required=False,
+        allow_blank=True,
+        max_length=250,
+        help_text=f"For pods that come and go: {FORMS}. Each gets the API key, and serves once it has passed the "
+        "checks. Whoever can change the source decides where prompts go.",
+        style={"widget": forms.TextInput({"placeholder": "kubernetes://vllm.models:8000"})},
     )
     api_key = serializers.CharField(
         label="API key",
@@ -149,7 +162,8 @@ class RegisterServer(ServerOperation):
     back = "tenants:servers"
 
     def prepare_form(self, form: forms.Form) -> None:
-        form.fields = {name: form.fields[name] for name in ("name", "urls", "api_key", "isolation", "hidden_engines")}
+        shown = ("name", "urls", "source", "api_key", "isolation", "hidden_engines")
+        form.fields = {name: form.fields[name] for name in shown}
 
 
 class ReconnectServer(ServerOperation):
@@ -163,6 +177,9 @@ class ReconnectServer(ServerOperation):
     title, submit = "Change the URLs or API key of {subject}", "Save connection"
     done = "The connection is changed."
     template = "tenants/server_form.html"
+
+    def prepare_form(self, form: forms.Form) -> None:
+        form.initial = {"source": self.subject.source} if self.subject.source else {"urls": self.subject.urls}
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return _affected(self.subject)

@@ -10,7 +10,7 @@ from audit.actions import record, update
 from audit.actors import Actor
 from audit.errors import Conflict
 from portal.recovery.evidence import VAULT, Evidence
-from portal.recovery.facts import CONNECTION, SERVER_LISTS, narrowed_routes
+from portal.recovery.facts import CONNECTION, KEY_PATHS, SERVER_LISTS, narrowed_routes
 from portal.recovery.steps import Loss, Step, source_of
 from tenants.actions import servers as actions
 from tenants.actions.endpoints import sync_endpoints
@@ -47,9 +47,10 @@ def servers(evidence: Evidence) -> Iterator[Step | Loss]:
                 resize = partial(actions.change_server, server, hidden_engines=engines)
                 yield step(f"Check for up to {engines} engines behind a URL", run=resize)
             if connection := _connection(server, values):
-                change = f"Use {plain(connection.get('urls', server.urls))} with the API key that was last set"
+                place = connection.get("source", server.source) or plain(connection.get("urls", server.urls))
+                change = f"Use {place} with the API key that was last set"
                 yield step(change, run=partial(_reconnect, server, connection))
-            elif values.get("moved") and "urls" not in values:
+            elif values.get("rekeyed" if server.source else "moved") and "urls" not in values:
                 yield Loss("Server", name, "Gateways reach it at other URLs than the backup has. Reconnect it first.")
 
 
@@ -88,7 +89,11 @@ def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:
     changed = {
         name: values[name] for name in CONNECTION if values.get(name, getattr(server, name)) != getattr(server, name)
     }
-    paths = [path for name, path in changed.items() if name != "urls" and path]
+    if changed.get("source", server.source):
+        # The pods of the lost history may be gone, and their addresses another's. The source says which there are.
+        changed.pop("urls", None)
+        changed |= {"urls": []} if "source" in changed else {}
+    paths = [path for name, path in changed.items() if name in KEY_PATHS and path]
     taken = Server.objects.exclude(pk=server.pk).filter(Q(api_key_path__in=paths) | Q(previous_api_key_path__in=paths))
     return {} if paths and taken.exists() else changed
 

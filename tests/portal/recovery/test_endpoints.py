@@ -4,12 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from portal.recovery.actions import reconcile
-from portal.recovery.queries import closed_by_restore
+from portal.recovery.queries import closed_by_restore, current_plan
 from portal.recovery.tasks import watch_history
 from tenants.actions import servers
+from tenants.actions.sources import accept_members
 from tenants.discovery import Answer, Discovery
 from tenants.models import Server
+from tenants.sources import Member
+from tenants.tasks import follow_sources
 from tests.cast import SETUP
+from tests.dns_server import list_pods
 
 BY_SETUP = {"actor": SETUP, "reason": "After the backup"}
 FIRST, SECOND = URLS = ["http://127.0.0.1:9", "http://127.0.0.1:10"]
@@ -81,3 +85,22 @@ def test_a_replica_that_knows_no_endpoints_cannot_vouch_for_one_that_it_never_he
     cast.report(applied=held.version, held=held)
     watch_history()
     assert reconciled(cast) == {FIRST: ["rerank"], SECOND: []}
+
+
+def test_a_server_that_follows_a_source_is_not_sent_back_to_the_pods_of_the_lost_history(cast, model, losing_to_one):
+    Server.objects.update(source="dns://vllm.test")
+    with losing_to_one():
+        accept_members(Server.objects.get(), "dns://vllm.test", {"http://127.0.0.1:11": Member()}, actor=SETUP)
+    accept_members(Server.objects.get(), "dns://vllm.test", {"http://127.0.0.1:12": Member()}, actor=SETUP)
+    assert "Reconnect" not in str(current_plan().losses)
+    assert reconciled(cast) == {"http://127.0.0.1:12": []}
+
+
+def test_a_source_that_was_changed_after_the_backup_is_followed_again(cast, model, losing, dns, simulated_vllm):
+    simulated_vllm.key = None
+    list_pods(dns, simulated_vllm)
+    with losing():
+        servers.reconnect_server(Server.objects.get(), source="dns://vllm.test", **BY_SETUP)
+    assert reconciled(cast) == {}
+    follow_sources()
+    assert Server.objects.get().urls == [simulated_vllm.url]
