@@ -1,4 +1,4 @@
-"""An AppRole session with Vault's KV v2 store. What a process may do with it is decided by its role's policy."""
+"""A session with Vault's KV v2 store, by AppRole or service account. The role's policy decides what it may do."""
 
 import os
 import threading
@@ -21,7 +21,7 @@ T = TypeVar("T")
 #: Seconds between logins with a secret id that Vault rejects. Vault locks a role at the fifth failure, and forgets
 #: failures after 15 minutes without one, so one process alone never locks out the others.
 REJECTED_PAUSES = (10, 100, 1000)
-#: Seconds between logins while the role is locked. These do not prolong the lock.
+#: Seconds between logins while the role is locked, which do not prolong the lock, or a service account is refused.
 LOCKED_PAUSE = 10
 
 _REJECTED = "Vault refused the AppRole login. Check SALTERN_VAULT_ROLE_ID and SALTERN_VAULT_SECRET_ID."
@@ -29,6 +29,10 @@ _LOCKED = (
     "Vault refused the AppRole login (403). Either failed logins have locked the role out, by default for 15 minutes, "
     "or SALTERN_VAULT_APPROLE_MOUNT or _NAMESPACE is wrong. To end a lockout, stop the processes that hold an old "
     "secret id and run `saltern vault-policies --apply`."
+)
+_ACCOUNT_REFUSED = (
+    "Vault refused the service account's login. Check SALTERN_VAULT_KUBERNETES_ROLE and _MOUNT, that the role is bound "
+    "to this account and its token's audience, and that Vault can reach Kubernetes."
 )
 
 
@@ -56,6 +60,10 @@ class VaultAccess:
     timeout: int = 5
     #: Read again for each login, so that a replaced secret id needs no restart.
     secret_id_file: str = ""
+    #: With a role, the login is the service account's token in `jwt_file`, and not an AppRole.
+    kubernetes_role: str = ""
+    kubernetes_mount: str = "kubernetes"
+    jwt_file: str = "/var/run/secrets/kubernetes.io/serviceaccount/token"
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -69,6 +77,9 @@ class VaultAccess:
             ca_file=setting("VAULT_CA", ""),
             timeout=number("VAULT_TIMEOUT", cls.timeout),
             secret_id_file=os.environ.get("SALTERN_VAULT_SECRET_ID_FILE", ""),
+            kubernetes_role=setting("VAULT_KUBERNETES_ROLE", ""),
+            kubernetes_mount=setting("VAULT_KUBERNETES_MOUNT", cls.kubernetes_mount),
+            jwt_file=os.environ.get("SALTERN_VAULT_JWT_FILE") or cls.jwt_file,
         )
 
 
@@ -144,7 +155,7 @@ class Vault:
 
     def call(self, operation: Callable[[hvac.Client], T]) -> T:
         """Run an hvac call with a valid token. Vault's own words are dropped, as they can quote the request."""
-        role_hint = "Check the policy of this process's AppRole."
+        role_hint = "Check the policy of this process's role."
         try:
             self._log_in(force=False)
             try:
@@ -184,7 +195,7 @@ class Vault:
                 return
             self._reload_secret_id()
             if time.monotonic() >= self._paused_until:
-                self._request_token()
+                (self._log_in_by_service_account if self.access.kubernetes_role else self._log_in_by_approle)()
             if self._refusal and (force or time.monotonic() >= self._token_expires):
                 raise VaultError(self._refusal)
 
@@ -195,7 +206,22 @@ class Vault:
                 if latest and latest != self._secret_id:
                     self._secret_id, self._rejections, self._paused_until = latest, 0, 0.0
 
-    def _request_token(self) -> None:
+    def _log_in_by_service_account(self) -> None:
+        """The file is read each time, because the kubelet replaces the token every few minutes."""
+        access = self.access
+        try:
+            jwt = Path(access.jwt_file).read_text(encoding="ascii").strip()
+        except (OSError, UnicodeError):
+            self._refusal = f"There is no service account's token in {access.jwt_file}. Check SALTERN_VAULT_JWT_FILE."
+            return
+        try:
+            reply = self._client.auth.kubernetes.login(access.kubernetes_role, jwt, mount_point=access.kubernetes_mount)
+        except (exceptions.InvalidRequest, exceptions.Forbidden, exceptions.InternalServerError):
+            self._refusal, self._paused_until = _ACCOUNT_REFUSED, time.monotonic() + LOCKED_PAUSE
+        else:
+            self._keep_login(reply)
+
+    def _log_in_by_approle(self) -> None:
         try:
             reply = self._client.auth.approle.login(
                 self.access.role_id, self._secret_id, mount_point=self.access.approle_mount
@@ -207,7 +233,10 @@ class Vault:
         except exceptions.Forbidden:
             self._refusal, self._paused_until = _LOCKED, time.monotonic() + LOCKED_PAUSE
         else:
-            now, lifetime = time.monotonic(), reply["auth"]["lease_duration"]
-            self._refusal, self._rejections = "", 0
-            # The second half of an hour's token outlasts a lockout.
-            self._login_due, self._token_expires = now + lifetime / 2, now + lifetime
+            self._keep_login(reply)
+
+    def _keep_login(self, reply: dict[str, Any]) -> None:
+        now, lifetime = time.monotonic(), reply["auth"]["lease_duration"]
+        self._refusal, self._rejections = "", 0
+        # The second half of an hour's token outlasts a lockout.
+        self._login_due, self._token_expires = now + lifetime / 2, now + lifetime

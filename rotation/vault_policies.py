@@ -21,7 +21,7 @@ TOKEN_TTL = "1h"  # noqa: S105 - a duration
 
 
 class MountError(Exception):
-    """Something else is mounted where Saltern's engine should be."""
+    """Something else is mounted where Saltern's engine or login should be, or nothing is."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Mounts:
     secrets: str = "saltern"
     transit: str = "saltern-transit"
     approle: str = "approle"
+    kubernetes: str = "kubernetes"
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -36,7 +37,27 @@ class Mounts:
             secrets=_mount("VAULT_MOUNT", cls.secrets),
             transit=_mount("VAULT_TRANSIT_MOUNT", cls.transit),
             approle=_mount("VAULT_APPROLE_MOUNT", cls.approle),
+            kubernetes=_mount("VAULT_KUBERNETES_MOUNT", cls.kubernetes),
         )
+
+
+@dataclass(frozen=True)
+class Release:
+    """An installation of the Helm chart. It has a service account for each role."""
+
+    namespace: str
+    name: str
+
+    def binding(self, role: str) -> dict[str, str]:
+        """The fields of the role that lets that account, and no other, log in."""
+        return {
+            "bound_service_account_namespaces": self.namespace,
+            "bound_service_account_names": f"{self.name}-{role}",
+            "audience": "vault",
+            "token_policies": role_name(role),
+            "token_ttl": TOKEN_TTL,
+            "token_max_ttl": TOKEN_TTL,
+        }
 
 
 def _mount(name: str, default: str) -> str:
@@ -47,7 +68,7 @@ def _mount(name: str, default: str) -> str:
 
 
 def role_name(role: str) -> str:
-    """The name of both the policy and the AppRole."""
+    """The name of both the policy and the role that logs in with it."""
     return f"saltern-{role}"
 
 
@@ -92,48 +113,72 @@ def policy(role: str, mounts: Mounts) -> str:
     return "".join(rules)
 
 
-def script(mounts: Mounts, namespace: str = "") -> str:
+def script(mounts: Mounts, namespace: str = "", release: Release | None = None) -> str:
     """What `apply` does, as commands for an administrator to read and run."""
-    lines = ["#!/bin/sh", "# Saltern's mounts, policies and AppRoles. It is safe to run again.", "set -eu"]
+    lines = ["#!/bin/sh", "# Saltern's mounts, policies and roles. It is safe to run again.", "set -eu"]
     if namespace:
         lines.append(f"export VAULT_NAMESPACE={shlex.quote(namespace)}")
     for path, engine in (mounts.secrets, "-version=2 kv"), (mounts.transit, "transit"):
         lines.append(f"vault secrets list | grep -q '^{path}/ ' || vault secrets enable -path={path} {engine}")
-    lines += [
+    lines.append(f"vault write {mounts.transit}/keys/{CHECKPOINT_KEY} type=ed25519")
+    lines += [f"\nvault policy write {role_name(role)} - <<'POLICY'\n{policy(role, mounts)}POLICY" for role in ROLES]
+    return "\n".join([*lines, "", *(_account_commands(mounts, release) if release else _approle_commands(mounts)), ""])
+
+
+def _account_commands(mounts: Mounts, release: Release) -> list[str]:
+    lines = []
+    for role in ROLES:
+        fields = [f"{name}={value}" for name, value in release.binding(role).items()]
+        lines.append(shlex.join(["vault", "write", f"auth/{mounts.kubernetes}/role/{role_name(role)}", *fields]))
+    return lines
+
+
+def _approle_commands(mounts: Mounts) -> list[str]:
+    lines = [
         f"if ! vault auth list | grep -q '^{mounts.approle}/ '; then",
         f"  vault auth enable -path={mounts.approle} approle",
         "  # Or old secret ids can lock a role out. Tune an existing mount too, if only Saltern uses it.",
         f"  vault auth tune -user-lockout-disable=true {mounts.approle}/",
         "fi",
-        f"vault write {mounts.transit}/keys/{CHECKPOINT_KEY} type=ed25519",
     ]
     for role in ROLES:
         name = role_name(role)
         path = f"auth/{mounts.approle}/role/{name}"
         lines += [
-            f"\nvault policy write {name} - <<'POLICY'\n{policy(role, mounts)}POLICY",
             f"vault write {path} token_policies={name} token_ttl={TOKEN_TTL} token_max_ttl={TOKEN_TTL}",
             f"# Its login: vault read {path}/role-id; vault write -f {path}/secret-id",
         ]
-    return "\n".join([*lines, ""])
+    return lines
 
 
-def apply(admin: hvac.Client, mounts: Mounts) -> None:
+def apply(admin: hvac.Client, mounts: Mounts, release: Release | None = None) -> None:
     """Create what is missing, update the policies and unlock the roles. Repeating it changes no secret and no key."""
     engines = admin.sys.list_mounted_secrets_engines()["data"]
     present = engines.get(f"{mounts.secrets}/")
     if present and (present["type"], (present["options"] or {}).get("version")) != ("kv", "2"):
         raise MountError(f"{mounts.secrets}/ is not a KV version 2 engine. Name another in SALTERN_VAULT_MOUNT.")
+    if release and admin.sys.list_auth_methods()["data"].get(f"{mounts.kubernetes}/", {}).get("type") != "kubernetes":
+        raise MountError(
+            f"Vault has no Kubernetes auth method at {mounts.kubernetes}/. "
+            "Enable and configure it, or name another in SALTERN_VAULT_KUBERNETES_MOUNT."
+        )
     if not present:
         admin.sys.enable_secrets_engine("kv", path=mounts.secrets, options={"version": "2"})
     if f"{mounts.transit}/" not in engines:
         admin.sys.enable_secrets_engine("transit", path=mounts.transit)
-    if f"{mounts.approle}/" not in admin.sys.list_auth_methods()["data"]:
-        admin.sys.enable_auth_method("approle", path=mounts.approle)
     admin.secrets.transit.create_key(CHECKPOINT_KEY, key_type="ed25519", mount_point=mounts.transit)
     for role in ROLES:
-        name = role_name(role)
-        admin.sys.create_or_update_policy(name, policy(role, mounts))
+        admin.sys.create_or_update_policy(role_name(role), policy(role, mounts))
+        if release:
+            admin.adapter.post(f"/v1/auth/{mounts.kubernetes}/role/{role_name(role)}", json=release.binding(role))
+    if not release:
+        _apply_approles(admin, mounts)
+
+
+def _apply_approles(admin: hvac.Client, mounts: Mounts) -> None:
+    if f"{mounts.approle}/" not in admin.sys.list_auth_methods()["data"]:
+        admin.sys.enable_auth_method("approle", path=mounts.approle)
+    for name in map(role_name, ROLES):
         admin.auth.approle.create_or_update_approle(
             name, token_policies=[name], token_ttl=TOKEN_TTL, token_max_ttl=TOKEN_TTL, mount_point=mounts.approle
         )

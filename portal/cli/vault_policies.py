@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -11,7 +12,20 @@ from portal.stack.state import write_private
 from rotation import vault_policies
 
 
+def _release(context: click.Context, option: click.Parameter, text: str | None) -> vault_policies.Release | None:
+    if text is not None and not re.fullmatch(r"[a-z0-9-]{1,63}/[a-z0-9.-]{1,53}", text):
+        raise click.BadParameter("give the namespace and the name of the Helm release, such as saltern/saltern")
+    return vault_policies.Release(*text.split("/")) if text else None
+
+
 @click.command()
+@click.option(
+    "--kubernetes",
+    "release",
+    callback=_release,
+    metavar="NAMESPACE/RELEASE",
+    help="In place of AppRoles, let the service accounts of this Helm release log in.",
+)
 @click.option("--apply", is_flag=True, help="Make the changes at SALTERN_VAULT_URL, with SALTERN_VAULT_ADMIN_TOKEN.")
 @click.option(
     "--credentials",
@@ -19,19 +33,21 @@ from rotation import vault_policies
     metavar="DIR",
     help="With --apply, also write a role_id and a new secret_id for each role into DIR/ROLE/.",
 )
-def command(apply: bool, credentials: Path | None) -> None:
-    """Print the mounts, policies and AppRoles that Saltern needs, as a script for Vault's administrator."""
+def command(apply: bool, credentials: Path | None, release: vault_policies.Release | None = None) -> None:
+    """Print the mounts, policies and roles that Saltern needs, as a script for Vault's administrator."""
     access, mounts = VaultAccess.from_environment(), vault_policies.Mounts.from_environment()
+    if credentials and release:
+        raise click.UsageError("Service accounts need no --credentials.")
     if not apply:
         if credentials:
             raise click.UsageError("--credentials needs --apply.")
-        click.echo(vault_policies.script(mounts, access.namespace), nl=False)
+        click.echo(vault_policies.script(mounts, access.namespace, release), nl=False)
         return
     transport.refuse(transport.weaknesses({"VAULT_URL": setting("VAULT_URL")}))
     admin = client_for(access, setting("VAULT_ADMIN_TOKEN"))
     try:
-        vault_policies.apply(admin, mounts)
-        if vault_policies.can_lock_out(admin, mounts):
+        vault_policies.apply(admin, mounts, release)
+        if not release and vault_policies.can_lock_out(admin, mounts):
             click.echo(
                 f"Warning: the lockout stays on for {mounts.approle}/, so a few logins with an old secret id can lock "
                 "a role out. To avoid that, give Saltern a mount of its own in SALTERN_VAULT_APPROLE_MOUNT.",
@@ -53,4 +69,5 @@ def command(apply: bool, credentials: Path | None) -> None:
         ) from None
     except (vault_policies.MountError, OSError) as error:
         raise click.ClickException(str(error)) from None
-    click.echo(f"Vault has the AppRoles {', '.join(map(vault_policies.role_name, vault_policies.ROLES))}.")
+    kind = "Kubernetes roles" if release else "AppRoles"
+    click.echo(f"Vault has the {kind} {', '.join(map(vault_policies.role_name, vault_policies.ROLES))}.")

@@ -14,7 +14,7 @@ def examine(role: str, access: VaultAccess, salt_paths: Sequence[str]) -> Iterat
     """`salt_paths` are salts in use, since a policy can treat them differently from a made-up path."""
     vault, mounts = Vault(access), Mounts.from_environment()
     remedy = (
-        f"Run `saltern vault-policies --apply`, and log this process in with the AppRole {role_name(role)} alone. "
+        f"Run `saltern vault-policies --apply`, and log this process in with the role {role_name(role)} alone. "
         "Check SALTERN_VAULT_MOUNT and SALTERN_VAULT_NAMESPACE."
     )
     try:
@@ -49,6 +49,7 @@ def _permissions(role: str, vault: Vault, mounts: Mounts, remedy: str) -> Iterat
         *dict.fromkeys(pattern for other in ROLES for pattern in grants(other, mounts)),
         f"{mounts.secrets}/delete/salts/*",
         f"auth/{mounts.approle}/role/{role_name('gateway')}/secret-id",
+        f"auth/{mounts.kubernetes}/role/{role_name('gateway')}",
         f"sys/policies/acl/{role_name(role)}",
     ]
     paths = {pattern: pattern.replace("*", str(uuid.uuid4())) for pattern in patterns}
