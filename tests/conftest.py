@@ -29,7 +29,7 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 
 
 #: A test is slow if it is marked so or uses one of these: a whole stack, a browser, or something to install.
-SLOW_FIXTURES = {"own_stack", "upgraded", "bench", "browser", "wheel", "nginx_binary", "litellm_installed"}
+SLOW_FIXTURES = {"own_stack", "upgraded", "bench", "cluster", "browser", "wheel", "nginx_binary", "litellm_installed"}
 
 
 def pytest_addoption(parser):
@@ -59,7 +59,7 @@ def pytest_collection_modifyitems(config, items):
     slow = {item.path for item in items if is_slow(item)}
     for item in items:
         lane = "stack" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
-        lane = "upgrade" if item.path.parent.name == "upgrade" else lane
+        lane = item.path.parent.name if item.path.parent.name in ("upgrade", "kubernetes") else lane
         item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
     items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing, item.path not in slow))

@@ -1,0 +1,1 @@
+"""The Helm chart, sources and Vault's login, on one real API server."""
