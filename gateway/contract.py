@@ -343,7 +343,6 @@ class KeyAttempts(Struct, frozen=True):
 class RefusedKeys(Struct, frozen=True):
     """The body of `POST gateway/refused-keys/`: the attempts since the last accepted report."""
 
-    replica: str
     attempts: list[KeyAttempts]
 
 

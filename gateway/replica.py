@@ -68,7 +68,7 @@ class Replica:
         self._spool = Spool(self._state.spool, self._portal, self.name)
         self._metrics = Metrics(self.register)
         self._log = RequestLog(log)
-        self._refused_keys = RefusedKeyReporter(self.register, self._portal, self.name)
+        self._refused_keys = RefusedKeyReporter(self.register, self._portal)
         self._ledger: Spend | None = None
         self._keys_used: dict[str, float] = {}
         self._bytes_held: Counter[str] = Counter()

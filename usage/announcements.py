@@ -22,7 +22,10 @@ def announce_alerts(**filters: object) -> None:
         figures = "".join(f"\n{name}: {value}" for name, value in alert.evidence.items())
         subject = f"{alert.get_kind_display()} in {alert.tenant.name}"
         _notify(alert, "alert.raised", key, subject, alert.summary + figures)
-    for alert, key in unannounced(alerts.filter(recently_cleared), "cleared", "pk"):
+    # An alert about a revoked key also clears when one about another key takes its place.
+    for alert, key in unannounced(
+        alerts.filter(recently_cleared).exclude(kind=Alert.Kind.REVOKED_KEY), "cleared", "pk"
+    ):
         subject = f"Cleared: {alert.get_kind_display().lower()} in {alert.tenant.name}"
         _notify(alert, "alert.cleared", key, subject, f"The condition has ended. It was: {alert.summary}")
 
@@ -31,7 +34,7 @@ def _notify(alert: Alert, topic: str, key: str, subject: str, body: str) -> None
     people: list[Person | None] = [alert.tenant.owner]
     if alert.kind not in Alert.BUDGET:
         people.append(holder_of(DutyKind.MONITORING))
-    if alert.is_probing:
+    if alert.is_probing or alert.kind == Alert.Kind.REVOKED_KEY:
         people += people_with(Role.SECURITY)
     url = alert.get_absolute_url()
     notify(topic, key=key, subject=subject, body=body, url=url, tenant=alert.tenant, people=filter(None, people))

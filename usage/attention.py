@@ -8,7 +8,7 @@ from usage.filters import STATES
 from usage.models import Alert
 from web.attention import MAX_ITEMS, Item
 
-URGENT = (*Alert.PROBING, Alert.Kind.BUDGET_SPENT)
+URGENT = (*Alert.PROBING, Alert.Kind.BUDGET_SPENT, Alert.Kind.REVOKED_KEY)
 
 
 def waiting_for(viewer: Person) -> Iterator[Item]:

@@ -7,7 +7,7 @@ from django.db.models.functions import NullIf
 from django.urls import reverse
 from django.utils import timezone
 
-from tenants.models import Tenant
+from tenants.models import Key, Tenant
 from tenants.models.servers import price_field
 
 COUNTS = ("requests", "estimated_requests", "prompt_tokens", "cached_tokens", "completion_tokens")
@@ -151,6 +151,7 @@ class Alert(models.Model):
         OBJECTIVE_MISSED = "objective_missed", "Missed latency objective"
         BUDGET_NEAR = "budget_80", "Budget at 80%"
         BUDGET_SPENT = "budget_100", "Budget spent"
+        REVOKED_KEY = "revoked_key", "Use of a revoked key"
 
     PROBING = (Kind.ONE_TOKEN_BURST, Kind.CLIENT_SALTS, Kind.DENIED_PATHS)
     BUDGET = (Kind.BUDGET_NEAR, Kind.BUDGET_SPENT)
@@ -191,6 +192,20 @@ class Alert(models.Model):
     @property
     def state(self) -> str:
         return "cleared" if self.cleared_at else "acknowledged" if self.acknowledged_at else "firing"
+
+
+class RevokedKeyUse(models.Model):
+    """The requests that gateways have refused for one revoked key, until it has been left alone for a day."""
+
+    key = models.OneToOneField(Key, models.CASCADE, primary_key=True, related_name="+")
+    attempts = models.BigIntegerField(default=0)
+    last_at = models.DateTimeField()
+    source = models.GenericIPAddressField(null=True, blank=True, help_text="Of the last.")
+    reported_at = models.DateTimeField()
+    alerted = models.BooleanField(default=False)
+
+    def __str__(self) -> str:
+        return f"use of the revoked key {self.key_id}"
 
 
 class Heartbeat(models.Model):

@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Literal
+from uuid import UUID
 
 from django.conf import settings
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.http import StreamingHttpResponse
 
 from audit.actors import can_see_all, require
 from audit.models import ChangeRecord
-from tenants.models import Isolation, Person, Server, Tenant
+from tenants.models import Isolation, Key, Person, Server, Tenant
 from usage import month_end, queries
-from usage.models import CENT, to_the_cent
+from usage.models import AMOUNTS, CENT, MonthTotal, to_the_cent
 from usage.months import Month
 from web.spreadsheets import csv_download
 
@@ -39,6 +41,9 @@ class ChargebackLine:
     completion_tokens: int | None = None
     #: Before rounding to the cent.
     cost: Decimal | None = None
+    #: In a statement by key. A key that the register lacks has no name, and a cost that no key caused has neither.
+    key: UUID | None = None
+    key_name: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class ChargebackStatement:
     month: Month
     fixed_costs: bool
     lines: list[ChargebackLine]
+    by_key: bool = False
 
     @cached_property
     def by_funder(self) -> dict[str, Decimal]:
@@ -67,14 +73,18 @@ class ChargebackStatement:
         return self.total - self.metered
 
 
-def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) -> ChargebackStatement:
+def statement_for(
+    viewer: Person, month: Month, *, fixed_costs: bool = False, by_key: bool = False
+) -> ChargebackStatement:
     """An owner gets their own tenants' usage. A share of a server would tell them how much the others use."""
     totals = queries.totals_in(month)
     if fixed_costs:
         require(viewer, can_see_all)
     if not viewer.sees_all:
         totals = totals.filter(tenant__in=viewer.tenant_slugs)
-    used: list[Any] = list(totals.values("tenant", "server").annotate(**queries.SUMS))
+    # From one query either way, so that a batch which arrives meanwhile cannot set keys and tenants apart.
+    of_keys = _used_by_key(totals) if by_key else {}
+    used: list[Any] = _summed(of_keys) if by_key else list(totals.values("tenant", "server").annotate(**queries.SUMS))
     payers = month_end.payers(Tenant.objects.filter(slug__in=totals.values("tenant")), month)
     lines = []
     for row in used:
@@ -84,7 +94,21 @@ def statement_for(viewer: Person, month: Month, *, fixed_costs: bool = False) ->
         payers |= month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
         lines += _fixed_lines(month, used, payers)
     lines.sort(key=lambda line: (not line.funder, line.funder, not line.tenant, line.tenant, line.server))
-    return ChargebackStatement(month, fixed_costs, lines)
+    if by_key:
+        lines = [part for line in lines for part in _parts(line, of_keys.get((line.tenant, line.server), []))]
+    return ChargebackStatement(month, fixed_costs, lines, by_key)
+
+
+def lines_by_key(lines: Sequence[Any], month: Month) -> list[ChargebackLine]:
+    """Splits one page of a statement's lines, or of the running totals, and reads only their tenants' keys."""
+    of_keys = _used_by_key(queries.totals_in(month).filter(tenant__in={line.tenant for line in lines}))
+    whole = (
+        line
+        if isinstance(line, ChargebackLine)
+        else ChargebackLine("usage", line.tenant, line.name, line.funder, line.server, line.amount)
+        for line in lines
+    )
+    return [part for line in whole for part in _parts(line, of_keys.get((line.tenant, line.server), []))]
 
 
 def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
@@ -99,6 +123,7 @@ def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
 def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
     columns = "funder tenant name kind server requests estimated_requests prompt_tokens cached_tokens completion_tokens"
     header = ["month", *columns.split(), "token_share", "cost", "amount"]
+    header += ["key", "key_name"] if statement.by_key else []
     named = {"currency": settings.CURRENCY} if settings.CURRENCY else {}
     rows = (
         [str(statement.month), *(_cell(getattr(line, name)) for name in header[1:]), *named.values()]
@@ -110,6 +135,42 @@ def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
 def _cell(value: object) -> object:
     """Small numbers would be written with an exponent."""
     return f"{value:f}" if isinstance(value, Decimal | float) else value
+
+
+def _used_by_key(totals: QuerySet[MonthTotal]) -> dict[tuple[str, str], list[Any]]:
+    name = Subquery(Key.objects.filter(pk=OuterRef("key"), tenant__slug=OuterRef("tenant")).order_by().values("name"))
+    found = defaultdict(list)
+    for row in totals.values("tenant", "server", "key").annotate(**queries.SUMS, key_name=name).order_by("key_name"):
+        found[row["tenant"], row["server"]].append(row)
+    return found
+
+
+def _summed(of_keys: Mapping[tuple[str, str], list[Any]]) -> list[dict[str, Any]]:
+    return [
+        {"tenant": tenant, "server": server} | {name: sum(row[name] for row in rows) for name in AMOUNTS}
+        for (tenant, server), rows in of_keys.items()
+    ]
+
+
+def _parts(line: ChargebackLine, rows: Sequence[Mapping[str, Any]]) -> Iterator[ChargebackLine]:
+    """A line's amount is split, not rounded again for each key, so the totals are those of the statement by tenant."""
+    is_usage = line.kind == "usage"
+    weights = {
+        str(row["key"]): int(row["cost"].scaleb(12)) if is_usage else row["prompt_tokens"] + row["completion_tokens"]
+        for row in rows
+    }
+    whole = sum(weights.values())
+    if not (whole or is_usage):
+        yield line
+        return
+    amounts = split(line.amount, weights) if whole else dict.fromkeys(weights, line.amount)
+    for row in rows:
+        key = str(row["key"])
+        part = replace(line, key=row["key"], key_name=row["key_name"] or "", amount=amounts[key])
+        if is_usage:
+            yield replace(part, **{name: row[name] for name in AMOUNTS})
+        elif weights[key]:
+            yield replace(part, token_share=(line.token_share or 0) * weights[key] / whole)
 
 
 def _fixed_lines(

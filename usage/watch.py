@@ -17,6 +17,7 @@ from usage.figures import Reading
 from usage.models import Alert, Heartbeat
 from usage.months import Month
 from usage.prometheus import PrometheusUnavailable
+from usage.revoked_keys import watch_revoked_keys
 from usage.traffic import salt_switches
 
 ACTOR = System("alerts")
@@ -27,6 +28,8 @@ BASELINE_WINDOWS = 6
 NEW_NORMAL = timedelta(days=1)
 HABITS = (timedelta(days=1), timedelta(days=7))
 ENOUGH_COVERAGE = 0.8
+#: The kinds that are judged from Prometheus.
+TRAFFIC = set(Alert.Kind) - {*Alert.BUDGET, Alert.Kind.REVOKED_KEY}
 
 Found = list[tuple[Tenant, AlertFinding]]
 
@@ -34,6 +37,7 @@ Found = list[tuple[Tenant, AlertFinding]]
 def watch(now: datetime) -> None:
     """While Prometheus cannot tell, the alerts that depend on it stay as they are."""
     _raise_and_clear(list(_over_budget(Month.of(now))), Alert.BUDGET, now, quiet=timedelta(0))
+    watch_revoked_keys(now, actor=ACTOR)
     problem = ""
     try:
         found = _unusual_traffic(now)
@@ -42,7 +46,7 @@ def watch(now: datetime) -> None:
     else:
         # Half a window of quiet, or a figure that hovers at its threshold would be raised again and again.
         quiet = timedelta(seconds=settings.ALERT_WINDOW_SECONDS / 2)
-        _raise_and_clear(found, set(Alert.Kind) - set(Alert.BUDGET), now, quiet)
+        _raise_and_clear(found, TRAFFIC, now, quiet)
     Heartbeat(Heartbeat.Job.ALERTS, timezone.now(), problem).save()
 
 
@@ -99,7 +103,7 @@ def _unusual_traffic(now: datetime) -> Found:
 
 def _held(now: datetime) -> dict[str, dict[str, float]]:
     held: dict[str, dict[str, float]] = defaultdict(dict)
-    young = Alert.objects.filter(cleared_at=None, raised_at__gt=now - NEW_NORMAL).exclude(kind__in=Alert.BUDGET)
+    young = Alert.objects.filter(cleared_at=None, raised_at__gt=now - NEW_NORMAL).filter(kind__in=TRAFFIC)
     for slug, kind, baseline in young.values_list("tenant__slug", "kind", "baseline"):
         held[slug][kind] = baseline or 0
     return held

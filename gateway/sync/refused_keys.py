@@ -16,8 +16,8 @@ MAX_ATTEMPTS = 1000
 
 
 class RefusedKeyReporter:
-    def __init__(self, register: Register, portal: Portal, replica: str) -> None:
-        self._register, self._portal, self._replica = register, portal, replica
+    def __init__(self, register: Register, portal: Portal) -> None:
+        self._register, self._portal = register, portal
         self._ended: OrderedDict[str, EndedKey] = OrderedDict()
         # Apart, so that made-up keys cannot crowd out a revoked one.
         self._known: dict[str, KeyAttempts] = {}
@@ -46,7 +46,7 @@ class RefusedKeyReporter:
             return
         self._known, self._unknown = {}, {}
         try:
-            answer = await self._portal.report_refused_keys(RefusedKeys(self._replica, attempts))
+            answer = await self._portal.report_refused_keys(RefusedKeys(attempts))
         except PortalError as error:
             # An older portal has no such route, and one that finds the report invalid will never take it.
             for each in attempts if error.status not in (400, 404) else ():

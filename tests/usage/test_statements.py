@@ -7,9 +7,11 @@ from unittest.mock import patch
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tenants.actions.keys import issue_key
 from tenants.actions.requests import change_tenant
 from tenants.actions.servers import change_server
 from tests.usage.batches import hour_of, report, spending
@@ -56,6 +58,34 @@ def test_shared_cost_is_split_by_tokens_and_a_dedicated_server_has_its_own_line(
     found = cast.api(cast.auditor).get("/api/v1/statement/", {"fixed_costs": "1"}).json()
     assert (found["total"], found["by_funder"]) == ("808.01", {"Legal": "733.33", "Sales": "69.68", "": "5.00"})
     assert "808.01" in cast.browser(cast.auditor).get("/statement/?fixed_costs=1").text
+
+
+def test_a_statement_by_key_splits_each_line_and_keeps_every_total(cast):
+    tenant = cast.tenant(funder="Sales")
+    cast.tenant("beta", owner=cast.outsider.email)
+    first, second = (str(issue_key(tenant, actor=cast.owner, name=name)[0].pk) for name in ("=app", "batch"))
+    charge(cast, cast.server, 100)
+    report(*(spending("alpha", "1.004", key=key) for key in (first, second)), spending("beta", "0", key=first))
+    report(spending("alpha", "0", key=second, model="free"))
+
+    def read(viewer, **query):
+        return cast.api(viewer).get("/api/v1/statement/", query).json()
+
+    whole, by_key = read(cast.auditor, fixed_costs=1), read(cast.auditor, fixed_costs=1, by_key=1)
+    assert (by_key["total"], by_key["by_funder"]) == (whole["total"], whole["by_funder"])
+    assert [(line["key_name"], line["requests"]) for line in by_key["lines"] if line["kind"] == "usage"] == [
+        ("=app", 1),
+        ("batch", 2),
+        ("", 1),
+    ]
+    assert sorted(line["amount"] for line in by_key["lines"][:2]) == ["1.00", "1.01"]
+    assert [(line["token_share"], line["amount"]) for line in by_key["lines"][2:4]] == [(0.25, "25.00"), (0.5, "50.00")]
+    assert {line["tenant"] for line in read(cast.owner, by_key=1)["lines"]} == {"alpha"}
+    for viewer in (cast.auditor, cast.owner):
+        assert all(text in cast.browser(viewer).get("/statement/?by_key=1").text for text in ("batch", "1.01", "2.01"))
+    sheet = b"".join(cast.browser(cast.owner).get(reverse("usage:statement-csv"), {"by_key": 1}).streaming_content)
+    rows = list(csv.DictReader(io.StringIO(sheet.decode("utf-8-sig"))))
+    assert [(row["key"], row["key_name"]) for row in rows] == [(first, "'=app"), (second, "batch")]
 
 
 def test_later_changes_leave_a_past_statement_as_it_was(cast):

@@ -8,12 +8,13 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import generics, serializers, views
 from rest_framework.response import Response
 
-from gateway.contract import UsageBatch
+from gateway.contract import RefusedKeys, UsageBatch
 from tenants.queries.register import tenant_for
 from tenants.rollout.gateway_api import GatewayView
 from usage import ledger, queries
 from usage.models import AMOUNTS, HourTotal
 from usage.months import Month
+from usage.revoked_keys import accept_refused_keys
 
 MONTH = OpenApiParameter("month", str, description="YYYY-MM, in UTC. By default this month.")
 
@@ -61,6 +62,13 @@ class GatewayUsage(GatewayView):
         return HttpResponse(status=204)
 
 
+class GatewayRefusedKeys(GatewayView):
+    @extend_schema(request=OpenApiTypes.OBJECT, responses=OpenApiTypes.OBJECT)
+    def post(self, request: Any) -> HttpResponse:
+        """Report `gateway.contract.RefusedKeys`, and get those that were once valid as `EndedKeys`."""
+        return self.reply(accept_refused_keys(self.read(request, RefusedKeys)))
+
+
 class TenantUsage(views.APIView):
     @extend_schema(parameters=[MONTH], responses=UsageSerializer)
     def get(self, request: Any, slug: str) -> Response:
@@ -85,6 +93,7 @@ class TenantHours(generics.ListAPIView):
 
 urlpatterns = [
     path("gateway/usage/", GatewayUsage.as_view(), name="gateway-usage"),
+    path("gateway/refused-keys/", GatewayRefusedKeys.as_view(), name="gateway-refused-keys"),
     path("tenants/<slug:slug>/usage/", TenantUsage.as_view(), name="tenant-usage"),
     path("tenants/<slug:slug>/usage/hours/", TenantHours.as_view(), name="tenant-usage-hours"),
 ]

@@ -16,6 +16,7 @@ from web.api import Input
 class StatementQuery(Input):
     month = serializers.CharField(required=False, help_text="YYYY-MM, in UTC. By default this month.")
     fixed_costs = serializers.BooleanField(default=False, help_text="Add servers' monthly costs. Not for owners.")
+    by_key = serializers.BooleanField(default=False, help_text="Split each line among the tenant's keys.")
 
 
 class StatementLineSerializer(serializers.Serializer):
@@ -24,6 +25,8 @@ class StatementLineSerializer(serializers.Serializer):
     tenant = serializers.CharField(allow_blank=True)
     name = serializers.CharField(allow_blank=True)
     server = serializers.CharField()
+    key = serializers.UUIDField(allow_null=True)
+    key_name = serializers.CharField(allow_blank=True)
     requests = serializers.IntegerField(allow_null=True)
     estimated_requests = serializers.IntegerField(allow_null=True)
     prompt_tokens = serializers.IntegerField(allow_null=True)
@@ -37,6 +40,7 @@ class StatementLineSerializer(serializers.Serializer):
 class UsageStatementSerializer(serializers.Serializer):
     month = serializers.CharField()
     fixed_costs = serializers.BooleanField()
+    by_key = serializers.BooleanField()
     total = serializers.DecimalField(28, 2)
     by_funder = serializers.DictField(child=serializers.DecimalField(28, 2))
     lines = StatementLineSerializer(many=True)
@@ -62,7 +66,7 @@ class MonthlyStatementCsv(views.APIView):
 
 def _asked(request: Any) -> ChargebackStatement:
     query = StatementQuery.validated(request.query_params)
-    return statement_for(request.user, Month.named(query.get("month")), fixed_costs=query["fixed_costs"])
+    return statement_for(request.user, Month.named(query.pop("month", None)), **query)
 
 
 urlpatterns = [

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from itertools import groupby
 from typing import Any
@@ -9,15 +9,15 @@ from django.views.decorators.http import require_safe
 
 from usage import queries, running_totals
 from usage.months import Month
-from usage.statements import as_csv, statement_for
+from usage.statements import as_csv, lines_by_key, statement_for
 from usage.views.traffic import month_asked
-from web.paging import Page, page_of
+from web.paging import page_of
 from web.views import page_view
 
 
 @page_view("usage/statement.html")
 def statement(request: Any) -> dict[str, Any]:
-    month, fixed_costs = _asked(request)
+    month, fixed_costs, by_key = _asked(request)
     # The running totals are of all tenants, and a server's split depends on every tenant's tokens.
     if request.user.sees_all and not fixed_costs and running_totals.are_current():
         page = page_of(queries.usage_lines(month), request)
@@ -28,19 +28,21 @@ def statement(request: Any) -> dict[str, Any]:
         lines: Any = whole.lines
         page, by_funder = page_of(lines, request), whole.by_funder
         sums = {"total": whole.total, "metered": whole.metered, "fixed": whole.fixed}
-    context = {"month": month, "fixed_costs": fixed_costs, "page": page, "groups": _groups(page, by_funder)}
+    groups = _groups(lines_by_key(page.rows, month) if by_key else page.rows, by_funder)
+    context = {"month": month, "fixed_costs": fixed_costs, "by_key": by_key, "page": page, "groups": groups}
     return context | sums | {"currency": settings.CURRENCY}
 
 
 @require_safe
 def download(request: Any) -> StreamingHttpResponse:
-    month, fixed_costs = _asked(request)
-    return as_csv(statement_for(request.user, month, fixed_costs=fixed_costs))
+    month, fixed_costs, by_key = _asked(request)
+    return as_csv(statement_for(request.user, month, fixed_costs=fixed_costs, by_key=by_key))
 
 
-def _asked(request: Any) -> tuple[Month, bool]:
-    return month_asked(request.GET.get("month")), request.GET.get("fixed_costs") == "1"
+def _asked(request: Any) -> tuple[Month, bool, bool]:
+    query = request.GET
+    return month_asked(query.get("month")), query.get("fixed_costs") == "1", query.get("by_key") == "1"
 
 
-def _groups(page: Page[Any], by_funder: Mapping[str, Decimal]) -> list[tuple[str, Decimal, list[Any]]]:
-    return [(funder, by_funder[funder], list(lines)) for funder, lines in groupby(page.rows, lambda line: line.funder)]
+def _groups(rows: Iterable[Any], by_funder: Mapping[str, Decimal]) -> list[tuple[str, Decimal, list[Any]]]:
+    return [(funder, by_funder[funder], list(lines)) for funder, lines in groupby(rows, lambda line: line.funder)]

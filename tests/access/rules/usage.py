@@ -21,6 +21,7 @@ def alert(world, tenant):
 RULES = [
     Rule("GET", "api:gateway-usage", {"gateway"}),
     Rule("POST", "api:gateway-usage", {"gateway"}, body=BATCH, unrecorded="Usage is no change."),
+    Rule("POST", "api:gateway-refused-keys", {"gateway"}, body={"attempts": []}, unrecorded="A refusal is no change."),
     Rule("GET", "api:tenant-usage", INSIDERS, slug),
     Rule("GET", "api:tenant-usage-hours", INSIDERS, slug),
     Rule("GET", "usage:traffic", INSIDERS, slug, {"wait": 1}),
