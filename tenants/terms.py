@@ -14,7 +14,10 @@ SENSITIVITIES = ("public", "internal", "confidential", "regulated")
 LIMITS = ("rpm", "tpm", "concurrency", "budget")
 
 #: Left out of the digest while empty, so that signatures given before these terms existed still count.
-_ADDED_TERMS = ("weight",)
+_ADDED_TERMS = (
+    "user_source",
+    "weight",
+)
 
 #: How widely each scope shares a cache. `key` and `user` cut across each other, so neither is the narrower.
 _REACH = {"key": 0, "user": 0, "tenant": 1, "group": 2}
@@ -83,6 +86,15 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
         int | None, Term("Time to first token, ms (p95)", "access", _applies, empty="No objective")
     ] = None
     cache_scope: Annotated[str, Term("Cache scope", "data")] = "tenant"
+    user_source: Annotated[
+        str,
+        Term(
+            "What names a user",
+            "data",
+            help="For the cache per user and the request log: safety_identifier, prompt_cache_key, or a header such "
+            "as X-OpenWebUI-User-Id. Left empty, it is the API's own field for the user.",
+        ),
+    ] = ""
     group: Annotated[str, Term("Sharing group", "data", help="The owners of all its members must agree.")] = ""
     never_share: Annotated[
         tuple[str, ...], Term("Never share with", "data", _both, "Tenant slugs. Hidden from the tenant's own people.")

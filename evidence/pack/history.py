@@ -23,6 +23,7 @@ _KEY_SETTINGS = ("id", "expires_at", "models", "limits", "probe")
 _SETTINGS = (
     "state",
     "scope",
+    "user_source",
     "models",
     "limits",
     "weight",

@@ -29,7 +29,7 @@ def register(scope: Scope) -> Iterator[Row]:
 
 @table(
     "Isolation decisions",
-    "tenant* sensitivity isolation* cache_scope* -group -never_share reason* confirmed_by* confirmed_at*",
+    "tenant* sensitivity isolation* cache_scope* user_source -group -never_share reason* confirmed_by* confirmed_at*",
 )
 def isolation_decisions(scope: Scope) -> Iterator[Row]:
     """How each tenant is kept apart, and the security owner who last confirmed that."""

@@ -33,6 +33,7 @@ SYNONYMS = dict.fromkeys(["slug", *TYPES], "") | {
     "weight": "fair share, fair share weight, share weight",
     "latency_objective_ms": "latency objective, latency, latency ms, latency target, latency slo",
     "cache_scope": "scope",
+    "user_source": "what names a user, user field, user header",
     "group": "sharing group, cache group",
     "never_share": "never share with, never-share list, do not share with",
     "status": "",

@@ -3,7 +3,7 @@ from typing import Any
 
 from django.conf import settings
 from django.contrib.postgres.fields import ArrayField
-from django.core.validators import MaxValueValidator, MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models import Case, Q, When
 from django.urls import reverse
@@ -13,6 +13,11 @@ from audit.errors import Conflict
 from tenants.models.servers import Isolation, ServedModel, validate_slug
 
 MAX_WEIGHT = 1000
+
+validate_user_source = RegexValidator(
+    r"\A(safety_identifier|prompt_cache_key|(?i:x-(?!api-key\Z)[a-z0-9-]+))\Z",
+    "Give safety_identifier, prompt_cache_key or a header that starts with X-, but not X-Api-Key.",
+)
 
 
 def limit_field() -> "models.PositiveIntegerField[int | None, int | None]":
@@ -151,6 +156,7 @@ class Tenant(Limited):
     )
     latency_objective_ms = limit_field()
     cache_scope = models.CharField(max_length=20, choices=CacheScope, default=CacheScope.TENANT)
+    user_source = models.CharField(max_length=60, blank=True, validators=[validate_user_source])
     group = models.ForeignKey(SharingGroup, models.PROTECT, null=True, blank=True, related_name="tenants")
     never_share = ArrayField(
         models.CharField(max_length=50, validators=[validate_slug]), size=200, default=list, blank=True

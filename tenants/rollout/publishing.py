@@ -115,6 +115,7 @@ def _tenant(tenant: Tenant) -> contract.Tenant | None:
         limits=_limits(tenant),
         keys=[],
         weight=tenant.weight or 1,
+        user_source=tenant.user_source,
     )
 
 

@@ -74,6 +74,7 @@ def narrowest(current: Terms, theirs: Terms) -> Terms:
     """Terms that allow no more than either. The owner is the later one: a former owner could issue keys."""
     return narrowed(current, theirs).with_values(
         owner=theirs.owner,
+        user_source=theirs.user_source,  # The former one may have been given up because users could forge it.
         members=tuple(member for member in current.members if member in theirs.members),
         models=tuple(model for model in current.models if model in theirs.models),
     )
