@@ -20,6 +20,7 @@ from gateway.proxy.listener import Listener
 from gateway.proxy.upstream import Upstream
 from gateway.replica import Replica
 from gateway.settings import Settings
+from gateway.sync.periodic import repeat
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +36,9 @@ async def serving(settings: Settings, log: BinaryIO) -> AsyncIterator[Replica]:
         stack.push_async_callback(upstream.close)
         await replica.start()
         front = Front(replica, upstream)
+        stack.push_async_callback(front.health.close)
+        for job in (front.health.look_for_silence, upstream.close_idle):
+            stack.callback(asyncio.create_task(repeat(job, settings.interval / 2)).cancel)
         public = Listener(front.handle, settings.client_timeout)
         await public.open(settings.listen, "GATEWAY_LISTEN")
         stack.push_async_callback(_drain, replica, front, public)

@@ -47,6 +47,12 @@ class _ModelCounts:
         self.prompt = self.cached = self.completion = 0
         self.first_token = _Histogram(series.BUCKETS)
         self.duration = _Histogram(series.DURATION_BUCKETS)
+        self.wait: _Histogram | None = None
+
+    def waits(self) -> _Histogram:
+        """Only a model on a server with a capacity has these series."""
+        self.wait = self.wait or _Histogram(series.WAIT_BUCKETS)
+        return self.wait
 
 
 class _TenantCounts:
@@ -54,6 +60,7 @@ class _TenantCounts:
         self.refusals = dict.fromkeys(Reason, 0)
         self.client_salts = self.one_token = 0
         self.models = {"": _ModelCounts()}
+        self.sequence_seconds: dict[str, float] = {}
 
 
 class Metrics:
@@ -70,8 +77,11 @@ class Metrics:
         for tenant in change.new_tenants:
             has_room = len(self._tenants) <= ZEROED_TENANTS and not tenant.slug.startswith(PROBE_PREFIX)
             if has_room or tenant.slug in self._tenants:
-                for model in ("", *tenant.models):
-                    self._counts(tenant.slug, model)
+                self._counts(tenant.slug, "")
+                for model, server in tenant.models.items():
+                    self._counts(tenant.slug, model)[0].sequence_seconds.setdefault(server, 0)
+        has_capacity = any(server.capacity for server in change.new_servers)
+        self._zero_waits(self._tenants if has_capacity else [tenant.slug for tenant in change.new_tenants])
 
     def count(self, visit: Visit, duration: float) -> None:
         caller = visit.caller
@@ -98,11 +108,23 @@ class Metrics:
             model.first_token.observe(visit.first_token)
         if visit.outcome is Outcome.OK:
             model.duration.observe(duration)
+        if call := visit.call:
+            if call.server.capacity and (visit.waited or visit.endpoint):
+                model.waits().observe(visit.waited)
+            seconds = tenant.sequence_seconds
+            seconds[call.server.name] = seconds.get(call.server.name, 0) + visit.sequence_seconds
 
     def page(self, gauges: list[tuple[str, str, float]]) -> bytes:
         """Safe to run in a thread while requests are counted. `gauges` are names, descriptions and values."""
         own = [_family(name, "gauge", words, [f"{name} {float(value)}\n"]) for name, words, value in gauges]
         return generate_latest(self._process) + "".join([*own, *_tenant_series(self._tenants.copy())]).encode()
+
+    def _zero_waits(self, slugs: Iterable[str]) -> None:
+        tenants, servers = self._register.tenants, self._register.servers
+        for slug in slugs:
+            for model, name in tenants[slug].models.items() if slug in tenants and slug in self._tenants else ():
+                if name in servers and servers[name].capacity:
+                    self._counts(slug, model)[1].waits()
 
     def _counts(self, slug: str, model: str) -> tuple[_TenantCounts, _ModelCounts]:
         if (tenant := self._tenants.get(slug)) is None:
@@ -119,7 +141,7 @@ def _family(name: str, kind: str, description: str, samples: Iterable[str]) -> s
     return f"# HELP {name} {description}\n# TYPE {name} {kind}\n{''.join(samples)}"
 
 
-def _counter(name: str, description: str, values: Iterable[tuple[str, int]]) -> str:
+def _counter(name: str, description: str, values: Iterable[tuple[str, float]]) -> str:
     return _family(name, "counter", description, (f"{name}{{{labels}}} {value}\n" for labels, value in values))
 
 
@@ -140,6 +162,12 @@ def _tenant_series(counts: dict[str, _TenantCounts]) -> Iterator[str]:
     tenants = [(_label("tenant", slug), each) for slug, each in counts.items() if slug]
     yield _counter(series.CLIENT_SALTS, "Requests with their own salt.", ((t, c.client_salts) for t, c in tenants))
     yield _counter(series.ONE_TOKEN_REQUESTS, "Requests for a single token.", ((t, c.one_token) for t, c in tenants))
+    on_servers = (
+        (f"{who},{_label('server', name)}", seconds)
+        for who, each in tenants
+        for name, seconds in each.sequence_seconds.copy().items()
+    )
+    yield _counter(series.SEQUENCE_SECONDS, "Sequences times the seconds that they were open.", on_servers)
 
     pairs = [
         (f"{who},{_label('model', name)}", name, each)
@@ -160,3 +188,4 @@ def _tenant_series(counts: dict[str, _TenantCounts]) -> Iterator[str]:
     yield _counter(series.COMPLETION_TOKENS, "Tokens generated.", ((m, c.completion) for m, c in models))
     yield _histogram(series.FIRST_TOKEN_SECONDS, "Time to the first token.", ((m, c.first_token) for m, c in models))
     yield _histogram(series.DURATION_SECONDS, "Time to the end of a reply.", ((m, c.duration) for m, c in models))
+    yield _histogram(series.WAIT_SECONDS, "Time waited for a place.", ((m, c.wait) for m, c in models if c.wait))

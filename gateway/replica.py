@@ -2,32 +2,25 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 from gateway import series
-from gateway.contract import DROPPED_HEADER, ENDPOINT_HEADER, KEY_PREFIX, PROBE_PREFIX, Spend, Status, Tenant, digest_of
+from gateway.admission import Admission
+from gateway.contract import ENDPOINT_HEADER, KEY_PREFIX, Spend, Status, Tenant, digest_of
 from gateway.limits.limiter import Limiter
-from gateway.limits.meter import rate_headers
 from gateway.limits.report import usage_report
-from gateway.limits.waste import LARGE_BODY_BYTES, Waste
-from gateway.logs import RequestLog, user_hash
+from gateway.logs import RequestLog
 from gateway.metrics import Metrics
 from gateway.policy import POLICY
 from gateway.policy.cors import cors_headers, preflight_headers
-from gateway.policy.endpoints import model_list, no_route, one_model, require_within
-from gateway.policy.errors import Refusal
-from gateway.policy.fence import Call, fence, place
-from gateway.policy.parsing import parse
+from gateway.policy.endpoints import model_list, no_route, one_model
+from gateway.policy.fence import Call
 from gateway.policy.register import Caller, Change, Register
-from gateway.policy.routing import pinned_engine, pinned_url
-from gateway.policy.salts import user_of
 from gateway.policy.sources import source_of
-from gateway.policy.tokens import Tokens
-from gateway.series import Reason
 from gateway.settings import Settings
+from gateway.sharing.places import Places
 from gateway.sync.keyring import Keyring
 from gateway.sync.periodic import repeat
 from gateway.sync.portal import Portal, PortalError
@@ -43,10 +36,6 @@ _PORTAL_TIMEOUT = 10
 _VAULT_TIMEOUT = 5
 _SHUTDOWN_TIMEOUT = 3
 _LEDGER_INTERVAL = 300
-
-#: One tenant's open requests may hold this many bodies of the largest size. Its limits cannot see to this, because
-#: they are applied only once a body has been read.
-_BODIES_PER_TENANT = 16
 
 
 class Replica:
@@ -71,8 +60,10 @@ class Replica:
         self._refused_keys = RefusedKeyReporter(self.register, self._portal)
         self._ledger: Spend | None = None
         self._keys_used: dict[str, float] = {}
-        self._bytes_held: Counter[str] = Counter()
-        self._waste = Waste()
+        self.places = Places(settings, on_change=changed)
+        self.admission = Admission(
+            settings, self.register, self._keyring, self._limiter, self.places, self.authenticate
+        )
         #: Paths that were never read and have left the config, but not yet the acknowledged one.
         self._dropped_unread: set[str] = set()
         self._has_been_ready = False
@@ -97,7 +88,7 @@ class Replica:
         """For the gateway's own routes, in place of all the steps between."""
         body = b""
         if visit.route == "usage":
-            caller, now = self.authenticate(visit), time.time()
+            caller, now = self.authenticate(visit), self._limiter.now()
             body = usage_report(caller, await self._limiter.read(caller, now), self._ledger, now)
             visit.reply_headers["Cache-Control"] = "no-store"
         elif visit.route != "preflight":
@@ -124,57 +115,18 @@ class Replica:
 
     def receive(self, visit: Visit, caller: Caller, size: int) -> None:
         """Call for each piece of the body."""
-        # Probes share one allowance, so that none can use up that of a tenant which it impersonates.
-        slug, limit = PROBE_PREFIX if caller.key.probe else caller.tenant.slug, self.settings.max_body_bytes
-        visit.size += size
-        visit.sender = slug
-        self._bytes_held[slug] += size
-        require_within(visit.size, limit)
-        if self._bytes_held[slug] > limit * _BODIES_PER_TENANT:
-            message = f"The tenant's open requests hold over {limit * _BODIES_PER_TENANT:,} bytes. Let some finish."
-            raise Refusal(429, Reason.CONCURRENCY, message, headers={"Retry-After": "1"})
+        self.admission.receive(visit, caller, size)
 
     async def admit(self, visit: Visit, caller: Caller, raw: bytes) -> tuple[Call, list[str]]:
-        """Model, fields, salt and limits. Returns what may be sent, and the server's API keys to try."""
-        fenced = self._fence if len(raw) <= LARGE_BODY_BYTES else self._fence_large
-        visit.call = call = fenced(visit, caller, raw)
-        server, model = call.server, call.model
-        if caller.key.probe:
-            visit.pinned_url, visit.engine_header = pinned_url(server, visit.headers), pinned_engine(visit.headers)
-        api_keys = self._keyring.api_keys(server)
-        if not call.urls or (server.api_key_path and not api_keys):
-            message = f"The gateway has no address or API key for the server of {model.name} yet. Try again shortly."
-            raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "2"})
-        visit.reservation = await self._limiter.reserve(caller, call, self._limiter.now())
-        # Stands unless the server reports a count or an error, so that hanging up early is not a way to be served free.
-        visit.tokens = Tokens(call.prompt_estimate, 0, 0, estimated=True)
-        visit.reply_headers |= rate_headers(visit.reservation.meters)
-        if call.dropped:
-            visit.reply_headers[DROPPED_HEADER] = ", ".join(call.dropped)
-        return call, api_keys
-
-    def open_urls(self, visit: Visit) -> list[str]:
-        """Where an admitted request may be sent now. Ask before each attempt: a config may have closed an endpoint."""
-        call, caller = visit.call, visit.caller
-        if call is None or caller is None:
-            return []
-        if caller.key.probe:
-            return [visit.pinned_url] if visit.pinned_url else call.urls
-        if self.register.servers.get(call.server.name) is call.server:
-            return call.urls
-        routing = self.register.routing.get((call.server.name, call.model.name))
-        return [url for url in routing.urls(call.route, call.shapes) if url in call.urls] if routing else []
+        """Model, fields, salt and limits. Gives the call and the API keys. `admission` goes on from here."""
+        return await self.admission.admit(visit, caller, raw)
 
     def leave(self, visit: Visit) -> None:
         self.open_requests -= 1
-        self._bytes_held[visit.sender] -= visit.size
         now, duration = self._limiter.now(), visit.elapsed
-        if visit.reservation and visit.call and visit.caller:
-            self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)
-            if visit.tokens and not visit.caller.key.probe:
-                self._spool.add(visit.caller, visit.call, visit.tokens, now)
-        if visit.effort and visit.reason:
-            self._waste.add(visit.sender, visit.effort, time.monotonic())
+        self.admission.finish(visit, now)
+        if visit.tokens and visit.call and visit.caller and not visit.caller.key.probe:
+            self._spool.add(visit.caller, visit.call, visit.tokens, now)
         self._metrics.count(visit, duration)
         if visit.refused_key:
             self._refused_keys.note(visit.refused_key, visit.source, now)
@@ -194,7 +146,8 @@ class Replica:
     def problems(self) -> list[str]:
         expired = self.register.version is not None and time.time() >= self.register.expires_at
         lapse = "The config or the lease has expired, so every request is refused." if expired else ""
-        alone = filter(None, [lapse, self._rollout.problem, self._rollout.saver.problem, self._limiter.problem])
+        sharing = self._limiter.problem or self.places.board.problem
+        alone = filter(None, [lapse, self._rollout.problem, self._rollout.saver.problem, sharing])
         return [*alone, *self._keyring.problems, *self._spool.problems]
 
     async def metrics_page(self) -> bytes:
@@ -206,6 +159,9 @@ class Replica:
             (series.DEGRADED, "1 while anything is not working.", bool(self.problems or self._rollout.error)),
             (series.UNREAD_SALTS, "Salts and API keys not yet read from Vault.", len(self._keyring.unread_paths)),
             (series.OPEN_REQUESTS, "Requests being served.", self.open_requests),
+            (series.WAITING_REQUESTS, "Requests waiting for a place on a server.", self.places.waiting),
+            (series.HELD_BYTES, "Memory counted for open requests.", self.admission.memory.held),
+            (series.EJECTED_ENDPOINTS, "Endpoints passed over as hung or failing.", len(self.places.ejected_urls)),
         ]
         return await asyncio.to_thread(self._metrics.page, gauges)
 
@@ -229,6 +185,8 @@ class Replica:
         self._spawn(
             repeat(self._report, interval, self._report_due),
             repeat(self._limiter.heartbeat, interval),
+            repeat(self.places.board.heartbeat, interval),
+            repeat(self.admission.checker.stop_if_idle, interval),
             repeat(self._spool.write, interval / 2),
             repeat(self._spool.send, interval / 2),
             repeat(self._read_ledger, _LEDGER_INTERVAL, self._ledger_due),
@@ -244,6 +202,8 @@ class Replica:
             job.cancel()
         await asyncio.gather(*self._jobs, return_exceptions=True)
         await self._limiter.close()
+        await self.places.close()
+        await self.admission.checker.close()
         await self._spool.write()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._report_refused_keys(), 1)
@@ -258,26 +218,6 @@ class Replica:
         await self._portal.close()
         self._state.close()
 
-    def _fence(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
-        body = parse(raw)
-        visit.sent_salt = visit.sent_salt or "cache_salt" in body
-        user = user_of(caller, visit.route, body, visit.headers)[1]
-        visit.user = user_hash(self.settings.log_key or self.settings.token, caller.tenant.slug, user)
-        server, model = place(self.register, caller, body)
-        visit.model = model.name
-        salt, routing = self._keyring.salt(caller.tenant), self.register.routing[server.name, model.name]
-        return fence(
-            caller, visit.route, server, model, body, size=len(raw), salt=salt, routing=routing, headers=visit.headers
-        )
-
-    def _fence_large(self, visit: Visit, caller: Caller, raw: bytes) -> Call:
-        self._waste.require_room(visit.sender, time.monotonic())
-        started = time.thread_time()
-        try:
-            return self._fence(visit, caller, raw)
-        finally:
-            visit.effort = time.thread_time() - started
-
     def _spawn(self, *jobs: Coroutine[Any, Any, None]) -> None:
         self._jobs += map(asyncio.create_task, jobs)
 
@@ -290,6 +230,7 @@ class Replica:
         self._keyring.follow(change)
         self._dropped_unread |= unread.difference(self._keyring.unread_paths)
         self._metrics.follow(change)
+        self.admission.follow(change)
         self._refused_keys.follow(change)
         if _with_budgets(change.new_tenants) - _with_budgets(change.old_tenants):
             self._ledger_due.set()  # Only counters that had a budget were rebuilt after Redis last lost its data.
@@ -310,6 +251,7 @@ class Replica:
             keys_used=self._keys_used.copy(),
             held=self.register.whole() if rollout.in_conflict else None,
             leaving=leaving,
+            ejected=self.places.ejected_urls,
         )
         with suppress(PortalError):  # Fetching config meets the same fault, and logs it.
             await self._portal.report(status)

@@ -41,6 +41,9 @@ class Settings:
     client_timeout: float = 75
     upstream_timeout: float = 600
     drain_timeout: float = 25
+    queue_timeout: float = 60
+    #: For what open requests hold. 0 chooses it from `max_body_bytes`.
+    buffer_bytes: int = 0
     #: The beat of polling, status reports, usage batches and retries.
     interval: float = 2
     trusted_proxies: Networks = ()
@@ -50,6 +53,14 @@ class Settings:
     #: It serves for no longer than this without the portal, which may then retire it. 0 for no lease.
     lease: int = 0
     pod: str = ""
+
+    def __post_init__(self) -> None:
+        if 0 < self.buffer_bytes < (least := max(8 * self.max_body_bytes, 1024 * 1024)):
+            raise SettingError(f"SALTERN_GATEWAY_BUFFER_BYTES must be at least {least}, to hold the largest body.")
+
+    @property
+    def buffer_limit(self) -> int:
+        return self.buffer_bytes or max(16 * self.max_body_bytes, 512 * 1024 * 1024)
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -90,6 +101,8 @@ class Settings:
             trusted_proxies=_networks("GATEWAY_TRUSTED_PROXIES"),
             cors_origins=_origins("GATEWAY_CORS_ORIGINS"),
             log_key=setting("GATEWAY_LOG_KEY", ""),
+            queue_timeout=_positive("GATEWAY_QUEUE_TIMEOUT", cls.queue_timeout),
+            buffer_bytes=number("GATEWAY_BUFFER_BYTES", cls.buffer_bytes),
             lease=lease,
             pod=pod,
         )

@@ -14,6 +14,7 @@ from gateway.policy.register import Caller
 from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
 from gateway.series import Outcome, Reason
+from gateway.sharing.queue import Queue, Ticket
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +33,11 @@ class Visit:
     #: The bytes of its body read so far, and the tenant that they count against.
     size = 0
     sender = ""
+    #: The bytes counted against that tenant's memory.
+    held = 0
+    #: Its body, for as long as it may have to be checked again, and the config, caller and salt of the last check.
+    raw = b""
+    checked_with: tuple[int, Caller, str] | None = None
     #: The seconds of CPU that checking its body took, if that was large.
     effort = 0.0
     #: Only ever a model that the caller may use, so that it is safe as a label and in a log.
@@ -43,6 +49,11 @@ class Visit:
     #: The URL that got the request, and the seconds that it waited for a place there.
     endpoint = ""
     waited = 0.0
+    place: tuple[Queue, Ticket] | None = None
+    #: The URLs that did not start on it, when it went to the present one, and its sequences times their time there.
+    tried: tuple[str, ...] = ()
+    sent_at: float | None = None
+    sequence_seconds = 0.0
     reservation: Reservation | None = None
     #: What it will be charged.
     tokens: Tokens | None = None

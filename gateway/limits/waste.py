@@ -1,6 +1,6 @@
-"""Bounds the time that a replica spends on one tenant's large bodies only to refuse them.
+"""Bounds the time that a replica spends on one tenant's requests only to refuse them.
 
-A refusal uses none of a tenant's limits, and parsing holds the replica's one core for up to some tenths of a second.
+A refusal uses none of a tenant's limits, and parsing a large body takes up to some tenths of a second.
 """
 
 import math
@@ -14,10 +14,21 @@ LARGE_BODY_BYTES = 128 * 1024
 BURST = 2.0
 SHARE = 0.1
 
+#: Past a burst, a tenant's refusals are answered at this rate, which slows a client that tries again at once.
+REFUSALS_A_SECOND = 200
+_BURST_SECONDS, _LONGEST_PAUSE = 0.25, 5.0
+
 
 class Waste:
     def __init__(self) -> None:
         self._paid_off_at: dict[str, float] = {}
+        self._refused_until: dict[str, float] = {}
+
+    def pause(self, slug: str, now: float) -> float:
+        """How long to wait before answering with a refusal."""
+        until = min(max(self._refused_until.get(slug, now), now) + 1 / REFUSALS_A_SECOND, now + _LONGEST_PAUSE)
+        self._refused_until[slug] = until
+        return max(until - now - _BURST_SECONDS, 0)
 
     def add(self, slug: str, seconds: float, now: float) -> None:
         self._paid_off_at[slug] = max(self._paid_off_at.get(slug, now), now) + seconds / SHARE

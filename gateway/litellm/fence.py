@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.admission import fairness_headers
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call
@@ -63,8 +64,23 @@ class Fence:
         endpoints.require_readable(headers, replica.settings.max_body_bytes)
         raw = await self._read(receive, visit, caller)
         caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
-        call, api_keys = await replica.admit(visit, caller, raw)
+        await replica.admit(visit, caller, raw)
+        hang_up = asyncio.ensure_future(receive())
+        placed = asyncio.ensure_future(replica.admission.take_place(visit))
+        try:
+            await asyncio.wait([placed, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            if placed.done():
+                # LiteLLM chooses the endpoint, so only the server's total is held to its capacity.
+                visit.endpoint = ""
+                await self._forward(visit, placed.result()[0], scope, answer, hang_up)
+        finally:
+            hang_up.cancel()
+            placed.cancel()
 
+    async def _forward(
+        self, visit: Visit, call: Call, scope: Message, answer: "_Answer", hang_up: "asyncio.Future[Message]"
+    ) -> None:
+        headers, api_keys = visit.headers, self._replica.admission.api_keys(call)
         body = _for_litellm(call, visit)
         sent = endpoints.forwarded(headers) | {"Content-Length": str(len(body)), "Authorization": "Bearer sk-admitted"}
         scope = {**scope, "query_string": b"", "headers": _encoded(sent)}
@@ -73,13 +89,11 @@ class Fence:
         token = current.set(visit)
         work = asyncio.ensure_future(self._app(scope, inbox.get, answer.relay(call, api_keys)))
         current.reset(token)
-        hang_up = asyncio.ensure_future(receive())
         try:
             await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
             if answer.complete or work.done():
                 await work
         finally:
-            hang_up.cancel()
             work.cancel()
 
     async def _read(self, receive: Receive, visit: Visit, caller: Caller) -> bytes:
@@ -98,10 +112,16 @@ class Fence:
 
 def _for_litellm(call: Call, visit: Visit) -> bytes:
     # LiteLLM takes instructions for itself from `metadata`.
-    body = {name: value for name, value in call.body.items() if name != "metadata"}
+    body = {name: value for name, value in msgspec.json.decode(call.payload).items() if name != "metadata"}
+    if identity := fairness_headers(visit, call.server):
+        body["extra_headers"] = identity
     if visit.pinned_url or visit.engine_header:
         # Sent once, and on a connection that no later probe can use.
-        body |= {"extra_headers": {"Connection": "close", **visit.engine_header}, "num_retries": 0, "max_retries": 0}
+        body |= {
+            "extra_headers": {"Connection": "close", **identity, **visit.engine_header},
+            "num_retries": 0,
+            "max_retries": 0,
+        }
     return msgspec.json.encode(
         body
         | {

@@ -44,7 +44,7 @@ class _DestinationGuard(CustomLogger):
         base = str(deployment.get("api_base")).rstrip("/").removesuffix("/v1")
         name = str(deployment.get("model"))
         is_the_model = visit.call.model.upstream_name in (name, name.partition("/")[2])
-        return is_the_model and any(base == url.rstrip("/") for url in self.replica.open_urls(visit))
+        return is_the_model and any(base == url.rstrip("/") for url in self.replica.admission.open_urls(visit))
 
 
 _guard = _DestinationGuard()

@@ -25,6 +25,10 @@ class RequestError(Exception):
         self.reason: Reason | None = None
         self.headers: dict[str, str] = {}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Lets one come back from the process that checks heavy bodies, whatever its class's arguments."""
+        return _blank, (type(self),), vars(self)
+
     @property
     def outcome(self) -> Outcome:
         if self.status >= 500:
@@ -63,6 +67,10 @@ class Refusal(RequestError):
         super().__init__(status, message, param=param)
         self.reason = reason
         self.headers = {REFUSAL_HEADER: reason.value, **(headers or {})}
+
+
+def _blank(kind: type[RequestError]) -> RequestError:
+    return kind.__new__(kind)
 
 
 def bad_field(name: str, problem: str) -> Refusal:

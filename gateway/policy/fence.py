@@ -55,6 +55,8 @@ class Call(Struct, frozen=True):
     #: The endpoints that could serve it when it was admitted.
     urls: list[str] = []
     content_type: str = "application/json"
+    #: Once it has been admitted, `body` is empty and this holds it encoded.
+    payload: bytes = b""
 
     @property
     def uses_engine(self) -> bool:

@@ -1,18 +1,22 @@
-"""The public port. In order: route, key, model, fields, salt, limits, forward, meter, log."""
+"""The public port. In order: route, key, model, fields, salt, limits, place, forward, meter, log."""
 
 import asyncio
+from functools import partial
 
 import aiohttp
 from aiohttp import web
 
+from gateway.admission import fairness_headers
 from gateway.contract import ENDPOINT_HEADER
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
+from gateway.policy.fence import Call
 from gateway.policy.register import Caller
-from gateway.proxy.relay import interruption, relay
-from gateway.proxy.upstream import Upstream
+from gateway.proxy.health import Health
+from gateway.proxy.pool import Answer
+from gateway.proxy.relay import interruption, relay, send_in_pieces
+from gateway.proxy.upstream import Unreachable, Upstream
 from gateway.replica import Replica
-from gateway.routes import ROUTE_TABLE
 from gateway.series import Reason
 from gateway.visit import Visit
 
@@ -22,6 +26,8 @@ class Front:
         self._replica = replica
         self._upstream = upstream
         self._settings = replica.settings
+        self._admission = replica.admission
+        self.health = Health(replica, upstream)
         self.draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
@@ -31,12 +37,20 @@ class Front:
             response = await self._serve(request, visit)
         except Exception as fault:
             error = visit.fail(fault)
+            fault.__traceback__ = fault.__context__ = None  # Or the body would stay until the next collection.
             if request.writer.output_size:
                 raise ConnectionError from None
             body = endpoints.error_body(error, visit.route, request.headers)
             response = web.Response(status=error.status, body=body, headers=visit.reply_headers)
+            self._admission.vacate(visit)
+            if pause := self._admission.pause_after_refusal(visit):
+                await asyncio.sleep(pause)
         finally:
-            self._replica.leave(visit)
+            if check := self.health.ended(visit):
+                self._admission.vacate(visit)
+                check.add_done_callback(lambda _: self._replica.leave(visit))
+            else:
+                self._replica.leave(visit)
         if self.draining:
             response.force_close()
         return response
@@ -54,30 +68,49 @@ class Front:
         else:
             raw = await self._read_slowly(request, visit, caller)
             caller = replica.authenticate(visit)  # The key may have been revoked during the upload.
-        call, api_keys = await replica.admit(visit, caller, raw)
+        await replica.admit(visit, caller, raw)
         del raw
 
+        call, api_keys, answer = await self._send(visit)
         try:
-            answer = await self._upstream.send(
-                call,
-                [visit.pinned_url] if visit.pinned_url else self._upstream.urls_for(call),
-                api_keys,
-                {**endpoints.forwarded(request.headers), **visit.engine_header},
-                is_open=lambda url: url in replica.open_urls(visit),
-                new_connection=ENDPOINT_HEADER in visit.reply_headers,
-            )
-        except (RequestError, TimeoutError) as error:
+            response = await relay(request, visit, call, answer, api_keys, partial(self._admission.hold, visit))
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             visit.tokens = None
             raise interruption(error) from None
-        visit.endpoint = str(answer.url).removesuffix(ROUTE_TABLE[call.route].path)
-        try:
-            return await relay(request, visit, call, answer, api_keys)
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
-            raise interruption(error) from None
         finally:
-            # A connection whose reply was read to the end is already back in the pool. Closing any other is what
-            # makes the server stop generating.
             answer.close()
+        self._admission.vacate(visit)
+        return await send_in_pieces(request, response)
+
+    async def _send(self, visit: Visit) -> tuple[Call, list[str], Answer]:
+        """Another endpoint is tried only after one that took no connection or answered 503, and so never started."""
+        admission, upstream = self._admission, self._upstream
+        while True:
+            call, target = await admission.take_place(visit)
+            headers = endpoints.forwarded(visit.headers) | fairness_headers(visit, call.server)
+            self.health.watch(visit, call, target)
+            try:
+                api_keys = admission.api_keys(call)
+                if visit.pinned_url or visit.engine_header:
+                    # A Kubernetes Service picks a pod for each connection, so on a kept one all would meet the same.
+                    keep, headers = ENDPOINT_HEADER not in visit.reply_headers, {**headers, **visit.engine_header}
+                    answer = await upstream.send(call, [target.url], api_keys, headers, keep=keep)
+                else:
+                    answer = await upstream.send_to(target, call, api_keys, headers)
+            except Unreachable as error:
+                self.health.unreachable(visit, f"connecting failed with {error.cause}")
+                if admission.pass_over(visit):
+                    continue
+                raise
+            except (RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
+                visit.tokens = None
+                if not isinstance(error, RequestError | TimeoutError):
+                    self.health.unreachable(visit, "it closed a connection without answering")
+                raise interruption(error) from None
+            if answer.status != 503 or not admission.pass_over(visit):
+                return call, api_keys, answer
+            answer.close()
+            self.health.failed(visit)
 
     async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:

@@ -1,132 +1,69 @@
-"""Gets a call to one of its server's URLs."""
+"""Gets a call to a server. A request is sent again only if the server cannot have started on it."""
 
-import hashlib
-import logging
-import time
-from collections.abc import Callable
-from functools import lru_cache
-from io import BytesIO
+from collections.abc import Mapping
 
-import aiohttp
-from yarl import URL
-
-from gateway.policy.errors import Refusal, RequestError
+from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
+from gateway.proxy.pool import Answer, NotSent, Pool
 from gateway.routes import ROUTE_TABLE
-from gateway.series import Reason
 from gateway.settings import Settings
-
-logger = logging.getLogger(__name__)
+from gateway.sharing.targets import Target, affinity
 
 _CONNECT_TIMEOUT = 5
-#: Shorter than the five seconds after which vLLM closes an idle connection.
-_KEEPALIVE = 3
-#: How long a URL that failed is tried last.
-_COOLDOWN = 5
-#: What vLLM, or a proxy in front of it, answers without having started on the request.
-_NOT_SERVING = (502, 503)
-#: A larger body is sent in pieces, so that other requests are served in between.
-_ONE_WRITE_BYTES = 1024 * 1024
+
+RANK_HEADER = "X-data-parallel-rank"
 
 
-@lru_cache(maxsize=4096)
-def _endpoint(base: str, route: str) -> URL:
-    return URL(base.rstrip("/") + ROUTE_TABLE[route].path)
+class Unreachable(RequestError):
+    """No server has seen the request."""
 
-
-def _session(settings: Settings, connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT, sock_read=settings.upstream_timeout),
-        # A cookie set for one tenant would be sent for the next.
-        cookie_jar=aiohttp.DummyCookieJar(),
-        skip_auto_headers=("Accept-Encoding", "User-Agent"),
-        auto_decompress=False,
-        # Embeddings as bytes are described in a header, at some 100 bytes for each input.
-        max_field_size=512 * 1024,
-    )
+    def __init__(self, call: Call, cause: str) -> None:
+        super().__init__(502, f"The server of {call.model.name} cannot be reached. Try again, or tell its operator.")
+        self.cause = cause
 
 
 class Upstream:
     def __init__(self, settings: Settings) -> None:
-        tls = settings.upstream_tls
-        self._pooled = _session(settings, aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=_KEEPALIVE))
-        # A Kubernetes Service picks a pod for each connection, so probes on a kept one would all meet the same pod.
-        self._unpooled = _session(settings, aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
-        self._failed_at: dict[str, float] = {}
+        tls, timeout = settings.upstream_tls, settings.upstream_timeout
+        self._pool = Pool(tls, connect_timeout=_CONNECT_TIMEOUT, read_timeout=timeout)
 
     def urls_for(self, call: Call) -> list[str]:
-        """The same salt prefers the same URL on every replica, and losing one URL moves only the salts it had."""
-        urls = call.urls
-        if len(urls) == 1:
-            return urls
-        cooling_since = time.monotonic() - _COOLDOWN
-
-        def rank(url: str) -> tuple[bool, bytes]:
-            cooling = url in self._failed_at and self._failed_at[url] > cooling_since
-            return cooling, hashlib.sha256(f"{call.salt} {url}".encode()).digest()
-
-        return sorted(urls, key=rank)
+        return sorted(call.urls, key=lambda url: affinity(call.salt, url))
 
     async def send(
-        self,
-        call: Call,
-        urls: list[str],
-        api_keys: list[str],
-        headers: dict[str, str],
-        *,
-        is_open: Callable[[str], bool] = lambda url: True,
-        new_connection: bool = False,
-    ) -> aiohttp.ClientResponse:
-        """Returns at the first byte of an answer. A timeout is not retried: the server may still be working."""
-        body, headers["Content-Type"] = call.encode(), call.content_type
-        session = self._unpooled if new_connection else self._pooled
-        tried = False
+        self, call: Call, urls: list[str], api_keys: list[str], headers: Mapping[str, str], *, keep: bool = True
+    ) -> Answer:
+        """Returns with the headers from the first URL that takes a connection, which is a new one unless `keep`."""
+        path, body, cause = ROUTE_TABLE[call.route].path, call.payload or call.encode(), "no address"
+        headers = {**headers, "Content-Type": call.content_type}
         for url in urls:
-            # A kept connection may have been closed by the server just as it was taken, which earns one more try.
-            # A probe gets none: sent twice, it could hit the blocks that it had left itself.
-            keys, may_reconnect = api_keys, not new_connection
-            while is_open(url):
-                tried = True
-                if keys:
-                    headers["Authorization"] = f"Bearer {keys[0]}"
-                try:
-                    target, data = _endpoint(url, call.route), BytesIO(body) if len(body) > _ONE_WRITE_BYTES else body
-                    reply = await session.post(target, data=data, headers=headers, allow_redirects=False)
-                except aiohttp.SocketTimeoutError:
-                    self._mark_failed(call, url, "a timeout")
-                    raise
-                except aiohttp.ClientError as error:
-                    if may_reconnect and _was_disconnected(error):
-                        may_reconnect = False
-                        continue
-                    self._mark_failed(call, url, type(error).__name__)
-                    break
-                if reply.status in (401, 403) and len(keys) > 1:
-                    reply.release()
-                    keys = keys[1:]
-                    continue
-                if reply.status not in _NOT_SERVING or url is urls[-1]:
-                    return reply
-                reply.close()
-                self._mark_failed(call, url, f"status {reply.status}")
-                break
-        if not tried:
-            message = f"The route was closed for {call.model.name} just as the request arrived. Try again."
-            raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "1"})
-        raise RequestError(502, f"The server of {call.model.name} cannot be reached. Try again, or tell its operator.")
+            try:
+                for position, api_key in enumerate(api_keys or [""], 1):
+                    if api_key:
+                        headers["Authorization"] = f"Bearer {api_key}"
+                    answer = await self._pool.post(url, path, headers, body, keep=keep)
+                    if answer.status not in (401, 403) or position >= len(api_keys):
+                        return answer
+                    answer.close()
+            except NotSent as error:
+                cause = str(error)
+        raise Unreachable(call, cause)
+
+    async def send_to(self, target: Target, call: Call, api_keys: list[str], headers: Mapping[str, str]) -> Answer:
+        if not target.takes_rank:
+            return await self.send(call, [target.url], api_keys, headers)
+        answer = await self.send(call, [target.url], api_keys, {**headers, RANK_HEADER: str(target.rank)})
+        if answer.status != 400 or not target.rank:
+            return answer
+        # The server may have been restarted with fewer engines since the portal last asked it.
+        answer.close()
+        answer = await self.send(call, [target.url], api_keys, headers)
+        if answer.status == 200:
+            target.takes_rank = False
+        return answer
+
+    async def close_idle(self) -> None:
+        self._pool.close_idle()
 
     async def close(self) -> None:
-        await self._pooled.close()
-        await self._unpooled.close()
-
-    def _mark_failed(self, call: Call, url: str, cause: str) -> None:
-        now = time.monotonic()
-        if url not in self._failed_at or now - self._failed_at[url] > _COOLDOWN:
-            self._failed_at[url] = now
-            logger.warning("%s of the server %s failed with %s.", URL(url).with_user(None), call.server.name, cause)
-
-
-def _was_disconnected(error: aiohttp.ClientError) -> bool:
-    connected = not isinstance(error, aiohttp.ClientConnectorError)
-    return connected and isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError)
+        self._pool.close_idle(older_than=0)

@@ -1,7 +1,10 @@
+from contextlib import ExitStack, closing
+
 import pytest
 
 from simulator import serve_in_thread
 from tests.gateway.configs import SERVER_KEY, model, server, tenant
+from tests.gateway.held_server import HeldServer, Pending
 from tests.gateway.rig import rigged, store_the_cast
 
 
@@ -41,3 +44,20 @@ def rig(tmp_path, empty_redis_url, vault_access, shared):
 @pytest.fixture
 def gateway(rig):
     return rig.start()
+
+
+@pytest.fixture
+def held_server(rig):
+    with ExitStack() as stack:
+        yield lambda: stack.enter_context(closing(HeldServer(rig)))
+
+
+@pytest.fixture
+def send(rig):
+    """Sends some requests with a key, and returns without waiting for their replies."""
+    with ExitStack() as stack:
+
+        def send(gateway, name, count=1, **fields):
+            return [stack.enter_context(closing(Pending(gateway, name, **fields))) for _ in range(count)]
+
+        yield send

@@ -7,8 +7,9 @@ import pytest
 import requests
 from aiohttp import web
 
-from gateway.contract import REFUSAL_HEADER, ROUTES, UPSTREAM_HEADER, Limits
+from gateway.contract import REFUSAL_HEADER, ROUTES, UPSTREAM_HEADER
 from gateway.limits import waste
+from gateway.limits.memory import REQUEST_BYTES
 from gateway.policy.errors import Refusal
 from portal.stack.state import free_port
 from simulator import serve_in_thread
@@ -49,7 +50,7 @@ def test_a_call_fails_over_before_the_first_byte(rig, gateway, sim, second, shar
     second.faults.fail_with_status = 503
     rig.publish(tenant(scope="user"), servers=[shared(f"http://127.0.0.1:{free_port()}", second.url, sim.url)])
     assert {gateway.post(user=str(user)).status_code for user in range(30)} == {200}
-    assert 0 < len(second.requests) < 10
+    assert 0 < sum("user" in received.body for received in second.requests) < 10
 
 
 def test_only_a_probe_may_choose_the_url_and_it_does_not_fail_over(rig, gateway, sim, shared):
@@ -95,7 +96,7 @@ def test_an_oversized_body_is_refused_whether_or_not_it_declares_its_length(rig,
 
 
 def test_one_tenants_unfinished_uploads_cannot_fill_the_memory_that_all_share(rig):
-    gateway = rig.start(max_body_bytes=1000)
+    gateway = rig.start(max_body_bytes=1000, buffer_bytes=9 * REQUEST_BYTES)
     with ExitStack() as uploads:
         for _ in range(16):
             uploads.enter_context(connect(gateway, head(1000) + b" " * 999))
@@ -104,14 +105,13 @@ def test_one_tenants_unfinished_uploads_cannot_fill_the_memory_that_all_share(ri
     wait_for(lambda: gateway.post().status_code == 200)
 
 
-def test_large_bodies_that_keep_being_refused_stop_being_parsed(stopped_redis_clock, rig, gateway, monkeypatch):
+def test_large_bodies_that_keep_being_refused_stop_being_parsed(rig, gateway, monkeypatch):
     monkeypatch.setattr(waste, "BURST", 0)
     monkeypatch.setattr(waste, "SHARE", 1e-9)
-    rig.publish(tenant(limits=Limits(rpm=2)))
     picture = [{"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * waste.LARGE_BODY_BYTES}}]
-    tries = [*[("a", picture)] * 4, ("a", "Small"), ("b", picture)]
-    reasons = [gateway.post(name=name, text=text).headers.get(REFUSAL_HEADER) for name, text in tries]
-    assert reasons == [None, None, "rpm", "body", "rpm", None]
+    tries = [("a", picture, 1), ("a", picture, 0), ("a", picture, 1), ("a", "Small", 1), ("b", picture, 1)]
+    reasons = [gateway.post(name=name, text=text, n=n).headers.get(REFUSAL_HEADER) for name, text, n in tries]
+    assert reasons == [None, "field", "body", None, None]
 
 
 def test_wasted_time_is_forgiven_when_retry_after_says():

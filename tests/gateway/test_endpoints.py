@@ -89,13 +89,15 @@ def test_a_pinned_probe_is_sent_once_or_not_at_all_and_its_errors_name_the_endpo
     assert (len(attempts), sim.requests, second.requests) == (1, [], [])
 
 
-@pytest.mark.parametrize(("closes", "status", "served"), [(False, 200, 1), (True, 502, 0)])
+@pytest.mark.parametrize(("closes", "status", "served"), [(False, 200, 1), (True, 503, 0)])
 def test_a_waiting_request_does_not_fail_over_to_an_endpoint_that_has_closed(
     rig, gateway, shared, mock_server, closes, status, served
 ):
     reached, release = [], asyncio.Event()
 
     async def first_fails(request):
+        if "Hello" not in await request.text():  # The gateway's own check.
+            return web.Response(status=503)
         reached.append(f"http://{request.host}")
         if len(reached) > 1:
             return web.json_response({})

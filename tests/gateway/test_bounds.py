@@ -1,0 +1,141 @@
+"""What one tenant can make the process parse and hold."""
+
+import os
+import signal
+
+import pytest
+from aiohttp import web
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gateway import checker
+from gateway.contract import DROPPED_HEADER, REFUSAL_HEADER, Limits
+from gateway.environment import SettingError
+from gateway.limits import waste
+from gateway.limits.memory import Memory
+from gateway.policy.errors import Refusal
+from tests.gateway.configs import SALT, key, tenant
+from tests.polling import wait_for
+
+MB = 1024 * 1024
+
+
+@pytest.fixture(autouse=True)
+def few_values_are_heavy(monkeypatch):
+    monkeypatch.setattr(checker, "INLINE_VALUES", 700)
+
+
+def tools(values):
+    return [{"type": "function", "function": {"name": "f", "parameters": {"anyOf": [{}] * values}}}]
+
+
+@given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(1, 600)), max_size=30))
+def test_no_tenant_holds_over_half_and_there_is_always_room_for_another(asks):
+    memory, held = Memory(1000), dict.fromkeys("abcd", 0)
+    for slug, size in asks:
+        try:
+            memory.hold(slug, size)
+            held[slug] += size
+        except Refusal:
+            assert 2 * (held[slug] + size) + sum(held.values()) - held[slug] > 1000
+    assert (memory.held, max(held.values()) <= 500) == (sum(held.values()), True)
+    memory.hold("newcomer", 1000 // 2**5)
+
+
+def test_a_tenant_over_its_limit_is_refused_before_its_body_is_parsed(stopped_redis_clock, rig, gateway, monkeypatch):
+    parsed, check = [], checker.check
+    monkeypatch.setattr(checker, "check", lambda given, register: parsed.append(1) or check(given, register))
+    rig.publish(tenant(limits=Limits(budget=0)), tenant("b", keys=[key("b", limits=Limits(rpm=1))]))
+    reasons = [gateway.post(name=name, tools=tools(270)).headers.get(REFUSAL_HEADER) for name in "abb"]
+    assert (reasons, len(parsed)) == (["budget", None, "rpm"], 1)
+
+
+def test_a_heavy_body_is_checked_in_another_process_by_the_same_rules(gateway, sim, monkeypatch):
+    monkeypatch.setattr(checker, "check", None)
+    reply = gateway.post(tools=tools(400), cache_salt="mine", novel=1)
+    (sent,) = (received.body for received in sim.requests)
+    assert reply.status_code == 200
+    assert (reply.headers[DROPPED_HEADER], sent["cache_salt"], sent["tools"]) == ("novel", SALT, tools(400))
+    refused = gateway.post(tools=tools(400), chat_template="x")
+    assert (refused.headers[REFUSAL_HEADER], refused.json()["error"]["param"]) == ("field", "chat_template")
+
+
+def test_while_a_heavy_body_is_checked_others_are_served_and_a_revocation_stops_it(rig, gateway, sim, send):
+    assert gateway.post(tools=tools(400)).status_code == 200
+    worker = gateway.replica.admission.checker
+    child = worker._child.pid
+    os.kill(child, signal.SIGSTOP)
+    try:
+        (leaver,) = send(gateway, "b", tools=tools(401))
+        wait_for(lambda: worker._job)
+        leaver.close()
+        (revoked,) = send(gateway, "a", tools=tools(402))
+        assert gateway.post(name="b", tools=None).status_code == 200
+        rig.publish(tenant(keys=[]))
+    finally:
+        os.kill(child, signal.SIGCONT)
+    assert revoked.reply().status == 401
+    assert gateway.post(name="b", tools=tools(403)).status_code == 200
+    assert [received.body["tools"] for received in sim.requests] == [tools(400), None, tools(403)]
+
+    os.kill(child, signal.SIGKILL)
+    wait_for(lambda: gateway.post(name="b", tools=tools(400)).status_code == 200)
+
+
+def test_an_open_request_holds_its_body_once_and_encoded(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url)])
+    gateway = rig.start()
+    send(gateway, "a", text="x" * 400_000)
+    server.wait_for(1)
+    assert 400_000 < gateway.replica.admission.memory.held < 600_000
+
+
+@pytest.fixture
+def large_replies(rig, shared):
+    async def answer(request):
+        stream = (await request.json()).get("stream")
+        text = b'{"text":"%b"}' % (b"x" * 20 * MB)
+        return web.Response(
+            body=b"data: " + text if stream else text, content_type="text/event-stream" if stream else None
+        )
+
+    async def listen():
+        runner = web.ServerRunner(web.Server(answer, handler_cancellation=True))
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        return runner
+
+    runner = rig.run(listen())
+    rig.portal.change(servers=[shared(f"http://127.0.0.1:{runner.addresses[0][1]}")])
+    yield
+    rig.run(runner.cleanup())
+
+
+@pytest.mark.parametrize(("limits", "cause"), [(Limits(concurrency=1), "requests at once"), (Limits(), "memory")])
+def test_an_unread_reply_counts_until_it_is_taken(rig, large_replies, send, limits, cause):
+    rig.portal.change([tenant(limits=limits)])
+    gateway = rig.start(max_body_bytes=MB, buffer_bytes=70 * MB)
+    (unread,) = send(gateway, "a")
+    wait_for(lambda: gateway.replica.admission.memory.held > 20 * MB)
+    refused = gateway.post()
+    assert (refused.status_code, cause in refused.text, gateway.post(name="b").status_code) == (429, True, 200)
+    assert len(unread.reply().text) > 20 * MB
+    wait_for(lambda: not gateway.replica.admission.memory.held)
+
+
+def test_a_streams_unfinished_event_counts_too(rig, large_replies):
+    gateway = rig.start(max_body_bytes=MB, buffer_bytes=20 * MB)
+    assert "share of the gateway's memory" in gateway.post(stream=True).text
+
+
+def test_only_a_run_of_refusals_is_slowed_and_only_for_its_tenant():
+    wasted = waste.Waste()
+    pauses = [wasted.pause("a", now=0) for _ in range(2 * waste.REFUSALS_A_SECOND)]
+    assert (set(pauses[:40]), pauses[-1]) == ({0}, pytest.approx(1.75))
+    assert wasted.pause("b", now=0) == wasted.pause("a", now=2) == 0
+
+
+def test_a_buffer_too_small_for_the_largest_body_is_refused_at_the_start(rig):
+    with pytest.raises(SettingError, match="BUFFER_BYTES must be at least 268435456"):
+        rig.settings(buffer_bytes=100 * MB)
