@@ -3,7 +3,7 @@
 import json
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import psutil
 
@@ -36,6 +36,7 @@ class Run:
 class Proxy:
     url: str
     process: psutil.Process
+    headers: dict = field(default_factory=dict)
 
     @property
     def megabytes(self):
@@ -54,6 +55,7 @@ class Proxy:
         script = folder / "request.lua"
         script.write_text(SCRIPT % (secret("a"), json.dumps(body("chat", "salt " * (size // 5), **fields))))
         command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", script]
+        command += [f"-H{name}: {value}" for name, value in self.headers.items()]
         before = self.cpu_seconds
         output = subprocess.run([*command, self.url + ROUTES["chat"]], check=True, capture_output=True).stdout
         spent = self.cpu_seconds - before

@@ -1,4 +1,4 @@
-"""The gateway beside LiteLLM. Their turns alternate, so that other work on the machine weighs on both."""
+"""The gateway beside other proxies. Their turns alternate, so that other work on the machine weighs on both."""
 
 import asyncio
 import sys
@@ -13,6 +13,18 @@ from tests.gateway.configs import body, secret
 
 ROUNDS = 3
 SECONDS = 3
+
+
+def throughput(folder, proxies):
+    """For each proxy: requests a second, CPU µs a request, and the median latency in ms with one connection."""
+    for proxy in proxies:
+        proxy.load(folder, connections=8, seconds=3)
+    busy = [[proxy.load(folder, connections=32, seconds=4) for proxy in proxies] for _ in range(ROUNDS)]
+    calm = [[proxy.load(folder, connections=1, seconds=1) for proxy in proxies] for _ in range(ROUNDS)]
+    for runs, single in zip(zip(*busy, strict=True), zip(*calm, strict=True), strict=True):
+        rate = median(run.requests / run.seconds for run in runs)
+        cpu = median(run.cpu_seconds * 1e6 / run.requests for run in runs)
+        yield rate, cpu, median(run.median_ms for run in single)
 
 
 def compare(folder, ours, peer):
@@ -31,10 +43,7 @@ def compare(folder, ours, peer):
         yield name, *rate, rate[0] / rate[1], target
         yield f"… CPU µs a {unit}", *cpu, cpu[1] / cpu[0], None
 
-    peer.load(folder, connections=32, seconds=10)
-    yield from rates("Requests a second, 1 KB, 32 connections", "request", rounds(connections=32, seconds=6), 25)
-    latency = medians(rounds(connections=1, seconds=2), lambda run: run.median_ms)
-    yield "Median latency in ms, 1 connection", *latency, latency[1] / latency[0], 12
+    peer.load(folder, connections=32, seconds=5)
     yield from rates("Requests a second, 100 KB prompts", "request", rounds(connections=8, size=100_000), 10)
     # Few connections, because wrk counts only finished streams and LiteLLM would be left with many unfinished.
     bursts = rounds(connections=4, model="burst", stream=True)
