@@ -41,9 +41,6 @@ class Settings:
     client_timeout: float = 75
     upstream_timeout: float = 600
     drain_timeout: float = 25
-    queue_timeout: float = 60
-    #: For what open requests hold. 0 chooses it from `max_body_bytes`.
-    buffer_bytes: int = 0
     #: The beat of polling, status reports, usage batches and retries.
     interval: float = 2
     trusted_proxies: Networks = ()
@@ -53,6 +50,9 @@ class Settings:
     #: It serves for no longer than this without the portal, which may then retire it. 0 for no lease.
     lease: int = 0
     pod: str = ""
+    queue_timeout: float = 60
+    #: For what open requests hold. 0 chooses it from `max_body_bytes`.
+    buffer_bytes: int = 0
 
     def __post_init__(self) -> None:
         if 0 < self.buffer_bytes < (least := max(8 * self.max_body_bytes, 1024 * 1024)):

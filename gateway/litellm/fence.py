@@ -68,7 +68,8 @@ class Fence:
         hang_up = asyncio.ensure_future(receive())
         placed = asyncio.ensure_future(replica.admission.take_place(visit))
         try:
-            await asyncio.wait([placed, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [placed, hang_up]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if placed.done():
                 # LiteLLM chooses the endpoint, so only the server's total is held to its capacity.
                 visit.endpoint = ""

@@ -6,7 +6,9 @@ import pickle
 import struct
 import sys
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
+from typing import cast
 
 from gateway.policy.checking import check
 from gateway.policy.register import Register
@@ -22,7 +24,7 @@ def main() -> None:
     # A parsed body has no cycles, and looking for them would take longer than parsing it.
     gc.freeze()
     gc.disable()
-    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    requests, replies = cast(BufferedReader, sys.stdin.buffer), sys.stdout.buffer
     while requests.peek(1):
         given, config = pickle.load(requests)  # noqa: S301
         register = Register()

@@ -61,7 +61,7 @@ class Board:
     def __init__(self, url: str, *, on_change: Callable[[], None]) -> None:
         self._redis = Redis.from_url(url, socket_timeout=None, protocol=2, retry=Retry(NoBackoff(), 0))
         self._script = self._redis.register_script(_SCRIPT)
-        self._process = secrets.token_hex(8)
+        self._process = secrets.token_hex(8).encode()
         self._on_change = on_change
         #: Set while Redis is not being asked.
         self.problem = ""

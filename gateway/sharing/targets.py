@@ -35,7 +35,7 @@ def targets_of(server: Server, known: Collection[Target]) -> dict[str, list[Targ
     targets: dict[str, list[Target]] = {}
     for url, count in engines.items():
         count = max(min(count, server.capacity or count), 1)
-        ranks = list(range(count)) if count > 1 else [None]
+        ranks: Sequence[int | None] = range(count) if count > 1 else [None]
         targets[url] = [kept.pop((url, rank), None) or Target(url, rank) for rank in ranks]
         share, left_over = divmod(server.capacity or 0, count)
         for position, target in enumerate(targets[url]):
