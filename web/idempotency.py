@@ -123,7 +123,7 @@ def _once(mine: Submission, act: Callable[[], R], summarize: Callable[[R], Any],
         raise KeyReused
     # There is no reply if the first request died, or failed after one of several commits.
     deadline = time.monotonic() + REPLY_TIMEOUT_SECONDS
-    while earlier.filter(reply=None).exists() and time.monotonic() < deadline:
+    while earlier.filter(reply__isnull=True).exists() and time.monotonic() < deadline:
         time.sleep(0.05)
     return replay(earlier.values_list("reply", flat=True).first())
 
