@@ -17,7 +17,19 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from audit.models import ChangeRecord
-from tenants.actions import keys, lifecycle, people, policy, requests, signing, tokens
+from tenants import permissions
+from tenants.actions import (
+    keys,
+    lifecycle,
+    maintainers,
+    people,
+    policy,
+    requests,
+    selections,
+    self_service,
+    signing,
+    tokens,
+)
 from tenants.models import Person, Role, Status, Tenant
 from tenants.queries import approvals
 from tenants.queries.register import terms_of
@@ -38,7 +50,13 @@ def agree_for_partners(tenant, *, actor, reason):
             signing.agree_to_share(request, line.partner, actor=actor, reason=reason)
 
 
-SIGNATURES = [signing.approve, signing.confirm_isolation, agree_for_partners]
+def sign_from_the_inbox(tenant, *, actor, reason):
+    selections.sign_requests(
+        actor=actor, reason=reason, requests=[{"tenant": tenant.slug, "revision": tenant.revision}]
+    )
+
+
+SIGNATURES = [sign_from_the_inbox, signing.approve, signing.confirm_isolation, agree_for_partners]
 KEYS = [
     lambda tenant, actor: keys.issue_key(tenant, actor=actor, name="taken"),
     lambda tenant, actor: keys.replace_key(tenant.keys.last(), actor=actor, grace=timedelta(0), **REASON),
@@ -52,6 +70,8 @@ class OnePerson(RuleBasedStateMachine):
     openings = (
         ("edit_terms", [0, 1], ["own"], [{"rpm": 1000}, {"group": "lab"}]),
         ("request_a_tenant_that_shares_their_cache", [0, 1], [0]),
+        ("request_a_tenant_of_their_own", [0]),
+        ("name_a_maintainer_and_ask_for_more", [0], ["own"], [1]),
         ("transfer", [0, 1], [0], [True]),
     )
     checked_up_to = None
@@ -110,6 +130,17 @@ class OnePerson(RuleBasedStateMachine):
         slug = f"new-{Tenant.objects.count()}"
         self.attempt(by, requests.request_tenant, slug=slug, owner=self.account(owner).email, **terms)
 
+    @rule(by=ACCOUNTS)
+    def request_a_tenant_of_their_own(self, by):
+        terms = {"name": "New", "sensitivity": "internal", "models": ["chat"]}
+        self.attempt(by, self_service.request_own_tenant, approve=True, **terms, **REASON)
+
+    @rule(by=ACCOUNTS, slug=SLUGS, whom=ACCOUNTS)
+    def name_a_maintainer_and_ask_for_more(self, by, slug, whom):
+        tenant, email = self.tenant(slug), self.account(whom).email
+        self.attempt(by, maintainers.name_maintainer, tenant, email=email, may_approve=True, **REASON)
+        self.attempt(whom, selections.change_limits, [tenant], rpm=1000, **REASON)
+
     @rule()
     def an_operator_asks_for_something(self):
         """The person may then edit a request of which they are not the only author."""
@@ -165,7 +196,10 @@ class OnePerson(RuleBasedStateMachine):
 
 class TwoIdentities(OnePerson):
     has_two_identities = True
-    openings = (("transfer", [2, 1, 0], [1, 0], [True, False]),)
+    openings = (
+        ("transfer", [2, 1, 0], [1], [True, False]),
+        ("name_a_maintainer_and_ask_for_more", [0], ["theirs"], [1]),
+    )
 
 
 @pytest.fixture
@@ -210,8 +244,14 @@ def transfers_from_active_owners():
         (OnePerson, "tenants.permissions.can_confirm", lambda person, request: person.is_automation),
         (TwoIdentities, "tenants.models.Person.people_behind", lambda person: set()),
         (TwoIdentities, "tenants.queries.approvals._needing_handover", transfers_from_active_owners),
+        (TwoIdentities, "tenants.permissions.can_name_maintainers", permissions.can_manage),
     ],
-    ids=["automation confirms", "an issuer is no author", "a leaver's tenant needs no third person"],
+    ids=[
+        "automation confirms",
+        "an issuer is no author",
+        "a leaver's tenant needs no third person",
+        "staff name maintainers",
+    ],
 )
 def test_a_faulty_rule_is_found(register, monkeypatch, machine, name, faulty):
     monkeypatch.setattr(name, faulty)
