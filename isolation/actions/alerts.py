@@ -22,7 +22,7 @@ def route_closed(standing: Standing, reason: str) -> None:
 def endpoint_failed(standing: Standing) -> None:
     """One notice for an endpoint, however many of its models and routes fail for the same cause."""
     failing = Standing.objects.filter(endpoint=standing.endpoint, failing_since__isnull=False)
-    since = min(failing.values_list("failing_since", flat=True))
+    since = min(filter(None, failing.values_list("failing_since", flat=True)))
     notify(
         "isolation.route_closed",
         key=f"endpoint-failed:{standing.endpoint_id}:{since}",

@@ -106,7 +106,7 @@ class RouteProber:
             if sighting and sighting.shared is None:
                 evidence = sighting.evidence | {"trials": self._trials, "profile": profile.as_json()}
                 return _finding(Outcome.INCONCLUSIVE, NO_CONTROL, MAKE_HITS_VISIBLE, sighting.method, evidence)
-        closed = {shape: Closure.UNSUPPORTED for shape in Shape if shape != Shape.LONG}
+        closed: dict[Shape, Closure] = {shape: Closure.UNSUPPORTED for shape in Shape if shape != Shape.LONG}
         closed |= {Shape.LONG: Closure.PENDING} if postponing else {}
         for form in self._accepted_forms():
             closed |= self._close_shapes(form, profile.forms)
@@ -208,7 +208,8 @@ class RouteProber:
         return Design(max(self.profile.caches, self.profile.ranks), self._miss_chance, self.profile.ranks)
 
     def _accepted_forms(self) -> list[Form]:
-        gauge, sender, forms = self._gauge, self._sender, []
+        gauge, sender = self._gauge, self._sender
+        forms: list[Form] = []
         for combination in COMBINATIONS[gauge.target.route]:
             first = (next((s for s in spellings(shape) if accepts(gauge, sender, (s,))), "") for shape in combination)
             form = tuple(filter(None, first))

@@ -113,7 +113,7 @@ class Trial:
             elif is_known_miss(reading, control := self._control(earlier)):
                 self._count_round(owners)
                 if self._chance() <= design.miss_chance:
-                    readings = {"probe": reading.as_json(), "control": control.as_json()}
+                    readings: dict[str, Any] = {"probe": reading.as_json(), "control": control.as_json()}
                     return replace(self._sighting(False, control.method, **readings), suspicious=self._looks_cached())
             elif (wasted := wasted + 1) > self._rounds + design.spare_rounds:
                 break

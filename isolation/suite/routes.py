@@ -102,8 +102,12 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
     history = {(s.url, s.model_id, s.route): (_leak_of(s), s.shapes_closed_as(Closure.LEAKS)) for s in earlier}
     clients = {place.endpoint: session.new_client() for place in {p.endpoint: p for p in places}.values()}
 
+    def report_leak(place: Place, finding: Finding) -> None:
+        reports.put(_Report(place, [finding], is_final=False))
+
     def work(endpoint: Endpoint) -> None:
-        cache, pools = subject.caches[endpoint.url], {}
+        cache = subject.caches[endpoint.url]
+        pools: dict[ServedModel, Pool] = {}
         for place in (place for place in places if place.endpoint == endpoint):
             pool = Pool(subject.server.hidden_engines, chance, cache.ranks, cache.confirmed_off, subject.run.deep)
             leak, shapes = history.get((endpoint.url, place.model.pk, place.route), (None, []))
@@ -113,7 +117,7 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
                 pool=pools.setdefault(place.model, pool),
                 leak=leak,
                 leaking_shapes=shapes,
-                on_leak=lambda finding, place=place: reports.put(_Report(place, [finding], is_final=False)),
+                on_leak=partial(report_leak, place),
             )
             reports.put(_Report(place, _check(session, clients[endpoint], place, prober)))
 
