@@ -18,6 +18,7 @@ from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
 from audit import chain, reconcilers, writers_lock
 from audit.actors import Actor, reauthenticate
+from audit.causes import link_causes
 from audit.errors import Unavailable
 from audit.job_locks import require_job_lock
 from audit.models import ChangeRecord
@@ -46,6 +47,7 @@ class Entry:
     after: Mapping[str, Any] | None = None
     reason: str = ""
     tenant: str | None = None
+    cause: ChangeRecord | None = None
 
 
 def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
@@ -195,9 +197,13 @@ def record(
     after: Mapping[str, Any] | None = None,
     reason: str = "",
     tenant: str | None = None,
+    cause: ChangeRecord | None = None,
 ) -> ChangeRecord:
-    """Append to the chain. The people of `tenant` (by default the subject's `tenant_slug`) can read the record."""
-    (change,) = chained(actor, [Entry(action, subject, before, after, reason, tenant)])
+    """Append to the chain. The people of `tenant` (by default the subject's `tenant_slug`) can read the record.
+
+    A job's record is shown as a step of `cause`, or else of the record that `settings.CHANGE_STEPS` leads to.
+    """
+    (change,) = chained(actor, [Entry(action, subject, before, after, reason, tenant, cause)])
     change.save(force_insert=True)
     return change
 
@@ -223,10 +229,12 @@ def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
             after=_as_json(entry.after),
             reason=entry.reason,
             request_id=current_request_id.get(),
+            cause=(entry.cause.cause or entry.cause.number) if entry.cause else None,
         )
         change.text = chain.canonical(change.content())
         change.digest = digest = chain.link(digest, change.text)
         changes.append(change)
+    link_causes(changes)
     if entries:
         _subjects.get().extend(entry.subject for entry in entries)
         reconcilers.wake_on_commit(ChangeRecord, *{entry.subject._meta.model for entry in entries})

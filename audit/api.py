@@ -23,13 +23,14 @@ class ChangeSerializer(serializers.ModelSerializer):
     before = serializers.SerializerMethodField()
     after = serializers.SerializerMethodField()
     digest = serializers.SerializerMethodField(help_text="Null for owners and members.")
+    text = serializers.SerializerMethodField(help_text="What was hashed. Null for owners and members.")
     config_version = serializers.IntegerField(source="config_version.pk", allow_null=True, read_only=True)
 
     class Meta:
         model = ChangeRecord
         fields = (
             *("number", "at", "actor", "action", "subject_type", "subject_id", "subject", "tenant", "before"),
-            *("after", "reason", "request_id", "digest", "config_version"),
+            *("after", "reason", "request_id", "digest", "text", "cause", "config_version"),
         )
 
     def get_before(self, change: ChangeRecord) -> dict[str, Any]:
@@ -41,6 +42,9 @@ class ChangeSerializer(serializers.ModelSerializer):
     def get_digest(self, change: ChangeRecord) -> str | None:
         """Two digests in a row would confirm a guess at a field that the viewer may not read."""
         return change.digest if self.context["request"].user.sees_all else None
+
+    def get_text(self, change: ChangeRecord) -> str | None:
+        return change.text if self.context["request"].user.sees_all else None
 
 
 class VerdictSerializer(serializers.Serializer):
@@ -85,7 +89,7 @@ class PublicKeySerializer(KeyVersionSerializer):
 
 
 class Changes(ResourceViewSet):
-    """Change records, newest first."""
+    """Change records, newest first, or with `after` oldest first."""
 
     queryset = ChangeRecord.objects.none()
     visible_to = queries.changes_for

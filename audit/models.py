@@ -29,6 +29,7 @@ class ChangeRecord(models.Model):
     request_id = models.TextField(blank=True)
     text = models.TextField()
     digest = models.CharField(max_length=64)
+    cause = models.BigIntegerField(null=True, help_text="The record that this one is a job's step of. Not hashed.")
 
     class Meta:
         ordering = ("-number",)
@@ -37,6 +38,9 @@ class ChangeRecord(models.Model):
             models.Index(fields=["action", "-number"]),
             models.Index(OpClass(Upper("actor"), "text_pattern_ops"), name="changes_by_actor_prefix"),
             models.Index(fields=["-number"], condition=BY_PEOPLE, name="changes_by_people"),
+            models.Index(fields=["cause", "number"], condition=models.Q(cause__isnull=False), name="changes_by_cause"),
+            models.Index(fields=["subject_id"], name="changes_by_subject"),
+            models.Index(fields=["request_id", "-number"], name="changes_by_request"),
         )
         triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
 
@@ -45,6 +49,10 @@ class ChangeRecord(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("audit:change", args=[self.number])
+
+    @property
+    def is_by_a_person(self) -> bool:
+        return ": " not in self.actor
 
     def content(self) -> dict[str, Any]:
         """The columns as they stand in `text`."""

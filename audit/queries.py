@@ -1,19 +1,23 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from django.db import connection
-from django.db.models import QuerySet
+from django.db.models import Count, QuerySet, Window
+from django.db.models.functions import RowNumber
 
 from audit.actors import Viewer
 from audit.chain import canonical
 from audit.models import ChangeRecord
 from web.times import stamp
 
+#: A change lists this many of its steps.
+SHOWN_STEPS = 15
+
 _EMPTY: tuple[Any, ...] = (None, "", [], {})
-_FIELD_NAMES = {"rpm": "requests a minute", "tpm": "tokens a minute", "concurrency": "requests at once"}
+FIELD_NAMES = {"rpm": "requests a minute", "tpm": "tokens a minute", "concurrency": "requests at once"}
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,28 @@ class Difference:
     after: Any
 
 
+@dataclass(frozen=True)
+class Steps:
+    count: int
+    shown: list[ChangeRecord]
+
+
 def changes_for(viewer: Viewer) -> QuerySet[ChangeRecord]:
     changes = ChangeRecord.objects.select_related("config_version")
     return changes if viewer.sees_all else changes.filter(tenant__in=viewer.tenant_slugs)
+
+
+def steps_of(viewer: Viewer, causes: Sequence[ChangeRecord]) -> dict[int, Steps]:
+    """What jobs did because of each of these, oldest first, by the cause's number."""
+    steps = changes_for(viewer).select_related(None).filter(cause__in=[cause.number for cause in causes])
+    ranked: Any = steps.only("cause", "at", "actor", "action", "tenant").annotate(
+        rank=Window(RowNumber(), partition_by="cause", order_by="number"),
+        total=Window(Count("*"), partition_by="cause"),
+    )
+    found: dict[int, Steps] = {}
+    for step in ranked.filter(rank__lte=SHOWN_STEPS).order_by("number"):
+        found.setdefault(step.cause, Steps(step.total, [])).shown.append(step)
+    return found
 
 
 def actions_on_record() -> list[str]:
@@ -54,7 +77,7 @@ def differences_in(viewer: Viewer, change: ChangeRecord) -> list[Difference]:
     """For a page: times as people read them, and without the fields that were empty and stayed so."""
     rows = differences(viewer, change.before, change.after)
     told = (row for row in rows if row.before not in _EMPTY or row.after not in _EMPTY)
-    return [Difference(_FIELD_NAMES.get(row.field, row.field), _read(row.before), _read(row.after)) for row in told]
+    return [Difference(FIELD_NAMES.get(row.field, row.field), _read(row.before), _read(row.after)) for row in told]
 
 
 def export_rows(viewer: Viewer, changes: QuerySet[ChangeRecord]) -> tuple[list[str], Iterator[list[Any]]]:

@@ -10,32 +10,48 @@ from audit import queries, signing, verification
 from audit.actors import can_see_all, require
 from audit.api import CheckpointInput
 from audit.filters import ChangeFilter
-from audit.models import RECONCILED, ChangeRecord, Checkpoint
+from audit.models import BY_PEOPLE, RECONCILED, ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 from web.forms import form_for, posted
 from web.paging import page_of
 from web.spreadsheets import csv_download
 from web.views import page_view
 
+TABS = {"people": "What people did", "saltern": "What Saltern did on its own", "all": "Every record"}
+
 
 @page_view("audit/changes.html")
 def changes(request: Any) -> dict[str, Any]:
-    filters = ChangeFilter(request.GET, queries.changes_for(request.user))
-    page = page_of(filters.qs, request)
-    rows = [(change, queries.differences_in(request.user, change)) for change in page.rows]
-    return {"filters": filters.form, "page": page, "rows": rows}
+    viewer, visible = request.user, queries.changes_for(request.user)
+    filters = ChangeFilter(request.GET, visible, request=request)
+    found, form = filters.qs, filters.form
+    by = form.cleaned_data.get("by")
+    # The tabs set this one. The form drops it, so that what someone looks for is not hidden on another tab.
+    del form.fields["by"]
+    if not by:
+        by = "people" if not form.has_changed() and visible.filter(BY_PEOPLE).exists() else "all"
+        found = filters.made_by(found, "by", by)
+    page = page_of(found, request)
+    steps = {} if by == "all" else queries.steps_of(viewer, page.rows)
+    rows = [(change, queries.differences_in(viewer, change), steps.get(change.number)) for change in page.rows]
+    return {"filters": form, "tabs": TABS, "by": by, "page": page, "rows": rows}
 
 
 @page_view("audit/change.html")
 def change(request: Any, number: int) -> dict[str, Any]:
-    found = get_object_or_404(queries.changes_for(request.user), number=number)
-    differences = queries.differences_in(request.user, found)
-    return {"change": found, "differences": differences}
+    visible = queries.changes_for(request.user)
+    found = get_object_or_404(visible, number=number)
+    return {
+        "change": found,
+        "differences": queries.differences_in(request.user, found),
+        "cause": found.cause and visible.filter(number=found.cause).first(),
+        "steps": queries.steps_of(request.user, [found]).get(number),
+    }
 
 
 @require_safe
 def export(request: Any) -> HttpResponseBase:
-    filters = ChangeFilter(request.GET, queries.changes_for(request.user))
+    filters = ChangeFilter(request.GET, queries.changes_for(request.user), request=request)
     if not filters.is_valid():
         return changes(request)
     return csv_download("changes.csv", *queries.export_rows(request.user, filters.qs))

@@ -9,6 +9,8 @@ MOVED = {
     "audit.reconcilers.alone": "audit.job_locks.try_advisory_lock",
     "audit.actions.WRITERS_LOCK": "audit.writers_lock.WRITERS_LOCK",
     "audit.reconcilers.one_waking": "audit.reconcilers.batched_wakeups",
+    "audit.filters.DATE": "web.moments.DAY_INPUT",
+    "audit.filters.ChangeFilter.by_people": "audit.filters.ChangeFilter.made_by",
     # evidence
     "isolation.evidence.offline.MOST_BYTES": "evidence.offline.MAX_BYTES",
     "isolation.evidence.offline.MOST_FILES": "evidence.offline.MAX_FILES",

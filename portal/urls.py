@@ -4,6 +4,7 @@ from portal import views
 
 urlpatterns = [
     path("", views.overview, name="overview"),
+    path("search/", views.search, name="search"),
     path("", include("portal.signin.urls")),
     path("", include("tenants.urls")),
     path("", include("tenants.rollout.urls")),

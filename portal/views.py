@@ -2,14 +2,18 @@ from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.views import defaults
+from django.views.decorators.http import require_safe
+from django.views.decorators.vary import vary_on_headers
 
 from audit.models import BY_PEOPLE
 from audit.queries import changes_for
 from isolation.queries.routes import standings
+from portal import search as searching
 from portal.menu import menu_for
 from portal.overview import tenant_counts, waiting_for
+from portal.search import SearchInput
 from rotation.queries import plans
 from tenants.models import Server
 from tenants.queries.register import tenants_for
@@ -35,13 +39,29 @@ def overview(request: Any) -> dict[str, Any]:
     return context
 
 
+@require_safe
+@vary_on_headers("HX-Request")
+def search(request: Any) -> HttpResponse:
+    """The results as a page, or while someone types, as suggestions under the box."""
+    asked = SearchInput(data={"q": request.GET.get("q", "")})
+    text = asked.validated_data["q"] if asked.is_valid() else ""
+    found, problem = searching.search(request.user, text), " ".join(asked.errors.get("q", []))
+    context = {"text": text, "searched": text, "found": found, "problem": problem}
+    if request.htmx:
+        return render(request, "portal/_results.html", context)
+    results = [result for section in found.sections for result in section.results]
+    if len(results) == 1:
+        return redirect(results[0].url)
+    return render(request, "portal/search.html", context, status=400 if problem else 200)
+
+
 def mode(request: HttpRequest) -> dict[str, bool]:
     return {"local_mode": settings.LOCAL_MODE}
 
 
-def menu(request: Any) -> dict[str, Any]:
-    """Templates call it, so a page without the sidebar pays nothing."""
-    return {"menu": lambda: menu_for(request.user, request.path)}
+def sidebar(request: Any) -> dict[str, Any]:
+    """The template calls `menu`, so a reply without the sidebar pays nothing."""
+    return {"menu": lambda: menu_for(request.user, request.path), "secret_pattern": searching.SECRET_PATTERN}
 
 
 def expired_form(request: HttpRequest, reason: str = "") -> HttpResponse:

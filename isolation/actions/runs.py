@@ -55,7 +55,7 @@ def queue_run(trigger: Trigger, *, actor: Actor, change: ChangeRecord | None = N
     require(actor, can_administer)
     run = CheckRun(trigger=trigger, requested_by=actor.actor_name, **fields)
     after = {"trigger": trigger, "of": run.subject, "deep": run.deep}
-    requested = record(actor, "check.requested", run, after=after, reason=run.reason)
+    requested = record(actor, "check.requested", run, after=after, reason=run.reason, cause=change)
     run.change = change or requested
     run.save(force_insert=True)
     return run

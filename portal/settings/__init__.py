@@ -1,6 +1,7 @@
 """Every setting comes from `SALTERN_*` in the environment. Each module here holds those of one subject."""
 
 from portal.settings.api import *  # noqa: F403
+from portal.settings.changes import *  # noqa: F403
 from portal.settings.core import *  # noqa: F403
 from portal.settings.isolation import *  # noqa: F403
 from portal.settings.jobs import *  # noqa: F403

@@ -150,7 +150,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "portal.views.mode",
-                "portal.views.menu",
+                "portal.views.sidebar",
             ],
         },
     }

@@ -31,7 +31,7 @@ def test_an_unannounced_upgrade_is_noticed_rechecked_and_held_until_it_is_signed
     assert (state(), open_routes()) == ("stale", set())
     rerun = bench.work()
     assert (rerun.status, rerun.change.action, state()) == ("passed", "server.discovered", "current")
-    assert rerun.get_absolute_url() in bench.cast.browser(bench.cast.auditor).get("/changes/").text
+    assert rerun.get_absolute_url() in bench.cast.browser(bench.cast.auditor).get("/changes/?by=all").text
     (comparison,) = against_baselines(rerun)
     assert comparison.against == baseline
     assert ("messages", "not_applicable", "passed") in {(d.route, d.before, d.after) for d in comparison.differences}

@@ -53,6 +53,13 @@ def ago(moment: datetime | None) -> str:
 
 
 @register.filter
+def after(moment: datetime, start: datetime) -> str:
+    """'5 s later', with the exact time as its title."""
+    seconds = (moment - start).total_seconds()
+    return _time(moment, f"{span(seconds)} later" if seconds >= 1 else "at once")
+
+
+@register.filter
 def span(seconds: float) -> str:
     for unit, size in _UNITS:
         if seconds >= size:

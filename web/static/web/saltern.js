@@ -57,3 +57,22 @@ if (offer) {
   Object.assign(offer.querySelector("[data-offered]"), { value: timeZone, textContent: `Use ${timeZone.replaceAll("_", " ")}` });
   offer.hidden = clocks(timeZone) === clocks(offer.dataset.zone);
 }
+
+// "/" goes to the search box, the arrow keys move through its suggestions, and Escape leaves it.
+document.addEventListener("keydown", (event) => {
+  const form = document.querySelector("form.search");
+  if (!form || event.ctrlKey || event.metaKey || event.altKey) return;
+  const stops = [form.q, ...form.querySelectorAll("a")];
+  const at = stops.indexOf(event.target);
+  const move = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (event.key === "/" && !event.target.closest("input, textarea, select")) {
+    form.q.focus();
+    form.q.select();
+  } else if (at >= 0 && move) stops.at((at + move) % stops.length).focus();
+  else if (at >= 0 && event.key === "Escape") event.target.blur();
+  else return;
+  event.preventDefault();
+});
+
+// Safari does not focus a link that is clicked, so the suggestions would close before the click arrives.
+document.getElementById("suggestions")?.addEventListener("mousedown", (event) => event.preventDefault());

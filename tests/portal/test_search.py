@@ -1,0 +1,83 @@
+from audit.models import ChangeRecord
+from portal.search import MAX_RESULTS
+from tenants.actions.keys import issue_key
+from tenants.models import Person
+
+
+def found(api, text):
+    reply = api.get("/api/v1/search/", {"q": text}).json()
+    return {part["kind"]: [result["title"] for result in part["results"]] for part in reply["sections"]}
+
+
+def test_each_kind_is_found_by_what_people_know_of_it(cast):
+    Person.objects.filter(pk=cast.member.pk).update(name="Zoë Müller")
+    tenant = cast.tenant("genomics", name="Genome Lab", funder="CC-4711", members=[cast.member.email])
+    key, _ = issue_key(tenant, actor=cast.owner, name="nightly batch")
+    api = cast.api(cast.auditor)
+    request_id = cast.api(cast.operator).post("/api/v1/tenants/genomics/suspend/", {"reason": "x"})["X-Request-Id"]
+    change = ChangeRecord.objects.get(action="tenant.suspended")
+
+    for text in ("GENOMICS", " lab  genome ", "cc-4711", '"genomics"'):
+        assert found(api, text) == {"tenants": ["Genome Lab"]}
+    assert found(api, "Müller zoë") == {"people": [cast.member.email]}
+    assert found(api, cast.member.email) == {"tenants": ["Genome Lab"], "people": [cast.member.email]}
+    assert found(api, "large@pool") == {"models": ["large"]}
+    assert found(api, "pool") == {"models": ["chat", "large"], "servers": ["pool"]}
+    for text in ("nightly", str(key.pk), key.pk.hex.upper(), key.pk.hex[:8]):
+        assert found(api, text) == {"keys": ["nightly batch"]}
+    for text in (request_id, f"#{change.number}"):
+        assert found(api, text) == {"changes": ["Tenant suspended: genomics"]}
+
+
+def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
+    cast.add_server("secret-box", "dedicated", ["secret-model"])
+    theirs = cast.tenant("secret", owner=cast.outsider.email, isolation="dedicated", models=["secret-model"])
+    cast.tenant("alpha")
+    key, _ = issue_key(theirs, actor=cast.outsider, name="secret key")
+    request_id = cast.api(cast.operator).post("/api/v1/tenants/secret/suspend/", {"reason": "x"})["X-Request-Id"]
+    number = ChangeRecord.objects.filter(tenant="secret").first().number
+    owner, outsider = cast.api(cast.owner), cast.api(cast.outsider)
+
+    for text in ("secret", "outsider@", str(key.pk), request_id, f"#{number}"):
+        assert found(outsider, text)
+        assert found(owner, text) == {}
+
+
+def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast):
+    for slug in (*(f"a{number}-lab" for number in range(MAX_RESULTS)), "lab-two", "lab"):
+        cast.request(slug)
+    (section,) = cast.browser(cast.auditor).get("/search/", {"q": "lab"}).context["found"].sections
+    assert [result.id for result in section.results[:3]] == ["lab", "lab-two", "a0-lab"]
+    assert (len(section.results), section.more_url) == (MAX_RESULTS, "/tenants/?q=lab")
+
+
+def test_a_single_match_opens_at_once_but_not_while_typing(cast):
+    cast.request("genomics")
+    owner = cast.browser(cast.owner)
+    assert owner.get("/search/", {"q": "genom"})["Location"] == "/tenants/genomics/"
+    typed = owner.get("/search/", {"q": "genom"}, headers={"HX-Request": "true"}).text
+    assert 'href="/tenants/genomics/"' in typed
+    assert "<html" not in typed
+
+
+def test_a_pasted_secret_is_neither_searched_for_nor_shown(cast):
+    _, secret = issue_key(cast.tenant(), actor=cast.owner, name="batch")
+    page = cast.browser(cast.owner).get("/search/", {"q": f"Bearer {secret}"})
+    for reply in (page, cast.api(cast.owner).get("/api/v1/search/", {"q": secret})):
+        assert reply.status_code == 400
+        assert "looks like a secret" in reply.text
+        assert secret not in reply.text
+
+
+def test_a_gateways_request_id_is_told_where_to_look(cast):
+    assert "log" in cast.api(cast.owner).get("/api/v1/search/", {"q": f"req_{'0' * 24}"}).json()["note"]
+
+
+def test_odd_text_matches_nothing_and_stays_text(cast):
+    cast.request()
+    browser, api = cast.browser(cast.auditor), cast.api(cast.auditor)
+    for text in ("", "%", "_", "\\", "@ @ x'", "' '", "9" * 40, "#0", "a <b>bold</b> a"):
+        assert found(api, text) == {}
+        assert "<b>bold" not in browser.get("/search/", {"q": text}).text
+    for text in ("a\0", "x" * 201):
+        assert browser.get("/search/", {"q": text}).status_code == 400
