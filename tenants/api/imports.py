@@ -18,6 +18,7 @@ from tenants.imports.applying import import_table
 from tenants.imports.encodings import ENCODINGS
 from tenants.imports.exporting import DOWNLOADS, export
 from tenants.imports.files import read_file
+from tenants.imports.mapping import read_choices
 from tenants.imports.planning import MAX_PROBLEMS, ImportPlan, Outcome, plan_import
 from tenants.imports.sheets import MAX_BYTES, BadFile, check_size
 from tenants.imports.table import Table, read_table
@@ -45,6 +46,11 @@ class FileOptions(Input):
 
 class ImportOptions(FileOptions):
     dry_run = serializers.BooleanField(default=False, help_text="Report what would happen, and change nothing.")
+    columns = serializers.CharField(
+        required=False,
+        max_length=2000,
+        help_text="Fields for columns, by heading or letter: `Engines:models,D:owner,E:` also leaves E out.",
+    )
     previewed = serializers.CharField(
         required=False, max_length=64, help_text="A dry run's `digest`. Refused with 409 if the import would differ."
     )
@@ -75,6 +81,7 @@ class ImportReportSerializer(serializers.Serializer):
     unchanged = serializers.IntegerField()
     skipped = serializers.IntegerField()
     errors = ImportErrorSerializer(many=True)  # type: ignore[assignment]
+    columns = serializers.DictField(child=serializers.CharField(), help_text="The field of each letter that is read.")
     ignored_columns = serializers.ListField(child=serializers.CharField())
     notes = serializers.ListField(child=serializers.CharField())
     rows = ImportRowSerializer(many=True)
@@ -101,7 +108,8 @@ class Import(views.APIView):
         dry_run, sheet, encoding = options.pop("dry_run"), options.pop("sheet", ""), options.pop("encoding", "")
         try:
             content = _file(request)
-            table = read_table(read_file(content, sheet=sheet, encoding=encoding))
+            chosen = read_choices(options.pop("columns")) if "columns" in options else None
+            table = read_table(read_file(content, sheet=sheet, encoding=encoding), chosen)
         except BadFile as error:
             return Response(_report(ImportPlan(Table(), problems=[error.problem]), dry_run), status=error.status)
 
@@ -144,6 +152,7 @@ def _report(plan: ImportPlan, dry_run: bool) -> dict[str, Any]:
         "dry_run": dry_run,
         **{outcome: 0 if failed else count for outcome, count in plan.counts.items()},
         "errors": plan.problems[:MAX_PROBLEMS],
+        "columns": plan.table.fields_by_letter,
         "ignored_columns": plan.table.ignored_columns,
         "notes": plan.table.notes,
         "rows": [] if failed else [{name: getattr(step, name) for name in shown} for step in plan.steps],

@@ -9,6 +9,8 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from django.conf import settings
+
 from tenants.imports.headings import TYPES, normalised
 from tenants.imports.sheets import Cell, Number, Unreadable, quoted
 from tenants.models import CacheScope, Isolation, Sensitivity
@@ -24,7 +26,8 @@ _NOTHING = {"", "-", "\u2013", "\u2014", "none", "n/a", "null"}
 _NO_LIMIT = {*_NOTHING, "unlimited", "no limit", "∞"} - {"n/a"}
 _MULTIPLES = {"": 1, "k": 1000, "thousand": 1000, "m": 10**6, "mio": 10**6, "million": 10**6}
 _MILLISECONDS = {"": 1, "ms": 1, "k": 1000, "s": 1000, "sec": 1000, "second": 1000, "seconds": 1000}
-_CURRENCY = re.compile(r"us\$|[$€£¥]|usd|eur|gbp|chf")
+_CURRENCY = r"us\$|[$€£¥]|usd|eur|gbp|chf"
+_SHARED_SIGNS = {"$": {"ARS", "AUD", "CAD", "CLP", "COP", "HKD", "MXN", "NZD", "SGD", "TWD"}, "¥": {"CNY", "JPY"}}
 _SIGNS = {"us$": "usd", "$": "usd", "€": "eur", "£": "gbp"}
 _UNITS = {
     "rpm": r" ?(rpm|(requests|req)? ?(/ ?|per )min(ute)?)$",
@@ -60,8 +63,15 @@ def write(value: Any) -> Any:
 
 
 def currency(cell: Cell) -> str:
-    found = _CURRENCY.search(cell.lower()) if isinstance(cell, str) else None
-    return _SIGNS.get(found[0], found[0]) if found else ""
+    """A sign that several currencies have means the installation's, if that is one of them."""
+    if not (found := _currencies().search(cell.lower()) if isinstance(cell, str) else None):
+        return ""
+    is_ours = settings.CURRENCY in _SHARED_SIGNS.get(found[0], ())
+    return settings.CURRENCY.lower() if is_ours else _SIGNS.get(found[0], found[0])
+
+
+def _currencies() -> re.Pattern[str]:
+    return re.compile(f"{_CURRENCY}|{settings.CURRENCY.lower() or 'usd'}")
 
 
 def _needs_quotes(item: str) -> bool:
@@ -168,7 +178,7 @@ def _weight(cell: str | Number) -> int | None:
 
 
 def _money(cell: str | Number) -> Decimal | None:
-    amount = _amount("budget", _MULTIPLES, _CURRENCY.sub("", cell.lower(), 1) if isinstance(cell, str) else cell)
+    amount = _amount("budget", _MULTIPLES, _currencies().sub("", cell.lower(), 1) if isinstance(cell, str) else cell)
     if amount is None and currency(cell):
         raise BadCell("This cell has a currency and no amount. Write 0, or leave it empty for no limit.")
     if amount is not None and amount != round(amount, 2):

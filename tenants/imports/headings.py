@@ -7,6 +7,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import get_args, get_type_hints
 
+from django.conf import settings
+
 from tenants.imports.sheets import HEADING_ROWS, MAX_COLUMNS, Cell, Sheet
 from tenants.terms import Terms
 
@@ -23,13 +25,14 @@ SYNONYMS = dict.fromkeys(["slug", *TYPES], "") | {
     "sensitivity": "data sensitivity, sensitivity level, classification, data classification",
     "isolation": "isolation model, isolation type",
     "isolation_reason": "reason for isolation, isolation rationale, isolation justification",
-    "models": "model, allowed models, model allowlist, allowlist, model names",
+    "models": "model, allowed models, model allowlist, allowlist, model names, llm, llms",
     "rpm": "requests per minute, requests a minute, requests per min, requests/min, requests/minute, req/min, "
-    "rpm limit, max rpm, request limit",
-    "tpm": "tokens per minute, tokens a minute, tokens per min, tokens/min, tokens/minute, tpm limit, max tpm",
+    "rpm limit, max rpm, request limit, rate limit (req/min), rate limit (requests/min), rate limit (rpm)",
+    "tpm": "tokens per minute, tokens a minute, tokens per min, tokens/min, tokens/minute, tpm limit, max tpm, "
+    "rate limit (tokens/min), rate limit (tpm)",
     "concurrency": "concurrent requests, max concurrency, max concurrent requests, concurrency limit, "
     "parallel requests, max parallel requests, requests at once",
-    "budget": "monthly budget, budget per month, budget/month, monthly spend limit",
+    "budget": "monthly budget, budget per month, budget/month, monthly spend limit, spend cap, spend limit",
     "weight": "fair share, fair share weight, share weight",
     "latency_objective_ms": "latency objective, latency, latency ms, latency target, latency slo",
     "cache_scope": "scope",
@@ -73,7 +76,8 @@ def meanings(heading: str) -> tuple[str, ...]:
         if word in AMBIGUOUS:
             return AMBIGUOUS[word]
         if name := _FIELDS.get(word):
-            harmless = remark in _REMARKS or remark in _UNITS.get(name, ()) or _FIELDS.get(remark) == name
+            unit = remark.removeprefix(settings.CURRENCY.lower()) if name == "budget" else remark
+            harmless = word != stem or unit in _REMARKS or unit in _UNITS.get(name, ()) or _FIELDS.get(remark) == name
             return (name,) if harmless or name not in _QUANTITIES else ()
     return ()
 
@@ -100,6 +104,17 @@ def heading_row(sheet: Sheet) -> int | None:
     known = {number: known_headings(sheet.rows[number]) for number in islice(sheet.rows, HEADING_ROWS)}
     candidates = [number for number, found in known.items() if len(found) > 1 or ("slug",) in found]
     return max(candidates, key=lambda number: len(known[number]), default=None)
+
+
+def widest_row(sheet: Sheet) -> int | None:
+    """For headings that are all unknown: the first of the fullest rows near the top, unless it looks like a tenant."""
+    texts = {
+        number: [cell for cell in sheet.rows[number] if not isinstance(cell, str) or cell.strip()]
+        for number in islice(sheet.rows, HEADING_ROWS)
+    }
+    top = max(texts, key=lambda number: len(texts[number]), default=None)
+    cells = texts[top] if top else []
+    return top if len(cells) > 1 and all(isinstance(cell, str) and "@" not in cell for cell in cells) else None
 
 
 def _split(heading: str) -> tuple[str, str]:

@@ -1,12 +1,15 @@
 """A sheet to rows of values. Nothing here looks at the register."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.conf import settings
 from openpyxl.utils import get_column_letter
 
 from tenants.imports import cells
-from tenants.imports.headings import SYNONYMS, close_match, heading_row, is_ambiguous, meanings, normalised
+from tenants.imports.headings import SYNONYMS, close_match, heading_row, is_ambiguous, meanings, normalised, widest_row
 from tenants.imports.sheets import BadFile, Cell, Problem, Sheet, check_rows, quoted
 from tenants.models.register import ENDED
 
@@ -34,6 +37,14 @@ class Table:
     problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ignored_columns: list[str] = field(default_factory=list)
+    #: One for each column of the sheet, imported or not.
+    headings: list[str] = field(default_factory=list)
+    heading_row: int = 0
+
+    @property
+    def fields_by_letter(self) -> dict[str, str]:
+        in_order = sorted((index, name) for name, (index, _) in self.columns.items())
+        return {get_column_letter(index + 1): name for index, name in in_order}
 
     def problem(self, row: int, name: str, message: str) -> Problem:
         if name not in self.columns:
@@ -42,8 +53,9 @@ class Table:
         return Problem(message, row, get_column_letter(index + 1), heading)
 
 
-def read_table(sheet: Sheet) -> Table:
-    top = heading_row(sheet)
+def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None) -> Table:
+    """`chosen` gives columns their field by hand, or none. It names them by heading, or by letter as `D` or `$D`."""
+    top = heading_row(sheet) or (None if chosen is None else widest_row(sheet))
     if top is None:
         raise BadFile(
             "No row of headings was found. The list needs one above the tenants, such as: slug, name, owner, "
@@ -52,9 +64,11 @@ def read_table(sheet: Sheet) -> Table:
     headings = [" ".join(cell.split())[:100] if isinstance(cell, str) else "" for cell in sheet.rows[top]]
     body = {number: row for number, row in sheet.rows.items() if number > top}
     check_rows(len(body))
-    table = Table(notes=list(sheet.notes))
-    _assign_columns(table, headings, top)
-    _report_unread_columns(table, headings, top, body, is_text=bool(sheet.separator))
+    width = len(headings) if sheet.separator else max([len(headings), *map(len, body.values())])
+    table = Table(notes=list(sheet.notes), headings=headings + [""] * (width - len(headings)), heading_row=top)
+    by_hand = _by_index(chosen or {}, table.headings)
+    _assign_columns(table, by_hand, body)
+    _report_unread_columns(table, by_hand, body)
     if table.problems:
         return table
 
@@ -86,41 +100,66 @@ def read_table(sheet: Sheet) -> Table:
     return table
 
 
-def _assign_columns(table: Table, headings: list[str], top: int) -> None:
-    for index, heading in sorted(enumerate(headings), key=lambda column: is_ambiguous(column[1])):
-        names = meanings(heading)
+def _by_index(chosen: Mapping[str, str], headings: list[str]) -> dict[int, str]:
+    letters, found = [get_column_letter(index + 1) for index in range(len(headings))], {}
+    for column, name in chosen.items():
+        indexes = [index for index, heading in enumerate(headings) if heading.casefold() == column.casefold()]
+        if not indexes or re.fullmatch(r"\$[A-Z]+", column):
+            indexes = [index for index, letter in enumerate(letters) if letter == column.removeprefix("$").upper()]
+        if len(indexes) != 1:
+            how_many = "Several columns are" if indexes else "No column is"
+            raise BadFile(f"{how_many} called {quoted(column)}. Give its letter, from A to {letters[-1]}.")
+        if name and name not in SYNONYMS:
+            raise BadFile(f"There is no field {quoted(name)}. The fields are: {', '.join(SYNONYMS)}.")
+        if found.setdefault(indexes[0], name) != name:
+            raise BadFile(f"Column {letters[indexes[0]]} is given two fields. Give it one.")
+    return found
+
+
+def _assign_columns(table: Table, by_hand: dict[int, str], body: dict[int, list[Cell]]) -> None:
+    """What was chosen by hand comes first, then clear headings, then vague ones such as "Owner" and "Email"."""
+
+    def rank(index: int) -> tuple[bool, bool, bool]:
+        is_vague = is_ambiguous(table.headings[index])
+        has_address = is_vague and any("@" in str(row[index : index + 1]) for row in body.values())
+        return index not in by_hand, is_vague, not has_address
+
+    for index in sorted(range(len(table.headings)), key=rank):
+        heading = table.headings[index]
+        if index in by_hand:
+            names = [by_hand[index]] if by_hand[index] else []
+        else:
+            names = [name for name in meanings(heading) if name not in by_hand.values()]
         if free := [name for name in names if name not in table.columns]:
             table.columns[free[0]] = (index, heading)
-        elif names and (not is_ambiguous(heading) or normalised(heading) == normalised(table.columns[names[0]][1])):
-            other = get_column_letter(table.columns[names[0]][0] + 1)
-            message = f"This column and column {other} both mean {names[0]}. Delete or rename one of them."
-            table.problems.append(Problem(message, top, get_column_letter(index + 1), heading))
+        elif names:
+            other, other_heading = table.columns[names[0]]
+            if index in by_hand or not is_ambiguous(heading) or normalised(heading) == normalised(other_heading):
+                message = f"This column and column {get_column_letter(other + 1)} both mean {names[0]}. Keep one."
+                table.problems.append(Problem(message, table.heading_row, get_column_letter(index + 1), heading))
     if "slug" not in table.columns:
-        message = "There is no column “slug”. Add one with each tenant's short, permanent name, such as genomics-lab."
-        table.problems.append(Problem(message, top, None, "slug"))
+        message = "There is no column “slug”. Map or add one with each tenant's short, permanent name."
+        table.problems.append(Problem(message, table.heading_row, None, "slug"))
 
 
-def _report_unread_columns(
-    table: Table, headings: list[str], top: int, body: dict[int, list[Cell]], *, is_text: bool
-) -> None:
+def _report_unread_columns(table: Table, by_hand: dict[int, str], body: dict[int, list[Cell]]) -> None:
     """A column that was probably meant to be read is an error: skipping "rmp" would leave a tenant without a limit."""
     read = {index for index, _ in table.columns.values()}
     absent = SYNONYMS.keys() - table.columns.keys() - set(READ_ONLY)
-    width = len(headings) if is_text else max([len(headings), *map(len, body.values())])
-    for index, heading in enumerate(headings + [""] * (width - len(headings))):
+    for index, heading in enumerate(table.headings):
         letter = get_column_letter(index + 1)
         if index in read:
             continue
-        if heading and (meant := close_match(heading, absent)):
+        if heading and index not in by_hand and (meant := close_match(heading, absent)):
             message = (
-                f"This heading is close to “{meant}”. If the column holds that, in the same unit, name it so. "
-                "To have it ignored, name it “notes”."
+                f"This heading is close to “{meant}”. If the column holds that, in the same unit, map or name it so. "
+                "Otherwise map it to nothing."
             )
-            table.problems.append(Problem(message, top, letter, heading))
+            table.problems.append(Problem(message, table.heading_row, letter, heading))
         elif heading or any(_is_filled(row[index]) for row in body.values() if index < len(row)):
             table.ignored_columns.append(heading or f"column {letter}")
     if table.ignored_columns:
-        table.notes.append(f"Not imported, as no field has that name: {', '.join(map(quoted, table.ignored_columns))}.")
+        table.notes.append(f"Not imported, as it maps to no field: {', '.join(map(quoted, table.ignored_columns))}.")
     if shown := [quoted(table.columns[name][1]) for name in READ_ONLY if name in table.columns]:
         table.notes.append(f"Not imported, as it is read-only: {', '.join(shown)}.")
 
@@ -165,11 +204,14 @@ def _check_currencies(table: Table, body: dict[int, list[Cell]]) -> None:
     if "budget" not in table.columns:
         return
     index, heading = table.columns["budget"]
-    first = cells.currency(heading.partition("(")[2])
+    first = in_heading = cells.currency(heading.partition("(")[2])
     for row in table.rows:
         found = cells.currency(body[row.number][index]) if row.values.get("budget") else ""
         first = first or found
-        if found and found != first:
+        if settings.CURRENCY and row.values.get("budget") and (named := (found or in_heading).upper()):
+            if named != settings.CURRENCY:
+                row.faults["budget"] = f"This is in {named}, but amounts here are in {settings.CURRENCY}. Convert it."
+        elif found and found != first:
             row.faults["budget"] = f"This is in {found.upper()}, and others in {first.upper()}. Use one currency."
 
 
