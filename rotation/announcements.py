@@ -1,17 +1,20 @@
 """Notices about rotations. Each is queued in the transaction that marks it as reported."""
 
 from collections.abc import Mapping, Sequence
+from datetime import tzinfo
 
 from django.db.models import Exists, F, OuterRef, Prefetch
 from django.urls import reverse
+from django.utils import timezone
 
 from audit.actions import audited_transaction
 from notices.actions import notify, notify_each
 from notices.models import Notice
 from notices.queries import people_with
-from rotation.models import Emergency, Finding, Plan, Rotation
+from rotation.models import Emergency, Finding, Plan, PlannedRun, Rotation
 from rotation.models.rotations import stalled
 from rotation.queries import plans, work
+from rotation.timetable import Moved
 from tenants.models import DutyKind, Person, Role, Tenant
 from tenants.models.register import APPROVED
 from tenants.queries.duties import holder_of
@@ -23,6 +26,11 @@ COLD_CACHE = (
 )
 #: A notice about many items lists this many of them.
 MAX_LISTED = 10
+_WHY_MOVED: dict[str, str] = {
+    Moved.POSTPONED: "It has been postponed.",
+    Moved.HELD: "A change freeze holds it back.",
+    Moved.EARLY: "It comes before a change freeze, during which the salt would grow too old.",
+}
 
 
 def rotations_live() -> None:
@@ -81,26 +89,38 @@ def vault_differs(findings: Sequence[Finding]) -> None:
 
 @audited_transaction
 def rotations_ahead(salt_ids: Sequence[int]) -> None:
+    """Tell owners of a run that is near, or correct the time that they were told."""
     coming = plans.to_announce().filter(pk__in=salt_ids).prefetch_related(_with_owners("salt__tenants"), "runs")
     for plan in coming:
         run = plan.runs.all()[0]
-        if run.one_off:
-            choice = "A security owner chose this date."
-        elif plan.deadline and run.at < plan.deadline:
-            choice = f"You may postpone it, up to the salt's maximum age at {stamp(plan.deadline)}."
-        else:
-            choice = "The salt is past its maximum age by then, so this cannot be postponed."
+        told = plan.announced_for if plan.announced_for != plan.run_at else None
+        # A run can move back to a time that was announced before, and each move is news.
+        occasion = f"{run.at.isoformat()}:{timezone.now().isoformat()}" if plan.announced_for else run.at.isoformat()
         for tenant in plan.salt.tenants.all():
+            zone = tenant.owner.zone
+            correction = f"It was announced for {stamp(told, zone)}. {_WHY_MOVED.get(run.moved, '')}" if told else ""
+            when = f"It is replaced then, or soon after if others on its server go first. {COLD_CACHE}"
             notify(
                 "rotation.ahead",
-                key=f"rotation-ahead:{tenant.slug}:{run.at.isoformat()}",
-                subject=f"The salt of {tenant.name} rotates at {stamp(run.at)}",
-                body=f"It is replaced then, or soon after if others on its server go first. {COLD_CACHE}\n\n{choice}",
+                key=f"rotation-ahead:{tenant.slug}:{occasion}",
+                subject=f"The salt of {tenant.name} {'now ' if told else ''}rotates at {stamp(run.at, zone)}",
+                body="\n\n".join(filter(None, [correction.strip(), when, _choice(plan, run, zone)])),
                 url=reverse("rotation:tenant", args=[tenant.slug]),
                 tenant=tenant,
                 people=[tenant.owner],
             )
-    Plan.objects.filter(pk__in=[plan.pk for plan in coming]).update(announced=True)
+    done = Plan.objects.filter(pk__in=[plan.pk for plan in coming])
+    done.update(announced_for=F("run_at"))
+    # One that was moved far off is announced again when it is near.
+    plans.soon(done).update(announced=True)
+
+
+def _choice(plan: Plan, run: PlannedRun, zone: tzinfo) -> str:
+    if run.one_off:
+        return "A security owner chose this date."
+    if plan.deadline and run.at < plan.deadline:
+        return f"You may postpone it, up to the salt's maximum age at {stamp(plan.deadline, zone)}."
+    return "The salt is past its maximum age by then, so this cannot be postponed."
 
 
 @audited_transaction

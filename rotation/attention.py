@@ -1,6 +1,7 @@
 from collections.abc import Iterator
 
 from django.db.models import Q
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 
 from rotation.models import Comparison
@@ -38,6 +39,10 @@ def _plans(viewer: Person) -> Iterator[Item]:
             detail = f"It is past its maximum age. The next run is at {stamp(plan.run_at)}."
             action, url = "Rotate" if viewer.is_security else "Inspect", reverse("rotation:tenant", args=[tenants[0]])
             yield Item("Rotation", title, detail, plan.deadline, action, url, urgent=True)
+    if viewer.sees_all and (first := (late := plans.late(plans.current())).first()) and first.deadline:
+        title = f"{(count := late.count()):,} salt{pluralize(count)} will pass the maximum age"
+        detail = f"A freeze or a window holds the rotation back. The first is overdue from {stamp(first.deadline)}."
+        yield Item("Rotation", title, detail, None, "Inspect", f"{reverse('rotation:planned')}?overdue=soon")
     for plan in plans.soon(plans.plans_for(viewer)).filter(salt__tenants__owner=viewer).distinct()[:MAX_ITEMS]:
         for tenant in plan.salt.tenants.all():
             if tenant.owner_id == viewer.pk and plan.run_at and not plan.is_overdue:

@@ -5,10 +5,10 @@ import django_filters
 from django import forms
 from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from rotation.models import OPEN, PlannedRun, Rotation, Stage
 from rotation.models.rotations import stalled
+from rotation.queries import plans
 from rotation.queries.calendar import start_of
 from rotation.timetable import DAY
 
@@ -44,8 +44,12 @@ class RotationFilter(django_filters.FilterSet):
 class RunFilter(django_filters.FilterSet):
     day = DayFilter("at", label="Planned for")
     overdue = django_filters.ChoiceFilter(
-        label="Salts", method="only_overdue", empty_label="All", choices=[("true", "Overdue")]
+        label="Salts",
+        method="only_overdue",
+        empty_label="All",
+        choices=[("true", "Overdue"), ("soon", "Will be overdue")],
     )
 
     def only_overdue(self, runs: QuerySet[PlannedRun], name: str, value: str) -> QuerySet[PlannedRun]:
-        return runs.filter(plan__deadline__lt=timezone.now(), is_next=True)
+        chosen = plans.late if value == "soon" else plans.overdue
+        return runs.filter(plan__in=chosen(plans.current()).order_by(), is_next=True)

@@ -5,8 +5,9 @@ saving neither skips nor doubles a run. Every instant that goes in is aware, and
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time, timedelta
+from enum import StrEnum
 from itertools import count
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,7 @@ DAY = timedelta(days=1)
 HORIZON = 1500 * DAY
 #: A shorter interval can make a salt due at once. Its owner still gets this long to postpone.
 MIN_NOTICE = timedelta(hours=1)
+MAX_RUNS = 70
 
 
 class TimetableError(ValueError):
@@ -42,10 +44,20 @@ class Window:
         return next(start for start in self.starts_from(wall.date() - DAY) if wall < start + self.length)
 
 
+class Moved(StrEnum):
+    """Why a run is not where its schedule puts it."""
+
+    POSTPONED = "postponed"
+    HELD = "held_by_a_freeze"
+    EARLY = "before_a_freeze"
+
+
 @dataclass(frozen=True)
 class Run:
     at: datetime
     one_off: bool = False
+    #: A `Moved`, or empty.
+    moved: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -84,18 +96,18 @@ class Timetable:
 
     def check(self, now: datetime) -> None:
         """Refuse a rule that never fires, or that in the coming year would let a salt reach its maximum age."""
-        field = "cron" if self.cron else "every_days"
+        at_fault = "cron" if self.cron else "every_days"
         if self.cron:
             _check_cron(self.cron, self._wall(now))
         run = self._by_rule(now)
         if run is None:
-            raise TimetableError(field, "It never fires: none of its times falls inside the maintenance window.")
+            raise TimetableError(at_fault, "It never fires: none of its times falls inside the maintenance window.")
         last = run + 366 * DAY
         while run <= last:
             following = self._by_rule(run) or run + HORIZON
             if following - run >= self.max_age:
                 raise TimetableError(
-                    field,
+                    at_fault,
                     f"It leaves up to {round((following - run) / DAY)} days between runs, and a salt must be replaced "
                     f"before it is {self.max_age.days} days old. Rotate more often{self._or_widen}.",
                 )
@@ -156,17 +168,30 @@ def forecast(
     postponed_to: datetime | None = None,
     one_offs: Iterable[datetime] = (),
     runs: int = 5,
+    until: datetime | None = None,
 ) -> list[Run]:
-    """The next runs of a salt under the timetables of all who share it. Whatever was missed is one run, from `now`."""
+    """The next runs of a salt under the timetables of all who share it. Whatever was missed is one run, from `now`.
+
+    With `until`, as many more as reach that time, up to `MAX_RUNS` in all.
+    """
+
+    def scheduled(tables: Sequence[Timetable], born: datetime, postponed_to: datetime | None) -> datetime:
+        return min(table.opening(max(table.due(born, postponed_to), now)) for table in tables)
+
     found: list[Run] = []
-    dates = sorted(max(table.thaw(max(at, now)) for table in timetables) for at in one_offs)
-    while len(found) < runs:
-        run = Run(min(table.opening(max(table.due(born, postponed_to), now)) for table in timetables))
-        if dates and dates[0] <= run.at:
-            run = Run(dates[0], one_off=True)
-            dates = [at for at in dates if at > run.at]
-        found.append(run)
-        born, postponed_to = run.at, None
+    unfrozen = [replace(table, freezes=()) for table in timetables if table.freezes]
+    dates = sorted((max(table.thaw(max(at, now)) for table in timetables), max(at, now)) for at in one_offs)
+    while len(found) < runs or (until and found[-1].at < until and len(found) < MAX_RUNS):
+        at, moved = scheduled(timetables, born, postponed_to), ""
+        if one_off := bool(dates and dates[0][0] <= at):
+            at, moved = dates[0][0], Moved.HELD if dates[0][0] != dates[0][1] else ""
+            dates = [pair for pair in dates if pair[0] > at]
+        elif unfrozen and (usual := scheduled(unfrozen, born, postponed_to)) != at:
+            moved = Moved.HELD if at > usual else Moved.EARLY
+        elif postponed_to and at > scheduled(timetables, born, None):
+            moved = Moved.POSTPONED
+        found.append(Run(at, one_off, moved))
+        born, postponed_to = at, None
     return found
 
 

@@ -20,6 +20,8 @@ from tenants.models import Salt, Tenant
 BY_SCHEDULE = "Due under the rotation schedule."
 #: How often a held rotation looks again, in case the freeze was lifted or the window moved.
 HOLD = timedelta(seconds=30)
+#: Frequent runs are worked out this far ahead, which covers this month and the next.
+CALENDAR = timedelta(days=62)
 
 
 def mark_stale(tenants: QuerySet[Tenant]) -> None:
@@ -54,10 +56,14 @@ def replan(salt_ids: Iterable[int]) -> dict[int, tuple[Timing, Run]]:
     made, runs, first = [], [], {}
     for pk, timing in governing.items():
         plan = earlier.get(pk) or Plan(salt_id=pk)
-        coming = timing.runs(now, plan.postponed_to)
+        coming = timing.runs(now, plan.postponed_to, until=now + CALENDAR)
         _revise(plan, coming[0].at, timing.deadline, now)
+        plan.moved = coming[0].moved
         made.append(plan)
-        runs += [PlannedRun(plan=plan, at=run.at, one_off=run.one_off, is_next=run is coming[0]) for run in coming]
+        runs += [
+            PlannedRun(plan=plan, at=run.at, one_off=run.one_off, moved=run.moved, is_next=run is coming[0])
+            for run in coming
+        ]
         first[pk] = (timing, coming[0])
     Plan.objects.filter(pk__in=salt_ids).delete()
     Plan.objects.bulk_create(made)
@@ -102,6 +108,8 @@ def hold_frozen(ids: Sequence[UUID]) -> list[UUID]:
 def _revise(plan: Plan, run_at: datetime, deadline: datetime, now: datetime) -> None:
     still_waiting = plan.run_at is not None and max(plan.run_at, run_at) <= now
     if plan.run_at != run_at and not still_waiting:
+        if plan.announced:
+            plan.announced_for = plan.run_at
         plan.run_at, plan.announced = run_at, False
     plan.overdue_reported &= deadline < now
     plan.deadline, plan.stale = deadline, False

@@ -33,13 +33,17 @@ def can_postpone(person: Person, tenant: Tenant) -> bool:
 
 
 def preview(target: Schedule, **rule: Any) -> list[Run]:
-    """The next five runs under a rule that is not saved: of the tenant's or group's salt, or else of a new one."""
+    """The next five runs if the rule were saved: of the tenant's or group's salt, or else of a new one."""
     now, schedule = timezone.now(), _drafted(target, rule)
+    if target.pk and schedule.rule == target.rule:
+        schedule = target  # Saving it would change nothing, not even the time from which it counts.
     tenant = None if schedule.sensitivity else schedules.governed_by(schedule).select_related("salt").first()
     salt = tenant.salt if tenant else None
+    if salt and (timing := schedules.timings([salt.pk], schedule).get(salt.pk)):
+        return timing.runs(now, Plan.objects.filter(pk=salt.pk).values_list("postponed_to", flat=True).first())
     freezes = schedules.freezes_over(salt) if salt else schedules.current_freezes().filter(tenant=None)
     timetable = schedule.timetable(_max_age_days(schedule), list(freezes.values_list("starts_at", "ends_at")))
-    return forecast([timetable], born=(salt and salt.switched_at) or now, now=now)
+    return forecast([timetable], born=now, now=now)
 
 
 @audited_transaction
@@ -76,16 +80,22 @@ def add_freeze(
     *, actor: Actor, reason: str, name: str, starts_at: datetime, ends_at: datetime, tenant: Tenant | None = None
 ) -> Freeze:
     require(actor, can_secure)
+    freeze = draft_freeze(name=name, starts_at=starts_at, ends_at=ends_at, tenant=tenant)
+    if schedules.current_freezes().filter(tenant=tenant).count() >= MAX_FREEZES:
+        raise Conflict(f"{MAX_FREEZES} such freezes are already planned. Lift one first.")
+    save_freeze(freeze, actor=actor, reason=reason)
+    return freeze
+
+
+def draft_freeze(*, name: str, starts_at: datetime, ends_at: datetime, tenant: Tenant | None = None) -> Freeze:
+    """A valid, unsaved freeze."""
     _require_ahead("ends_at", ends_at)
     if not starts_at < ends_at:
         raise ValidationError({"ends_at": "A freeze must end after it starts."})
     if ends_at - starts_at > LONGEST_FREEZE_DAYS * DAY:
         raise ValidationError({"ends_at": f"A freeze lasts at most {LONGEST_FREEZE_DAYS} days."})
-    if schedules.current_freezes().filter(tenant=tenant).count() >= MAX_FREEZES:
-        raise Conflict(f"{MAX_FREEZES} such freezes are already planned. Lift one first.")
     freeze = Freeze(name=name, tenant=tenant, starts_at=starts_at, ends_at=ends_at)
     freeze.clean_fields()
-    save_freeze(freeze, actor=actor, reason=reason)
     return freeze
 
 

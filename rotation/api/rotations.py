@@ -13,6 +13,7 @@ from rotation.models import PlannedRun, Rotation
 from rotation.operations.rotations import Rotate, RotateTenants
 from rotation.queries import plans
 from rotation.queries import rotations as queries
+from rotation.timetable import Moved
 from tenants.api.serializers import RolloutSerializer, WithFleet
 from tenants.queries.register import tenant_for
 from web.views import ResourceViewSet, ScopedToViewer
@@ -48,6 +49,7 @@ class StartedRotationsSerializer(serializers.Serializer):
 class DueRunSerializer(serializers.Serializer):
     at = serializers.DateTimeField()
     one_off = serializers.BooleanField()
+    moved = serializers.ChoiceField(list(Moved), allow_blank=True, help_text="Why it is off its schedule, if it is.")
 
 
 class PlannedRunSerializer(DueRunSerializer):
@@ -80,7 +82,7 @@ class TenantRotations(generics.ListAPIView):
 
 
 class PlannedRuns(ScopedToViewer, generics.ListAPIView):
-    """The next five runs of every salt, soonest first."""
+    """The next five runs of every salt, or those of the next two months if they are more. Soonest first."""
 
     queryset = PlannedRun.objects.none()
     visible_to = plans.runs_for

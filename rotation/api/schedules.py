@@ -10,6 +10,7 @@ from rotation.models import Freeze
 from rotation.operations import schedules as operations
 from rotation.operations.schedules import FreezeFields, OneOffInput, TimingFields
 from rotation.queries import schedules as queries
+from rotation.queries.freezes import made_overdue_by
 from rotation.queries.outlook import outlook_of
 from tenants.authentication import SeesAll
 from tenants.queries.register import tenant_for
@@ -34,6 +35,13 @@ class FreezeSerializer(FreezeFields):
     id = serializers.UUIDField()
 
 
+class NewFreezeSerializer(FreezeSerializer):
+    makes_overdue = serializers.SerializerMethodField(help_text="Tenants whose salt it holds past the maximum age.")
+
+    def get_makes_overdue(self, freeze: Freeze) -> list[str]:
+        return list(made_overdue_by(freeze).values_list("slug", flat=True))
+
+
 class OneOffSerializer(OneOffInput):
     id = serializers.UUIDField()
     owner = serializers.CharField(allow_null=True)
@@ -46,6 +54,7 @@ class OutlookSerializer(serializers.Serializer):
     deadline = serializers.DateTimeField(source="plan.deadline", allow_null=True)
     postponed_to = serializers.DateTimeField(source="plan.postponed_to", allow_null=True)
     overdue = serializers.BooleanField(source="plan.is_overdue", default=False)
+    will_be_overdue = serializers.BooleanField(source="plan.will_be_overdue", default=False)
     runs = DueRunSerializer(many=True)
     one_offs = OneOffSerializer(many=True)
     freezes = FreezeSerializer(many=True)
@@ -80,7 +89,7 @@ class Freezes(ScopedToViewer, generics.ListAPIView):
     visible_to = queries.freezes_for
     serializer_class = FreezeSerializer
 
-    post = operations.AddFreeze.as_api_method(FreezeSerializer, 201)
+    post = operations.AddFreeze.as_api_method(NewFreezeSerializer, 201)
 
 
 class TenantPlan(views.APIView):

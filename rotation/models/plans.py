@@ -7,6 +7,10 @@ from django.utils import timezone
 from tenants.models import Salt
 
 
+def _moved_field() -> "models.CharField[str, str]":
+    return models.CharField(max_length=20, blank=True, default="", db_default="", help_text="A `timetable.Moved`.")
+
+
 class Plan(models.Model):
     """When a salt's current value is to be replaced. The rotation that replaces the value discards it."""
 
@@ -15,7 +19,9 @@ class Plan(models.Model):
     run_at = models.DateTimeField(null=True, db_index=True)
     deadline = models.DateTimeField(null=True, db_index=True, help_text="When the value reaches its maximum age.")
     postponed_to = models.DateTimeField(null=True)
+    moved = _moved_field()
     announced = models.BooleanField(default=False)
+    announced_for = models.DateTimeField(null=True, help_text="The time that its owners were last told.")
     overdue_reported = models.BooleanField(default=False)
 
     class Meta:
@@ -32,11 +38,16 @@ class Plan(models.Model):
     def is_overdue(self) -> bool:
         return self.deadline is not None and self.deadline < timezone.now()
 
+    @property
+    def will_be_overdue(self) -> bool:
+        return self.deadline is not None and self.run_at is not None and timezone.now() <= self.deadline < self.run_at
+
 
 class PlannedRun(models.Model):
     plan = models.ForeignKey(Plan, models.CASCADE, related_name="runs")
     at = models.DateTimeField(db_index=True)
     one_off = models.BooleanField(default=False)
+    moved = _moved_field()
     is_next = models.BooleanField(default=False)
 
     class Meta:

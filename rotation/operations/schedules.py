@@ -3,6 +3,7 @@ from typing import Any
 from django import forms
 from django.core.exceptions import ValidationError
 from django.shortcuts import get_object_or_404
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from rest_framework import serializers
 
@@ -12,6 +13,7 @@ from rotation.models import Freeze, OneOff, Schedule
 from rotation.models.schedules import WEEKDAYS
 from rotation.operations.rotations import SaltOperation, tenant_field
 from rotation.queries import schedules as queries
+from rotation.queries.freezes import made_overdue_by
 from rotation.queries.outlook import outlook_of
 from tenants.permissions import can_secure
 from tenants.queries.register import tenants_for
@@ -114,6 +116,8 @@ class SetSchedule(ScheduleOperation):
     def prepare_form(self, form: forms.Form) -> None:
         """A POST with `preview` shows what was typed and its next runs, and saves nothing."""
         form.initial, typed = _starting_point(self.subject), self.request.POST
+        if not (self.subject.pk or any(form.initial[name] for name in ("cron", "window_days", "window_start"))):
+            form.initial["time_zone"] = self.user.zone.key
         if "preview" in typed:
             form.is_bound, form.initial = False, {**typed.dict(), "window_days": typed.getlist("window_days")}
         form.fields["time_zone"].widget.choices = [(name, name) for name in zone_names()]
@@ -145,10 +149,29 @@ class AddFreeze(Operation):
     permission = can_secure
     title, submit = "Add a change freeze", "Add freeze"
     done = "The freeze is added."
+    template = "rotation/freeze.html"
+    has_warned = False
     back = "rotation:schedules"
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial["tenant"] = self.request.GET.get("tenant")
+
+    def clean_form(self, form: forms.Form) -> dict[str, Any]:
+        """Warn once of salts that it would hold past their maximum age. Other dates are warned of anew."""
+        values = {name: value for name, value in form.cleaned_data.items() if name != "reason"}
+        freeze = actions.draft_freeze(**values)
+        self.terms = f"{freeze.starts_at} {freeze.ends_at} {freeze.tenant_slug}"
+        if self.request.POST.get("despite") != self.terms and (overdue := made_overdue_by(freeze)):
+            names = ", ".join(tenant.name for tenant in overdue[:10]) + (" and more" if len(overdue) > 10 else "")
+            self.has_warned = True
+            raise ValidationError(
+                f"This freeze would hold the salt of {len(overdue):,} tenant{pluralize(overdue)} past its maximum age: "
+                f"{names}. Shorten it, start it later, or add it all the same."
+            )
+        return form.cleaned_data
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {"despite": self.terms if self.has_warned else ""}
 
 
 class LiftFreeze(Operation):

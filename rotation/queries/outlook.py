@@ -22,7 +22,7 @@ class Outlook:
 
     @property
     def runs(self) -> list[PlannedRun]:
-        return list(self.plan.runs.all()) if self.plan else []
+        return list(self.plan.runs.all()[:5]) if self.plan else []
 
     @property
     def one_offs(self) -> list[OneOff]:

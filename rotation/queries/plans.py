@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Exists, OuterRef, Prefetch, Q, QuerySet
+from django.db.models import Exists, F, OuterRef, Prefetch, Q, QuerySet
 from django.utils import timezone
 
 from rotation.models import OPEN, Plan, PlannedRun, Rotation, Stage
@@ -17,12 +17,19 @@ def overdue(plans: QuerySet[Plan]) -> QuerySet[Plan]:
     return plans.filter(deadline__lt=timezone.now()).order_by("deadline")
 
 
+def late(plans: QuerySet[Plan]) -> QuerySet[Plan]:
+    """Not overdue yet, but held past their maximum age."""
+    return plans.filter(deadline__gte=timezone.now(), run_at__gt=F("deadline")).order_by("deadline")
+
+
 def soon(plans: QuerySet[Plan]) -> QuerySet[Plan]:
     return plans.filter(run_at__lte=timezone.now() + timedelta(hours=settings.ROTATION_NOTICE_HOURS)).order_by("run_at")
 
 
 def to_announce() -> QuerySet[Plan]:
-    return soon(current().filter(stale=False, announced=False))
+    """Those that are near, and however far off, those that have moved from the time that their owners were told."""
+    untold = current().filter(stale=False, announced=False)
+    return soon(untold) | untold.filter(announced_for__isnull=False).exclude(announced_for=F("run_at"))
 
 
 def startable() -> QuerySet[Plan]:

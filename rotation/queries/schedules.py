@@ -95,11 +95,11 @@ def one_offs_for(viewer: Person) -> QuerySet[OneOff]:
 
 
 class Rulebook:
-    """The schedules of some tenants, read in a fixed number of queries."""
+    """The schedules of some tenants, read in a fixed number of queries. `draft` is an override taken as saved."""
 
-    def __init__(self, tenants: Sequence[Tenant]) -> None:
+    def __init__(self, tenants: Sequence[Tenant], draft: Schedule | None = None) -> None:
         groups = {tenant.group_id for tenant in tenants if tenant.group_id}
-        found = list(overrides().filter(Q(tenant__in=tenants) | Q(group__in=groups)))
+        found = [*overrides().filter(Q(tenant__in=tenants) | Q(group__in=groups)), *filter(None, [draft])]
         self._defaults = defaults()
         self._of_tenant = {schedule.tenant_id: schedule for schedule in found if schedule.tenant_id}
         self._of_group = {schedule.group_id: schedule for schedule in found if schedule.group_id}
@@ -128,19 +128,21 @@ class Timing:
     def deadline(self) -> datetime:
         return self.born + self.timetables[0].max_age
 
-    def runs(self, now: datetime, postponed_to: datetime | None) -> list[Run]:
+    def runs(self, now: datetime, postponed_to: datetime | None, until: datetime | None = None) -> list[Run]:
         dates = [one_off.at for one_off in self.one_offs]
-        return forecast(self.timetables, born=self.born, now=now, postponed_to=postponed_to, one_offs=dates)
+        return forecast(
+            self.timetables, born=self.born, now=now, postponed_to=postponed_to, one_offs=dates, until=until
+        )
 
     def opening(self, at: datetime) -> datetime:
         return min(timetable.opening(at) for timetable in self.timetables)
 
 
-def timings(salt_ids: Iterable[int]) -> dict[int, Timing]:
+def timings(salt_ids: Iterable[int], draft: Schedule | None = None) -> dict[int, Timing]:
     """For those of the salts that are in use and have had a value."""
     in_use = Tenant.objects.filter(status__in=APPROVED, salt__in=salt_ids, salt__switched_at__isnull=False)
     tenants = list(in_use.select_related("salt").prefetch_related("one_offs"))
-    rulebook = Rulebook(tenants)
+    rulebook = Rulebook(tenants, draft)
     freezes = list(current_freezes().filter(Q(tenant=None) | Q(tenant__in=tenants)))
     sharing = defaultdict(list)
     for tenant in tenants:
