@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Q
 from django.utils import timezone
 
 from audit.actions import audited_transaction, record, update
@@ -17,6 +17,7 @@ from audit.vault import vault
 from gateway.vault import VaultError
 from notices import webhooks
 from notices.models import TOPICS, Delivery, Notice, Webhook
+from notices.queries import retriable_deliveries
 from tenants.models import Maintainer, Person, Tenant
 from tenants.permissions import can_administer
 
@@ -120,14 +121,14 @@ def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
 
 @audited_transaction
 def retry(notice: Notice | None, *, actor: Actor) -> int:
-    """Queue the failed deliveries again, for one notice or for all. Returns how many."""
+    """Try now what has failed, for one notice or for all. What was given up starts afresh. Returns how many."""
     require(actor, can_administer)
-    failed: QuerySet[Delivery] = Delivery.objects.filter(status=Status.FAILED)
-    if notice:
-        failed = failed.filter(notice=notice)
+    failed = retriable_deliveries().filter(notice=notice) if notice else retriable_deliveries()
     if (first := failed.first()) is None:
         raise Conflict("No delivery has failed, so there is nothing to retry.")
-    count = failed.update(status=Status.QUEUED, attempts=0, due_at=timezone.now(), closed_at=None)
+    count = failed.filter(status=Status.QUEUED).update(due_at=timezone.now())
+    given_up = failed.filter(status=Status.FAILED)
+    count += given_up.update(status=Status.QUEUED, attempts=0, due_at=timezone.now(), closed_at=None)
     record(actor, "notice.retried", first.notice, after={"deliveries": count})
     return count
 

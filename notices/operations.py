@@ -17,7 +17,7 @@ class WebhookInput(Input):
     name = serializers.CharField(max_length=100, help_text="What it is known by here, such as the name of the channel.")
     address = serializers.CharField(
         max_length=ADDRESS_LENGTH,
-        help_text="An https:// address, such as a Slack incoming webhook. It goes to Vault, and is never shown again.",
+        help_text="An https:// address, such as one from Slack or Teams. It goes to Vault, and is never shown again.",
         style={"widget": forms.PasswordInput({"autocomplete": "new-password"})},
     )
     tenant = Named(
@@ -39,16 +39,21 @@ class WebhookInput(Input):
 
 
 class Retry(Operation):
-    """Queue again the deliveries that were given up. Fix the cause first: each gets a full set of new attempts."""
+    """Try at once the deliveries that have failed. Fix the cause first. Those that were given up get a full set of new
+    attempts."""
 
     input = None
     permission = can_administer
     queryset = Notice.objects.all()
-    title, submit = "Retry the deliveries that were given up", "Retry"
-    done = "The deliveries are queued again."
+    title, submit = "Retry the failed deliveries", "Try now"
+    done = "The deliveries are being tried again."
+    template = "notices/retry.html"
 
     def perform(self, **values: Any) -> dict[str, int]:
         return {"deliveries": actions.retry(self.subject, actor=self.user)}
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        return {"outages": [] if self.subject else queries.outages()}
 
     def back_url(self) -> str:
         return super().back_url() if self.subject else reverse("notices:outbox")

@@ -1,12 +1,18 @@
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
-from django.db.models import Exists, Model, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
+from django.db.models import Count, Exists, Max, Min, Model, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
 from django.db.models.functions import Cast, Concat
 
 from notices.models import Delivery, Notice, Webhook
 from tenants.models import Person, Role
+from web.attention import MAX_ITEMS
 
 M = TypeVar("M", bound=Model)
+
+#: Failures in a row, which take a little over a minute.
+OUTAGE_ATTEMPTS = 3
 
 
 def people_with(*roles: Role) -> list[Person]:
@@ -39,6 +45,44 @@ def webhooks_in_use() -> QuerySet[Webhook]:
 
 def failed_deliveries() -> QuerySet[Delivery]:
     return Delivery.objects.filter(status=Delivery.Status.FAILED)
+
+
+def retriable_deliveries() -> QuerySet[Delivery]:
+    """Those that were given up, and those that have failed and wait for their next attempt."""
+    return Delivery.objects.filter(Q(status=Delivery.Status.FAILED) | Q(status=Delivery.Status.QUEUED, attempts__gt=0))
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A webhook, or the mail server, that deliveries are waiting for."""
+
+    receiver: str
+    error: str
+    since: datetime
+    waiting: int
+    next_attempt_at: datetime
+
+
+def outages() -> list[Outage]:
+    """The longest first. A failure that the first retries may still mend is none yet."""
+    failing = retriable_deliveries().filter(status=Delivery.Status.QUEUED)
+    receivers = (
+        failing.values("webhook", "webhook__name")
+        .annotate(since=Min("notice__created_at"), waiting=Count("*"), due=Min("due_at"), tries=Max("attempts"))
+        .filter(tries__gte=OUTAGE_ATTEMPTS)
+        .order_by("since")[:MAX_ITEMS]
+    )
+    found: list[Any] = list(receivers)
+    latest = failing.order_by("webhook", "-tried_at").distinct("webhook").values_list("webhook", "error")
+    errors = dict(latest) if found else {}
+    return [
+        Outage(
+            f"the webhook {row['webhook__name']}" if row["webhook"] else "the mail server",
+            errors.get(row["webhook"], ""),
+            *(row["since"], row["waiting"], row["due"]),
+        )
+        for row in found
+    ]
 
 
 def unannounced(rows: QuerySet[M], prefix: str, *fields: str) -> list[tuple[M, str]]:

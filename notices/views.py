@@ -19,6 +19,7 @@ def outbox(request: Any) -> dict[str, Any]:
     return {
         "filters": filters.form,
         "page": page_of(filters.qs, request),
+        "outages": queries.outages() if can_administer(request.user) else [],
         "sends_mail": settings.SEND_EMAIL,
         "can_retry": can_administer(request.user) and queries.failed_deliveries().exists(),
     }
@@ -31,7 +32,7 @@ def notice(request: Any, pk: uuid.UUID) -> dict[str, Any]:
     return {
         "notice": found,
         "moving": Delivery.Status.QUEUED in statuses,
-        "can_retry": can_administer(request.user) and Delivery.Status.FAILED in statuses,
+        "can_retry": can_administer(request.user) and queries.retriable_deliveries().filter(notice=found).exists(),
     }
 
 

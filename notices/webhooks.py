@@ -1,12 +1,14 @@
-"""Posts a notice to a webhook, in a form that Slack takes and that any other receiver can authenticate."""
+"""Posts a notice to a webhook, in a form that Slack and Teams take and that any receiver can authenticate."""
 
 import asyncio
 import hashlib
 import hmac
 import html
 import ipaddress
+import re
 import time
 from functools import lru_cache
+from itertools import islice
 
 import aiohttp
 import msgspec
@@ -20,6 +22,8 @@ from notices.models import Delivery, Notice
 from notices.tls import tls_context
 
 ADDRESS_LENGTH = 2000
+#: Teams refuses a card of more than 28 kB. Its button leads to the whole text.
+CARD_LENGTH, CARD_LINES = 4000, 50
 
 
 def address_problem(address: str) -> str:
@@ -44,7 +48,7 @@ def address_problem(address: str) -> str:
     return "must not be link-local" if numeric and numeric.is_link_local else ""
 
 
-def body_of(notice: Notice) -> bytes:
+def body_of(notice: Notice, *, card: bool = False) -> bytes:
     """Chat services show `text`. Escaping `<`, `>` and `&` keeps users' text from becoming a mention or a link."""
     text = f"{html.escape(notice.subject, quote=False)}\n{html.escape(notice.body, quote=False)}"
     details = {
@@ -55,7 +59,30 @@ def body_of(notice: Notice) -> bytes:
         "created_at": notice.created_at,
     }
     shown = {"text": f"{text}\n<{notice.link}>", "mrkdwn": False, "unfurl_links": False}
-    return msgspec.json.encode({**shown, "saltern": details})
+    return msgspec.json.encode({**shown, **(_card(notice) if card else {}), "saltern": details})
+
+
+def takes_cards(address: str) -> bool:
+    """A Teams workflow shows only Adaptive Cards. Its host differs by cloud and has changed, but its path has not."""
+    return bool(re.search(r"/triggers/[^/]+/paths/invoke/?$", URL(address).path))
+
+
+def _card(notice: Notice) -> dict[str, object]:
+    """Text runs, because a `TextBlock` reads Markdown and would turn users' text into links."""
+
+    def paragraph(text: str, **style: str) -> dict[str, object]:
+        return {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, **style}]}
+
+    lines = filter(str.strip, notice.body[:CARD_LENGTH].splitlines())
+    content = {
+        "$schema": "http://adaptivecards.io/schemas/adaptive-card.json",
+        "type": "AdaptiveCard",
+        "version": "1.2",
+        "body": [paragraph(notice.subject, weight="Bolder"), *map(paragraph, islice(lines, CARD_LINES))],
+        "actions": [{"type": "Action.OpenUrl", "title": "Open in Saltern", "url": notice.link}],
+    }
+    attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "contentUrl": None, "content": content}
+    return {"type": "message", "attachments": [attachment]}
 
 
 def signature(secret: str, timestamp: int, body: bytes) -> str:
@@ -75,7 +102,7 @@ def deliver(delivery: Delivery, path: str) -> None:
     except VaultError as error:
         gone = isinstance(error, VaultMissingError)
         raise DeliveryError(f"The webhook's address could not be read. {error}", final=gone) from None
-    body, now = body_of(delivery.notice), int(time.time())
+    body, now = body_of(delivery.notice, card=takes_cards(address)), int(time.time())
     headers = {
         "Content-Type": "application/json",
         "User-Agent": "Saltern",

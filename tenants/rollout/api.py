@@ -12,6 +12,7 @@ from web.views import ResourceViewSet
 
 class ReplicaSerializer(serializers.ModelSerializer):
     state = serializers.SerializerMethodField()
+    token_problem = serializers.SerializerMethodField(help_text="Why its reports are refused, if they are.")
     lease_seconds = serializers.IntegerField(allow_null=True)
 
     class Meta:
@@ -21,6 +22,7 @@ class ReplicaSerializer(serializers.ModelSerializer):
             "state",
             "applied",
             "error",
+            "token_problem",
             "degraded",
             "url",
             "lease_seconds",
@@ -28,6 +30,9 @@ class ReplicaSerializer(serializers.ModelSerializer):
             "last_seen",
             "retired_at",
         )
+
+    def get_token_problem(self, replica: Replica) -> str:
+        return queries.token_problem(replica)
 
     def get_state(self, replica: Replica) -> str:
         return queries.replica_state(replica, self.context["newest"])
@@ -37,7 +42,7 @@ class Replicas(ResourceViewSet):
     """Gateway processes, and the config version that each has applied."""
 
     permission_classes = (SeesAll,)
-    queryset = Replica.objects.all()
+    queryset = Replica.objects.select_related("credential")
     serializer_class = ReplicaSerializer
     lookup_field = "name"
     lookup_value_regex = "[A-Za-z0-9._-]+"

@@ -11,6 +11,7 @@ from audit.chain import ORIGIN
 from gateway import contract
 from tenants.rollout import entries
 from tenants.rollout.models import ConfigVersion, Divergence, Replica
+from web.times import stamp
 
 EMPTY = contract.Version(0, ORIGIN)
 
@@ -87,6 +88,15 @@ def replica_state(replica: Replica, newest: contract.Version) -> str:
     if not replica.has(newest.number):
         return "lagging"
     return "degraded" if replica.degraded or replica.unread_salts else "current"
+
+
+def token_problem(replica: Replica) -> str:
+    """Why the portal refuses the replica's reports, if it does."""
+    if (token := replica.credential).is_usable or replica.retired_at:
+        return ""
+    what, since = ("was revoked", token.revoked_at) if token.revoked_at else ("expired", token.expires_at)
+    when = f" at {stamp(since)}" if since else ""
+    return f"Its token {token} {what}{when}, so its reports are refused. Restart it with a new one."
 
 
 def gateway_url() -> str:

@@ -12,7 +12,7 @@ def gateways(request: Any) -> dict[str, Any]:
     replicas = Replica.objects.select_related("credential").order_by("-retired_at", "name")[:200]
     return {
         "newest": newest,
-        "replicas": [(replica, queries.replica_state(replica, newest)) for replica in replicas],
+        "replicas": [(each, queries.replica_state(each, newest), queries.token_problem(each)) for each in replicas],
         "credentials": GatewayCredential.objects.select_related("owner").order_by("-revoked_at", "-created_at")[:100],
         "divergence": queries.open_divergences().select_related("replica").first(),
     }

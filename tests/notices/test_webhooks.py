@@ -54,6 +54,44 @@ def test_a_webhook_gets_only_its_tenant_and_its_topics(cast, hook, receiver):
     assert got == [("/alerts", "of-bravo"), *everything, ("/alpha", "of-alpha")]
 
 
+def test_a_teams_workflow_gets_a_card_in_which_users_text_is_no_markup(hook, receiver):
+    teams = "/powerautomate/automations/direct/workflows/1/triggers/manual/paths/invoke?api-version=1&sig=x"
+    hook(teams)
+    hook("/slack")
+    tell(subject="R&D", body="[click](http://127.0.0.1)\n\n" + "Größe\n" * 9000, url="/tenants/")
+    bodies = {call.path: json.loads(call.body) for call in receiver.calls}
+    (attachment,) = bodies[teams]["attachments"]
+    card = attachment["content"]
+    assert (bodies[teams]["type"], attachment["contentType"]) == ("message", "application/vnd.microsoft.card.adaptive")
+    assert {(block["type"], block["inlines"][0]["type"]) for block in card["body"]} == {("RichTextBlock", "TextRun")}
+    assert [block["inlines"][0]["text"] for block in card["body"][:2]] == ["R&D", "[click](http://127.0.0.1)"]
+    assert card["actions"][0]["url"] == "http://testserver/tenants/"
+    assert len(json.dumps(card)) < 28_000
+    assert "attachments" not in bodies["/slack"]
+
+
+def test_a_webhook_that_keeps_failing_is_on_the_overview_with_its_cause_and_can_be_tried_now(cast, hook, receiver):
+    def shown():
+        return [item for item in waiting_for(cast.operator) if item.kind == "Notice"]
+
+    hook()
+    receiver.status = 503
+    tell()
+    assert not shown()
+    try_again()
+    try_again()
+    (item,) = shown()
+    assert (item.title, item.next_action) == ("Notices are not reaching the webhook chat", "Try now")
+    operator = cast.browser(cast.operator)
+    for text in (item.detail, operator.get(item.url).text, operator.get("/notices/").text):
+        assert "The receiver answered 503." in text
+
+    receiver.status = 200
+    operator.post(item.url)
+    deliver_notices()
+    assert (Delivery.objects.get().status, shown()) == ("delivered", [])
+
+
 def test_pauses_grow_until_it_is_given_up_and_an_operator_can_then_retry(cast, hook, receiver):
     hook()
     receiver.status = 500
