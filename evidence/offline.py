@@ -6,6 +6,7 @@ That is the defence against zip bombs.
 
 import hashlib
 import io
+import re
 import stat
 import struct
 import zlib
@@ -25,6 +26,7 @@ from evidence.manifest import FORMAT, KIND, NAME, SIGNATURE_NAME, File, Label, M
 MAX_FILES = 200
 #: Of the manifest, of the archive's list of files, and of each piece that is unpacked.
 MAX_BYTES = 1 << 20
+_MANIFEST_IN_FOLDER = re.compile(rf"(\w[^/\\:]{{0,200}}/){re.escape(NAME)}")
 _HEADER = struct.Struct("<26xHH")
 #: An archiver may put this much after a file. It is too little to hold another.
 _DESCRIPTOR_BYTES = 24
@@ -60,10 +62,11 @@ def verify(path: Path, keys: Sequence[Ed25519PublicKey]) -> Outcome:
         with _BoundedReader(path) as file, ZipFile(file) as archive:
             if len(archive.infolist()) > MAX_FILES:
                 raise Refused(f"This is not an evidence pack: it holds more than {MAX_FILES} files.")
-            signed, signature = _read_small(archive, NAME), _read_small(archive, SIGNATURE_NAME)
+            root = _root(archive)
+            signed, signature = _read_small(archive, root + NAME), _read_small(archive, root + SIGNATURE_NAME)
             key = _signer(signed, signature, keys)
             manifest = _decode(signed)
-            problems = list(_problems(archive, manifest))
+            problems = list(_problems(archive, manifest, root))
             if _has_unlisted_data(archive, file):
                 problems.append("hidden: the archive holds data outside the files that it lists")
             return Outcome(manifest, fingerprint(key.public_bytes_raw()), problems)
@@ -84,6 +87,18 @@ def _is_plain(info: ZipInfo) -> bool:
     """Other methods unpack with no bound on memory, and a link would be extracted as something else than was read."""
     is_file = stat.S_IFMT(info.external_attr >> 16) in (0, stat.S_IFREG)
     return is_file and info.compress_type in (ZIP_STORED, ZIP_DEFLATED) and info.filename == info.orig_filename
+
+
+def _is_bare_folder(info: ZipInfo) -> bool:
+    """An archiver lists folders too. Nothing, deflated, takes two bytes."""
+    is_folder = stat.S_IFMT(info.external_attr >> 16) in (0, stat.S_IFDIR) and info.orig_filename == info.filename
+    return is_folder and info.filename.endswith("/") and info.file_size == 0 and info.compress_size <= 2
+
+
+def _root(archive: ZipFile) -> str:
+    """Empty, or the folder that holds the pack if someone unpacked it and zipped that folder."""
+    found = [match[1] for name in archive.namelist() if (match := _MANIFEST_IN_FOLDER.fullmatch(name))]
+    return found[0] if len(found) == 1 and NAME not in archive.namelist() and found[0].isprintable() else ""
 
 
 def _read_small(archive: ZipFile, name: str) -> bytes:
@@ -121,14 +136,17 @@ def _decode(signed: bytes) -> Manifest:
     raise Refused(f"The key signed {NAME}, but that is not the manifest of an evidence pack.")
 
 
-def _problems(archive: ZipFile, manifest: Manifest) -> Iterator[str]:
-    present = Counter(info.filename for info in archive.infolist())
+def _problems(archive: ZipFile, manifest: Manifest, root: str) -> Iterator[str]:
+    def holds_signed_files(info: ZipInfo) -> bool:
+        return _is_bare_folder(info) and any((root + file.name).startswith(info.filename) for file in manifest.files)
+
+    present = Counter(info.filename for info in archive.infolist() if not holds_signed_files(info))
     for file in manifest.files:
-        if (copies := present.pop(file.name, 0)) != 1:
+        if (copies := present.pop(root + file.name, 0)) != 1:
             yield f"{'duplicated' if copies else 'missing'}: {file.name}"
-        elif not _matches(archive, archive.getinfo(file.name), file):
+        elif not _matches(archive, archive.getinfo(root + file.name), file):
             yield f"altered: {file.name}"
-    for name in sorted(present.keys() - {NAME, SIGNATURE_NAME}):
+    for name in sorted(present.keys() - {root + NAME, root + SIGNATURE_NAME}):
         # Whoever added it chose the name, which could hold terminal escape codes.
         yield f"added: {ascii(name[:200])[1:-1]}"
 

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import shutil
 import subprocess
 import sys
 import warnings
@@ -69,6 +70,14 @@ def test_a_sound_pack_verifies_with_no_settings_and_without_django(folder):
     assert "All 2 files are as they were signed" in done.stdout
 
 
+@pytest.mark.parametrize("inside", [".", "pack"])
+def test_a_pack_that_was_unpacked_and_zipped_again_verifies(folder, tmp_path, inside):
+    zipfile.ZipFile(io.BytesIO(zipped(signed()))).extractall(tmp_path / "files" / inside)
+    again = Path(shutil.make_archive(tmp_path / "again", "zip", tmp_path / "files"))
+    assert any(name.endswith("data/") for name in zipfile.ZipFile(again).namelist())
+    assert verify(folder, again.read_bytes()).exit_code == 0
+
+
 BOMB = bytes(4 << 20)
 FAULTS = {
     "altered: report.html": lambda: zipped(signed() | {"report.html": b"<p>Retort</p>"}),
@@ -77,6 +86,9 @@ FAULTS = {
     "added: ../\\x1b[2Jbomb": lambda: zipped(signed() | {"../\x1b[2Jbomb": BOMB}),
     "duplicated: report.html": lambda: zipped({"report.html": b"Forged"}, *signed().items()),
     "hidden: the archive": lambda: zipped({"report.html": b"Forged"}) + zipped(signed()),
+    "added: data/": lambda: zipped(signed() | {"data/": b"A file with a folder's name"}),
+    "added: other/": lambda: zipped(signed() | {"other/": b""}),
+    "added: report.html": lambda: zipped({f"pack/{name}": data for name, data in signed().items()} | FILES),
     "manifest.json is duplicated": lambda: zipped(signed(), ("manifest.json", b"{}")),
     "manifest.sig is missing": lambda: zipped(signed() | {"manifest.sig": None}),
     "manifest.json or manifest.sig was altered": lambda: zipped(signed(gaps=0) | {"manifest.sig": bytes(64)}),
