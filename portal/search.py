@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -13,7 +13,8 @@ from django.urls import reverse
 from rest_framework import serializers
 
 from audit.queries import changes_for
-from tenants.models import Membership, Person, Server
+from tenants.models import Person, Server
+from tenants.queries.names import each_word, people_matching, tenants_matching
 from tenants.queries.register import keys_for, models_for, tenants_for
 from web.api import Input
 from web.templatetags.display import words
@@ -21,7 +22,6 @@ from web.times import stamp
 
 #: Of each kind.
 MAX_RESULTS = 8
-MAX_WORDS = 6
 #: Keys and tokens end like this. The box refuses to send one, since addresses end up in histories and logs.
 SECRET_PATTERN = "[0-9a-f]{64}"  # noqa: S105
 NO_SECRETS = "That looks like a secret key or token, so it is not searched for. Search for its name or its id."
@@ -86,23 +86,15 @@ def search(viewer: Person, text: str) -> Found:
 
 
 def _tenants(viewer: Person, text: str) -> Iterator[Result]:
-    """Also by their people's addresses, which is how someone without a role finds a person."""
-
-    def has(word: str) -> Q:
-        named = Q(slug__contains=word.lower()) | Q(name__icontains=word) | Q(funder__icontains=word)
-        people = Person.objects.filter(email__contains=word.lower())
-        joined = Membership.objects.filter(person__in=people, from_provider=False).values("tenant")
-        return named | Q(owner__in=people) | Q(pk__in=joined)
-
     tenants = tenants_for(viewer).prefetch_related(None).select_related(None).select_related("owner")
-    for tenant in _best(tenants.filter(*_each_word(text, has)), text, "slug", "name"):
+    for tenant in _best(tenants.filter(tenants_matching(text)), text, "slug", "name"):
         detail = f"{tenant.slug} · owned by {tenant.owner}"
         yield Result(tenant.slug, tenant.name, detail, tenant.get_absolute_url(), tenant.status)
 
 
 def _people(viewer: Person, text: str) -> Iterator[Result]:
     people = Person.objects.all() if viewer.sees_all else Person.objects.none()
-    matching = people.filter(*_each_word(text, lambda word: Q(email__contains=word.lower()) | Q(name__icontains=word)))
+    matching = people.filter(people_matching(text))
     for person in _best(matching, text, "email", "name"):
         detail = " · ".join(filter(None, [person.name, *(role.label for role in person.roles)]))
         state = "" if person.is_active else "deactivated"
@@ -111,21 +103,21 @@ def _people(viewer: Person, text: str) -> Iterator[Result]:
 
 def _models(viewer: Person, text: str) -> Iterator[Result]:
     matching = models_for(viewer).filter(
-        *_each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
+        each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
     )
     for model in _best(matching, text, "name"):
-        yield Result(str(model.pk), model.name, f"on {model.server}", model.get_absolute_url())
+        yield Result(str(model.pk), model.name, f"on {model.server}", reverse("tenants:catalogue"))
 
 
 def _servers(viewer: Person, text: str) -> Iterator[Result]:
     servers = Server.objects.all() if viewer.sees_all else Server.objects.none()
-    for server in _best(servers.filter(*_each_word(text, lambda word: Q(name__icontains=word))), text, "name"):
+    for server in _best(servers.filter(each_word(text, lambda word: Q(name__icontains=word))), text, "name"):
         state = "retired" if server.retired_at else ""
         yield Result(server.name, server.name, server.get_isolation_display(), server.get_absolute_url(), state)
 
 
 def _keys(viewer: Person, text: str) -> Iterator[Result]:
-    matches = Q(*_each_word(text, lambda word: Q(name__icontains=word)))
+    matches = each_word(text, lambda word: Q(name__icontains=word))
     if start := _hex(text):
         matches |= Q(pk__range=[uuid.UUID(start.ljust(32, digit)) for digit in "0f"])
     for key in keys_for(viewer).filter(matches).order_by("-revoked_at", "-created_at")[: MAX_RESULTS + 1]:
@@ -143,10 +135,6 @@ def _changes(viewer: Person, text: str) -> Iterator[Result]:
     for change in changes_for(viewer).filter(matches).order_by("number")[: MAX_RESULTS + 1]:
         title = f"{words(change.action).capitalize()}: {change.subject}"
         yield Result(str(change.number), title, f"{change.actor} · {stamp(change.at)}", change.get_absolute_url())
-
-
-def _each_word(text: str, has: Callable[[str], Q]) -> list[Q]:
-    return [has(word) for word in text.split()[:MAX_WORDS]] or [Q(pk__in=[])]
 
 
 def _best(rows: QuerySet[Any], text: str, *names: str) -> Iterable[Any]:

@@ -1,9 +1,10 @@
 import django_filters
 from django import forms
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from tenants.models import Isolation, Person, Role, Sensitivity, ServedModel, Status, Tenant
 from tenants.models.register import SENSITIVITY_RANK
+from tenants.queries.names import people_matching, tenants_matching
 from tenants.queries.people import STATES, holding
 from tenants.queries.register import models_for
 
@@ -30,10 +31,7 @@ class TenantFilter(django_filters.FilterSet):
     )
 
     def search(self, tenants: QuerySet[Tenant], name: str, text: str) -> QuerySet[Tenant]:
-        # Slugs and addresses are stored in lower case, and changing the case of every row is most of the cost.
-        owners = Person.objects.filter(email__contains=text.lower())
-        named = Q(slug__contains=text.lower()) | Q(name__icontains=text) | Q(funder__icontains=text)
-        return tenants.filter(named | Q(owner__in=owners))
+        return tenants.filter(tenants_matching(text))
 
     def using(self, tenants: QuerySet[Tenant], name: str, value: str) -> QuerySet[Tenant]:
         """Given both a model and a server, it is that model on that server."""
@@ -69,7 +67,7 @@ class PersonFilter(django_filters.FilterSet):
     )
 
     def search(self, people: QuerySet[Person], name: str, text: str) -> QuerySet[Person]:
-        return people.filter(Q(email__icontains=text) | Q(name__icontains=text))
+        return people.filter(people_matching(text))
 
     def with_role(self, people: QuerySet[Person], name: str, role: str) -> QuerySet[Person]:
         return people.filter(holding(role), is_active=True)

@@ -26,7 +26,7 @@ def read_span(text: str) -> tuple[datetime, datetime]:
         first = first if first.tzinfo else timezone.make_aware(first)
         length = _TICK if fraction else timedelta(seconds=1 if second else 60 if minute else 86_400)
         # An hour that the clocks repeat is covered both times.
-        return first.astimezone(UTC), (first + length - _TICK).replace(fold=1).astimezone(UTC)
+        return first.astimezone(UTC), (first + (length - _TICK)).replace(fold=1).astimezone(UTC)
     except (AttributeError, ValueError, OverflowError):
         raise ValidationError(
             "Give a day, such as 2026-03-01, or a day and a time, such as 2026-03-01T14:03Z."

@@ -2,7 +2,6 @@ import secrets
 import uuid
 from typing import ClassVar, Self
 
-from django.contrib.postgres.fields import ArrayField
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone
@@ -10,6 +9,7 @@ from django.utils import timezone
 from gateway.contract import KEY_PREFIX, digest_of
 from tenants.models.people import Person
 from tenants.models.register import Limited, Tenant
+from web.columns import ArrayField
 
 
 def usable(through: str = "") -> Q:

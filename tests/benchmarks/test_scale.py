@@ -37,7 +37,8 @@ FILTERED = [
     *(f"/people/?{query}" for query in ("q=owner", "q=nonesuch", "role=auditor")),
     *(f"/changes/?{query}" for query in ("tenant=team-1", "actor=owner@", "actor=nonesuch", "until=2020-01-01")),
     *(f"/changes/?action={action}" for action in ("tenant", "server", "nonesuch")),
-    "/changes/?by=people",
+    *(f"/changes/?{query}" for query in ("by=people", "by=saltern", "by=all", "q=nonesuch", "action=limit")),
+    *(f"/search/?q={text}" for text in ("team", "key", "nonesuch", "0" * 32)),
     "/statement/?fixed_costs=1",
 ]
 

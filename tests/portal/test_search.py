@@ -60,6 +60,13 @@ def test_a_single_match_opens_at_once_but_not_while_typing(cast):
     assert "<html" not in typed
 
 
+def test_a_keys_id_leads_to_that_key_alone(cast):
+    tenant = cast.tenant()
+    key, _ = [issue_key(tenant, actor=cast.owner, name=name)[0] for name in ("wanted", "other")]
+    page = cast.browser(cast.security).get("/search/", {"q": key.pk.hex[:8]}, follow=True)
+    assert page.context["page"].rows == [key]
+
+
 def test_a_pasted_secret_is_neither_searched_for_nor_shown(cast):
     _, secret = issue_key(cast.tenant(), actor=cast.owner, name="batch")
     page = cast.browser(cast.owner).get("/search/", {"q": f"Bearer {secret}"})

@@ -3,6 +3,7 @@ import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from django.db import connection
@@ -203,6 +204,19 @@ def test_form_sent_twice_acts_once_and_says_so(cast, alpha):
     assert again.redirect_chain == [(first["Location"], 302)]
     assert "sent twice" in again.text
     assert Tenant.objects.get().status == "live"
+
+
+def test_every_form_that_changes_something_has_the_key():
+    """The access tests repeat each route with it. A button on another page, such as “Check now”, needs it too."""
+    templates = Path(__file__).parents[2] / "templates"
+    without = {
+        path.relative_to(templates).as_posix()
+        for path in templates.rglob("*.html")
+        for form in re.findall(r'<form[^>]*method="post".*?</form>', path.read_text(), re.DOTALL)
+        if "{% idempotency_key %}" not in form
+    }
+    harmless = {"audit/chain.html", "imports/upload.html", "portal/_sidebar.html"}
+    assert without == harmless | {"imports/preview.html", "signin/recover.html"}  # Each of these works once anyway.
 
 
 def test_form_that_was_edited_or_loaded_again_is_a_new_request(cast, alpha):

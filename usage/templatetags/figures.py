@@ -17,6 +17,12 @@ def count(value: float | None) -> str:
 
 
 @register.filter
+def counted(value: float | None, noun: str) -> str:
+    """Prometheus extrapolates, so the noun agrees with the number as it is shown."""
+    return f"{count(value)} {noun}{'' if count(value) == '1' else 's'}"
+
+
+@register.filter
 def share(value: float | None) -> str:
     return SHARE(value if isinstance(value, int | float) else None)
 
