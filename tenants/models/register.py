@@ -2,7 +2,6 @@ import uuid
 from typing import Any
 
 from django.conf import settings
-from django.contrib.postgres.fields import ArrayField
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models import Case, Q, When
@@ -11,6 +10,7 @@ from django.utils import timezone
 
 from audit.errors import Conflict
 from tenants.models.servers import Isolation, ServedModel, validate_slug
+from web.columns import ArrayField
 
 MAX_WEIGHT = 1000
 

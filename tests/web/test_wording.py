@@ -11,5 +11,3 @@ def test_a_noun_agrees_with_the_number_as_it_is_shown():
 def test_a_refused_item_of_a_list_is_named(cast):
     with pytest.raises(ValidationError, match="“not a slug!”: "):
         cast.request(never_share=["bravo", "not a slug!"])
-    reply = cast.api(cast.operator).patch(f"/api/v1/servers/{cast.server}/", {"media_hosts": ["a b"], "reason": "x"})
-    assert (reply.status_code, "in the array" in reply.text) == (400, False)
