@@ -119,6 +119,8 @@ def test_a_tenant_goes_from_request_to_rotation_by_clicking(stack, signed_in, si
         page.get_by_role("link", name="Clicked through").click()
         page.get_by_label("Reason").fill("As agreed")
         page.get_by_role("button", name=button).click()
+        expect(page.get_by_role("status")).to_contain_text("Your answer for Clicked through is recorded")
+        page.goto("/tenants/clicked/")
     expect(security.locator(".title .badge")).to_have_text("Live", timeout=TIMEOUT)
 
     owner.get_by_role("link", name="Keys", exact=True).click()

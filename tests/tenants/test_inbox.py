@@ -2,6 +2,7 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from playwright.sync_api import expect
 
 from audit.actions import audited_transaction
 from audit.models import ChangeRecord
@@ -221,3 +222,22 @@ def test_so_is_a_partners(cast, partner):
     signing.withdraw(joiner, actor=cast.operator, **WHY)
     page = cast.browser(cast.outsider).post(url, {"answer": "agree", "revision": 1, **WHY}, follow=True)
     assert "Your answer was not recorded" in page.text
+
+
+@pytest.mark.django_db(transaction=True)
+def test_ticking_all_and_unticking_one_signs_the_rest(cast, live_server, page):
+    imported(cast, 10, 10, 10)
+    cookies = cast.browser(cast.owner).cookies
+    page.context.add_cookies(
+        [{"name": name, "value": one.value, "url": live_server.url} for name, one in cookies.items()]
+    )
+    page.goto(f"{live_server.url}/approvals/")
+    expect(page.get_by_role("button", name="Review the selection")).to_be_hidden()
+    page.get_by_label("Select all on this page").check()
+    page.get_by_label("Select team-1").uncheck()
+    expect(page.get_by_text("2 selected")).to_be_visible()
+    page.get_by_role("button", name="Review the selection").click()
+    page.get_by_label("Reason").fill("As agreed")
+    page.get_by_role("button", name="Sign the ticked requests").click()
+    expect(page.get_by_role("status")).to_have_text("You signed 2 requests. 2 still wait.")
+    assert [str(request.tenant) for request in approvals.awaiting(cast.owner)] == ["team-1"]

@@ -32,7 +32,7 @@ def ask_to_share(world, tenant):
     policy.create_group(actor=world.operator, name="team")
     requests.change_tenant(tenant, actor=world.operator, group="team", reason="To share")
     world.sign(tenant)
-    world.request("joiner", group="team", owner=world.outsider.email)
+    world.request("joiner", group="team", owner="joiner@saltern.test")
 
 
 def settle(world, tenant):
