@@ -16,7 +16,9 @@ class TenantFilter(django_filters.FilterSet):
     isolation = django_filters.ChoiceFilter(choices=Isolation.choices, label="Isolation")
     model = django_filters.CharFilter(label="Model", method="using", max_length=200)
     server = django_filters.CharFilter(label="Server", method="using", max_length=50)
-    owner = django_filters.CharFilter(label="Owner's address", method="owned_by", max_length=254)
+    owner = django_filters.CharFilter(
+        label="Owner", method="owned_by", max_length=254, widget=forms.TextInput({"placeholder": "Address"})
+    )
     sort = django_filters.ChoiceFilter(
         label="Sort by",
         method="order",

@@ -83,7 +83,10 @@ def _openai(url: str, model: str, route: str) -> str:
     return f"""import os
 from openai import OpenAI
 
-client = OpenAI(base_url={_text(f"{url}/v1")}, api_key=os.environ["{KEY_VARIABLE}"])
+client = OpenAI(
+    base_url={_text(f"{url}/v1")},
+    api_key=os.environ["{KEY_VARIABLE}"],
+)
 reply = client.{method}.create(
 {_arguments(model, route)})
 print(reply.{answer})"""
@@ -93,7 +96,10 @@ def _anthropic(url: str, model: str) -> str:
     return f"""import os
 from anthropic import Anthropic
 
-client = Anthropic(base_url={_text(url)}, api_key=os.environ["{KEY_VARIABLE}"])
+client = Anthropic(
+    base_url={_text(url)},
+    api_key=os.environ["{KEY_VARIABLE}"],
+)
 reply = client.messages.create(
 {_arguments(model, "messages")})
 print("".join(part.text for part in reply.content if part.type == "text"))"""

@@ -146,7 +146,8 @@ def _above(defaults: SelfServicePolicy, terms: Terms) -> str:
 
 
 def _values(viewer: Person, request: TenantRequest, current: Terms) -> dict[str, str]:
-    values = {"Request": request.kind.capitalize(), "Asked by": request.requested_by, "Reason": plain(request.reason)}
+    kind = request.kind.capitalize() + ", self-service" * request.self_service
+    values = {"Request": kind, "Asked by": request.requested_by, "Reason": plain(request.reason)}
     for name, wanted in request.terms.values().items():
         if name != "name" and name not in viewer.hidden_fields:
             held, text = getattr(current, name), shown(name, wanted)
