@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--key", default="")
     parser.add_argument("--hidden-engines", type=int)
     parser.add_argument("--checkout", type=Path, default=ROOT)
-    parser.add_argument("--until", choices=["live", "checked", "done"], default="done")
+    parser.add_argument("--until", choices=["live", "rotated", "checked", "done"], default="done")
     options = parser.parse_args()
     engines = {"hidden_engines": options.hidden_engines} if options.hidden_engines else {}
     with tempfile.TemporaryDirectory() as folder:
@@ -84,11 +84,11 @@ def main():
             if options.until != "checked":
                 first = wait_until_live(stack, "first", model)
                 print(f"The first tenant was live after {time.monotonic() - began:.0f} s.")
-            if options.until != "live":
+            if options.until in ("rotated", "done"):
+                main_job(stack, first, wait_until_live(stack, "second", model))
+            if options.until in ("checked", "done"):
                 wait_for(lambda: first_run_finished(operator), "the first run", timeout=TIMEOUT, interval=2)
                 print(f"The first run had finished after {time.monotonic() - began:.0f} s.")
-            if options.until == "done":
-                main_job(stack, first, wait_until_live(stack, "second", model))
             report(operator)
         finally:
             stack.discard()

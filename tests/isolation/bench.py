@@ -68,6 +68,7 @@ class Bench(ExitStack):
         self.courier = Courier(rig, cast.gateway[0])
         self.callback(lambda: rig.run(self.courier.runner.cleanup()))
         settings.GATEWAY_URLS = []
+        self._simulators = []
 
     def add_gateway(self):
         listen = self.rig.settings().listen
@@ -80,6 +81,7 @@ class Bench(ExitStack):
     def simulator(self, models=("sim-chat",), **faults):
         simulator = self.enter_context(serve_in_thread(key=KEY, record=True, faults=Faults(**faults)))
         simulator.models[:] = [model for model in simulator.models if model.name in models]
+        self._simulators.append(simulator)
         return simulator
 
     def register(self, *urls, name="pool", routes=("chat",), **settings):
@@ -116,10 +118,12 @@ class Bench(ExitStack):
         return self.work()
 
     def conclusive(self, run):
-        """Timing is inconclusive while this machine is busy, so check again as the worker would."""
+        """Timing is inconclusive while this machine is busy, so check again, with misses that take longer."""
         for _ in range(10):
             if not run.results.filter(tenant=None, outcome="inconclusive", method="timing").exists():
                 break
+            for simulator in self._simulators:
+                simulator.faults.prefill_delay *= 1.5
             run = self.check(deep=run.deep)
         return run
 
