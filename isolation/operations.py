@@ -2,6 +2,7 @@ from datetime import timedelta
 from typing import Any
 
 from django import forms
+from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.urls import reverse
 from django.utils import timezone
@@ -18,6 +19,7 @@ from isolation.queries.runs import runs_for
 from tenants.models import Server, Tenant
 from tenants.permissions import can_administer, can_secure
 from tenants.queries.register import tenant_for
+from tenants.queries.replacements import tenants_of
 from web.api import Input, Named, reason_field
 from web.operations import Operation
 
@@ -156,6 +158,10 @@ class EndException(Operation):
     title, submit = "End the {subject}", "End the exception"
     done = "The exception has ended."
     back = "isolation:board"
+    impact = "This may stop requests on that route from"
+
+    def affected(self) -> QuerySet[Tenant]:
+        return tenants_of(self.subject.standing.model)
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {"intro": f"{self.__doc__} {self.subject.granted_by} gave as the reason: {self.subject.reason}"}

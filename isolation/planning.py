@@ -13,7 +13,8 @@ from isolation.actions.routes import ACTOR, end_exception, settle_server
 from isolation.actions.runs import queue_run
 from isolation.models import CheckRun, RouteException, ServerSchedule, Trigger
 from isolation.queries.routes import basis_of
-from tenants.models import Server
+from tenants.actions.replacements import MOVED
+from tenants.models import Server, Status, Tenant
 from tenants.rollout.history import ROUTES_CLOSED
 from tenants.rollout.queries import Fleet
 
@@ -35,6 +36,8 @@ def plan() -> None:
     # Read before the schedules: a run that ends in between has then already moved its server's.
     busy = set(CheckRun.objects.filter(status="running").values_list("server", flat=True))
     restore = ChangeRecord.objects.filter(action=ROUTES_CLOSED).values_list("number", flat=True).first()
+    moved = Tenant.objects.filter(status=Status.LIVE, verification_note=MOVED)
+    awaited = set(moved.values_list("allowlist__server", flat=True).distinct().order_by())
     servers = Server.objects.filter(retired_at=None, discovery_error="").select_related("check_schedule")
     for server in servers.prefetch_related("served_models", "endpoints"):
         schedule = getattr(server, "check_schedule", None) or ServerSchedule(server=server)
@@ -64,6 +67,8 @@ def plan() -> None:
             _queue(server, Trigger.SCHEDULE)
         elif schedule.retry_at and (schedule.retry_at <= now or has_returned):
             _queue(server, Trigger.RETRY)
+        elif not schedule.retry_at and server.pk in awaited:
+            _queue(server, Trigger.RETRY, reason="Tenants have moved to it.")
 
 
 def _check_joined(server: Server, schedule: ServerSchedule, joined: list[list[Any]]) -> bool:

@@ -38,6 +38,7 @@ MENU = (
         (Role.OPERATOR,),
         (
             Entry("Servers", "tenants:servers", staff_only=True),
+            Entry("Models", "tenants:models", staff_only=True),
             Entry("Gateways", "rollout:gateways", staff_only=True),
         ),
     ),

@@ -10,13 +10,14 @@ from notices import attention as notices
 from portal.recovery import attention as recovery
 from rotation import attention as rotation
 from tenants import attention as tenants
+from tenants import model_attention as models
 from tenants.models import Person, Status
 from tenants.queries.register import tenants_for
 from tenants.rollout import attention as rollout
 from usage import attention as usage
 from web.attention import Item
 
-SOURCES = (recovery, tenants, rollout, usage, rotation, notices, isolation, evidence)
+SOURCES = (recovery, tenants, models, rollout, usage, rotation, notices, isolation, evidence)
 
 
 def waiting_for(viewer: Person) -> list[Item]:

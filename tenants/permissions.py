@@ -1,6 +1,6 @@
 """Who may do what in the register. Each docstring is the message that a refused person reads."""
 
-from tenants.models import Key, Maintainer, Person, Tenant, TenantRequest
+from tenants.models import Key, Maintainer, ModelReplacement, Person, Tenant, TenantRequest
 
 
 def owns(person: Person, tenant: Tenant) -> bool:
@@ -83,6 +83,11 @@ def can_confirm(person: Person, request: TenantRequest) -> bool:
     # Whoever makes an automation account could sign through it, so it is no second person.
     involved = person.pk in (request.approver_id, request.tenant.owner_id) or person in request.authors.all()
     return person.is_security and not person.is_automation and not involved and not stands_in(person, request)
+
+
+def can_confirm_replacement(person: Person, replacement: ModelReplacement) -> bool:
+    """A model's replacement must be confirmed by a security owner who did not ask for it."""
+    return person.is_security and not person.is_automation and person not in replacement.authors.all()
 
 
 def can_hand_over(person: Person, request: TenantRequest) -> bool:

@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from datetime import UTC, datetime, timedelta
+from functools import cache
 
 from django.conf import settings
 from django.db.models import Exists, OuterRef, Q
@@ -11,14 +12,23 @@ from audit.vault import vault
 from gateway.contract import API_KEY_FIELD
 from gateway.vault import VaultError
 from tenants.actions import lifecycle
-from tenants.actions.servers import accept_discovery
+from tenants.actions.replacements import complete_replacement, review_replacement
+from tenants.actions.servers import accept_discovery, rediscover
+from tenants.actions.signing import apply_held_request, review_held_request
 from tenants.actions.sources import accept_members
-from tenants.discovery import ask_endpoints, known_versions
-from tenants.models import Endpoint, Server, Status, Tenant
+from tenants.discovery import DiscoveryError, ask_endpoints, known_versions
+from tenants.models import Endpoint, ModelReplacement, Server, Status, Tenant
+from tenants.queries import moves
+from tenants.queries.replacements import open_replacements
 from tenants.rollout.queries import Fleet
 from tenants.sources import SourceError, members_of
 
 SERVERS_AT_ONCE = 8
+
+MOVES = System("model moves")
+MOVE_POLL = timedelta(seconds=3)
+#: A conflict waits for a person, and finding it reads every tenant of the model.
+CONFLICT_POLL = timedelta(seconds=30)
 
 
 @reconciler()
@@ -79,6 +89,31 @@ def follow_sources() -> datetime | None:
                     source_error=problem
                 )
     return timezone.now() + timedelta(seconds=settings.SOURCE_SECONDS) if asked else None
+
+
+@reconciler(lock="model moves")
+def move_tenants() -> datetime | None:
+    """Move tenants to a model once it is cleared: all at once for a replacement, or one for its signed request."""
+    answers = cache(_answers)
+    confirmed = open_replacements().filter(state=ModelReplacement.State.CONFIRMED)
+    for replacement in confirmed.all():
+        if review_replacement(replacement, actor=MOVES) and answers(replacement.successor.server):
+            complete_replacement(replacement, actor=MOVES)
+    for request in moves.held_requests():
+        if review_held_request(request, actor=MOVES) and all(map(answers, moves.arriving_servers(request))):
+            apply_held_request(request, actor=MOVES)
+    if moves.held_requests().exists() or confirmed.filter(conflicts="").exists():
+        return timezone.now() + MOVE_POLL
+    return timezone.now() + CONFLICT_POLL if confirmed.exists() else None
+
+
+def _answers(server: Server) -> bool:
+    """Ask it now: what is on record may be a minute old."""
+    try:
+        rediscover(server, api_key_of(server), actor=MOVES)
+    except (DiscoveryError, VaultError):
+        return False
+    return True
 
 
 def api_key_of(server: Server) -> str:

@@ -130,14 +130,25 @@ def public_name(reference: str) -> str:
     return reference.rpartition("@")[0]
 
 
+def with_successor(models: tuple[str, ...], old: str, successor: str | None) -> tuple[str, ...]:
+    """The references without `old`. Its successor takes its place, unless another of them has that name."""
+    if old not in models:
+        return models
+    kept = [reference for reference in models if reference != old]
+    if successor and public_name(successor) not in map(public_name, kept):
+        kept.append(successor)
+    return tuple(sorted(kept))
+
+
 def more_sensitive(terms: Terms, than: Terms) -> bool:
     return SENSITIVITIES.index(terms.sensitivity) > SENSITIVITIES.index(than.sensitivity)
 
 
-def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None) -> Terms:
+def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None, keep_models: bool | None = None) -> Terms:
     """As much of `wanted` as can apply at once. The rest waits for signatures.
 
-    `waited` is what an open request held before it was edited into `wanted`.
+    `waited` is what an open request held before it was edited into `wanted`. With `keep_models`, those that
+    `wanted` lacks serve until the ones that it adds do. With None, only those that an earlier edit kept.
     """
     at_once = {name: term.at_once(getattr(current, name), getattr(wanted, name)) for name, term in TERMS.items()}
     if _REACH[wanted.cache_scope] < _REACH[current.cache_scope]:
@@ -145,9 +156,20 @@ def narrowed(current: Terms, wanted: Terms, waited: Terms | None = None) -> Term
     elif current.group and wanted.group != current.group:
         # `wanted` was checked against the new group alone, so its never-share list may name a member of the old one.
         at_once.update(cache_scope="tenant", group="")
-    dropped = _dropped_models(current, wanted) | _dropped_models(waited or current, wanted)
+    waited = waited or current
+    dropped = _dropped_models(current, wanted) | _dropped_models(waited, wanted)
+    if set(wanted.models) - set(current.models):
+        if keep_models:
+            dropped = set()
+        elif keep_models is None:
+            dropped -= _dropped_models(current, waited)
     at_once["models"] = tuple(reference for reference in current.models if public_name(reference) not in dropped)
     return current.with_values(**at_once)
+
+
+def kept_models(current: Terms, waiting: Terms) -> list[str]:
+    """The names that a request removes, and that serve until it is applied."""
+    return sorted(_dropped_models(current, waiting))
 
 
 def _dropped_models(before: Terms, after: Terms) -> set[str]:

@@ -1,5 +1,6 @@
 from django.urls import path
 
+from tenants.operations import models as model_operations
 from tenants.operations import people as people_operations
 from tenants.operations import selections
 from tenants.operations import servers as server_operations
@@ -10,7 +11,7 @@ from tenants.operations.policy import ChangeRule, CreateGroup
 from tenants.operations.preferences import SetTimeZone
 from tenants.operations.self_service import ChangeSelfService, RequestOwnTenant
 from tenants.operations.tokens import IssueToken, RevokeToken
-from tenants.views import approvals, catalogue, imports, keys, people, policy, servers, tenants, tokens
+from tenants.views import approvals, catalogue, imports, keys, models, people, policy, servers, tenants, tokens
 
 app_name = "tenants"
 urlpatterns = [
@@ -52,7 +53,21 @@ urlpatterns = [
         "servers/<slug:name>/drop-previous-key/", server_operations.DropPreviousKey.as_page(), name="drop-previous-key"
     ),
     path("servers/<slug:name>/retire/", server_operations.RetireServer.as_page(), name="retire-server"),
-    path("models/<int:pk>/", server_operations.ChangeModel.as_page(), name="change-model"),
+    path("models/", models.models, name="models"),
+    path("models/<int:pk>/", model_operations.ChangeModel.as_page(), name="change-model"),
+    path("models/<int:pk>/overview/", models.model, name="model"),
+    path("models/<int:pk>/deprecate/", model_operations.DeprecateModel.as_page(), name="deprecate-model"),
+    path("models/<int:pk>/retire/", model_operations.RetireModel.as_page(), name="retire-model"),
+    path("models/<int:pk>/reinstate/", model_operations.ReinstateModel.as_page(), name="reinstate-model"),
+    path("models/<int:pk>/replace/", model_operations.ReplaceModel.as_page(), name="replace-model"),
+    path(
+        "models/<int:pk>/confirm-replacement/",
+        model_operations.ConfirmReplacement.as_page(),
+        name="confirm-replacement",
+    ),
+    path(
+        "models/<int:pk>/cancel-replacement/", model_operations.CancelReplacement.as_page(), name="cancel-replacement"
+    ),
     path("policy/", policy.policy, name="policy"),
     path("policy/rules/<slug:sensitivity>/", ChangeRule.as_page(), name="change-rule"),
     path("policy/self-service/", ChangeSelfService.as_page(), name="change-self-service"),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from django import forms
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.template.response import TemplateResponse
@@ -22,6 +22,8 @@ from web.api import Input, ReasonInput
 from web.forms import add_errors, form_for, posted
 
 Reply = type[serializers.BaseSerializer] | None
+
+MAX_AFFECTED_NAMED = 20
 
 
 class Operation:
@@ -45,6 +47,8 @@ class Operation:
     #: The same, for a page whose introduction is not the docstring, which it can quote as `doc`.
     intro = "{doc}"
     danger = False
+    #: Leads the list of those whom `affected` gives.
+    impact = "This may stop requests from"
     template = "web/form.html"
     #: The name of the URL to go back to. By default that is the subject's own page.
     back = ""
@@ -101,8 +105,19 @@ class Operation:
             "submit": self.submit.format(subject=self.subject),
             "danger": self.danger,
             "back": self.back_url(),
+            "affected": self._affected(),
         }
         return render(self.request, self.template, context | self.page_context(form), status=status)
+
+    def affected(self) -> QuerySet[Any] | None:
+        """Whose traffic the action can stop. The page names them before its form."""
+        return None
+
+    def _affected(self) -> dict[str, Any] | None:
+        if (rows := self.affected()) is None:
+            return None
+        named = list(rows[:MAX_AFFECTED_NAMED])
+        return {"words": self.impact, "named": named, "more": rows.count() - len(named)}
 
     def prepare_form(self, form: forms.Form) -> None:
         """Set initial values and choices, or add a field that only the page has."""

@@ -54,6 +54,8 @@ class Call(Struct, frozen=True):
     shapes: Set[str] = frozenset()
     #: The endpoints that could serve it when it was admitted.
     urls: list[str] = []
+    #: The name that the caller sent, if that is a replaced model's.
+    alias: str = ""
     content_type: str = "application/json"
     #: Once it has been admitted, `body` is empty and this holds it encoded.
     payload: bytes = b""
@@ -151,6 +153,7 @@ def fence(
         output == 1,
         shapes,
         urls,
+        alias=given["model"] if given.get("model") in caller.tenant.aliases else "",
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
+from msgspec.structs import replace
 
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
@@ -215,7 +216,9 @@ class Reply:
     def _clean(self, text: bytes) -> bytes:
         if b"\\u00" in text:
             text = _ESCAPED.sub(_plain, text)
-        text = with_public_name(text, self._call.model, is_flat=self._family == "openai")
+        call = self._call
+        model = replace(call.model, name=call.alias) if call.alias else call.model
+        text = with_public_name(text, model, is_flat=self._family == "openai")
         return text.replace(self._call.salt.encode(), REDACTED)
 
 

@@ -44,8 +44,15 @@ def base_url(context: click.Context, option: click.Parameter, url: str | None) -
     help="Its API key. SALTERN_UPSTREAM_KEY keeps it out of the process list.",
 )
 @click.option("--no-examples", is_flag=True, help="Do not load the example tenants.")
+@click.option("--few-examples", is_flag=True, help="Load only the first three, with one simulated server.")
 def command(
-    state: Path, port: int, gateways: int, upstream: str | None, upstream_key: str | None, no_examples: bool
+    state: Path,
+    port: int,
+    gateways: int,
+    upstream: str | None,
+    upstream_key: str | None,
+    no_examples: bool,
+    few_examples: bool = False,
 ) -> None:
     """Run the whole stack on this machine until interrupted."""
     if upstream_key and not upstream:
@@ -56,6 +63,7 @@ def command(
         upstream=upstream,
         upstream_key=upstream_key or "",
         examples=not (upstream or no_examples),
+        few_examples=few_examples,
     )
     try:
         LocalStack(State(state), plan).run()

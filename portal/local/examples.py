@@ -1,17 +1,19 @@
 """Three tenants for a newcomer to look at. Two are approved, and one waits so that there is something to sign."""
 
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any
 
 from audit.actions import audited_transaction
 from audit.actors import Actor
 from tenants.actions import keys, requests, servers, signing
-from tenants.models import Key, Person, Server, Status, Tenant
+from tenants.models import Key, Person, ServedModel, Server, Status, Tenant
 from tenants.models.credentials import usable
 
 KEY_NAME = "printed at start-up"
 TRAFFIC_KEY_NAME = "example traffic"
 CHAT_MODEL = "sim-chat"
+CHAT_MODELS = (CHAT_MODEL, "sim-large", "sim-private", "sim-legacy")
 
 #: Of a million prompt, cached and completion tokens.
 PRICES = {"sim-chat": ("0.2", "0.02", "0.6"), "sim-large": ("1.5", "0.15", "4.5"), "sim-embed": ("0.02", "0.02", "0")}
@@ -69,25 +71,33 @@ def load(server: Server, accounts: dict[str, Person], *, actor: Actor) -> dict[s
     return {"key": keys.issue_key(tenant, actor=actor, name=KEY_NAME)[1], "model": CHAT_MODEL} if tenant else None
 
 
-@audited_transaction
 def senders(server: Server, *, actor: Actor) -> list[dict[str, Any]]:
-    """A fresh key for each approved example, with which `portal.local.traffic` sends requests to the simulator."""
+    return issue_traffic_keys(APPROVED if server.simulated else (), actor=actor)
+
+
+@audited_transaction
+def issue_traffic_keys(slugs: Collection[str], *, actor: Actor) -> list[dict[str, Any]]:
+    """A fresh key for each of these examples, with which `portal.local.traffic` sends requests to the simulators."""
     for key in Key.objects.filter(usable(), name=TRAFFIC_KEY_NAME, owner=None):
         keys.revoke_key(key, actor=actor, reason="The example traffic gets new keys at each start.")
     found = []
-    for tenant in Tenant.objects.filter(slug__in=APPROVED):
-        models = [model.name for model in tenant.allowlist.filter(server=server, name__in=[CHAT_MODEL, "sim-large"])]
+    for tenant in Tenant.objects.filter(slug__in=slugs):
+        models = [model.name for model in tenant.allowlist.filter(server__simulated=True, name__in=CHAT_MODELS)]
         if tenant.is_approved and models:
             _, secret = keys.issue_key(tenant, actor=actor, name=TRAFFIC_KEY_NAME)
             found.append({"tenant": tenant.slug, "key": secret, "models": models})
     return found
 
 
+def set_prices(model: ServedModel, prices: Sequence[str], *, actor: Actor, reason: str) -> None:
+    named = zip(("prompt_price", "cached_price", "completion_price"), prices, strict=True)
+    servers.change_model(model, actor=actor, reason=reason, **{name: Decimal(price) for name, price in named})
+
+
 def _enter(server: Server, accounts: dict[str, Person], actor: Actor) -> None:
     reason = "An example, loaded by the local stack."
     for model in server.served_models.filter(name__in=PRICES):
-        prices = zip(("prompt_price", "cached_price", "completion_price"), PRICES[model.name], strict=True)
-        servers.change_model(model, actor=actor, reason=reason, **{name: Decimal(price) for name, price in prices})
+        set_prices(model, PRICES[model.name], actor=actor, reason=reason)
     servers.change_server(server, actor=actor, reason=reason, monthly_cost=MONTHLY_COST)
     for slug, terms in (APPROVED | WAITING).items():
         tenant = requests.request_tenant(

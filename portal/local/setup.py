@@ -40,6 +40,8 @@ class Wanted(msgspec.Struct):
     examples: bool
     replicas: list[str]
     previous: Previous | None = None
+    #: `more_examples` follows, and issues the keys of the traffic.
+    more_examples: bool = False
 
 
 def prepare(wanted: Wanted) -> dict[str, Any]:
@@ -62,7 +64,7 @@ def prepare(wanted: Wanted) -> dict[str, Any]:
         "upstream_key_digest": digest_of(wanted.upstream.key),
         "links": {name: link_for(person) for name, person in accounts.items()},
         "example": examples.load(server, accounts, actor=ACTOR) if wanted.examples else None,
-        "senders": examples.senders(server, actor=ACTOR) if wanted.examples else [],
+        "senders": examples.senders(server, actor=ACTOR) if wanted.examples and not wanted.more_examples else [],
     }
 
 

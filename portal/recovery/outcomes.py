@@ -9,6 +9,7 @@ RECONCILED_BY_A_STEP = frozenset(
         *("person.deactivated", "person.unlinked", "member.added", "member.removed", "webhook.removed"),
         *("tenant.requested", "tenant.approved", "tenant.changed", "request.applied"),
         *("tenant.suspended", "tenant.resumed", "tenant.offboarded", "maintainer.removed"),
+        *("tenant.model_replaced", "tenant.model_retired"),
         *("rotation.requested", "rotation.published", "tenant.partners_changed", "tenant.salt_withdrawn"),
         *("server.registered", "server.reconnected", "server.retired", "server.previous_key_dropped"),
         *("server.refusals_changed", "model.routes_changed", "policy.changed"),
@@ -36,6 +37,16 @@ LISTED = {
     "group.created": "The sharing group was created. Create it again.",
     "server.changed": "Its settings changed. What was closed stays so, and the rest must be set again.",
     "model.changed": "Its name or prices changed. An operator must set them again.",
+    "model.deprecated": "It was deprecated. An operator must deprecate it again.",
+    "model.retired": "It was retired. Its tenants stay without it, and an operator must retire it again.",
+    "model.reinstated": "It was reinstated. An operator must do so again.",
+    "replacement.requested": "A model's replacement was requested. If it is still wanted, request it again.",
+    "replacement.confirmed": "A model's replacement was confirmed. If it is open again, confirm it again.",
+    "replacement.completed": "A model was replaced. Its tenants must ask for the successor again.",
+    **dict.fromkeys(
+        ("replacement.cancelled", "replacement.voided"),
+        "A model's replacement was stopped. If it is open again, cancel it before reconciling.",
+    ),
     "request.opened": "A change was requested. If it is still wanted, request it again.",
     "request.edited": "The open request was edited. Edit it again before it is signed.",
     "request.rejected": "A request was rejected. If it is open again, reject it again.",
@@ -78,6 +89,7 @@ NEEDS_NOTHING = frozenset(
         *("release.seen", "release.superseded", "release.routes_listed", "evidence.stale"),
         *("check.requested", "check.finished", "check.monitor_issued", "check.monitor_withdrawn"),
         *("check.probes_issued", "check.probe_rotated", "check.probes_withdrawn"),
+        *("model.unlisted", "model.relisted", "replacement.blocked", "request.held"),
         # The next sign-in does these again, and a sign-in link lasts minutes.
         *("person.linked", "person.updated", "recovery.issued", "recovery.used"),
         # These leave nothing that lasts, or follow from another action.

@@ -161,6 +161,7 @@ PAGE_SLOTS = {
     "tenant_tabs": ["portal/_tenant_tabs.html"],
     "tenant_selection": ["rotation/_selection_button.html"],
     "tenant_cards": ["rotation/_tenant_card.html", "usage/_tenant_card.html"],
+    "model_tenants": ["usage/_model_tenants.html"],
     "change_tenant": ["tenants/_change_tenant.html"],
     "change_results": ["isolation/_change_checks.html"],
     "gateways_recovery": ["recovery/_gateways_notice.html"],

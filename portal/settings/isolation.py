@@ -13,3 +13,6 @@ GATEWAY_CA = setting("GATEWAY_CA", "")
 
 #: How long a built pack can be downloaded. The record of it stays.
 PACK_RETENTION_DAYS = number("PACK_RETENTION_DAYS", 30)
+
+#: Each is given a server, and says why no tenant may be moved to it yet. See `tenants.queries.moves`.
+MOVE_GATES = ["isolation.queries.moves.why_no_tenant_may_move_to"]

@@ -37,6 +37,7 @@ NOTICE_TOPICS = {
     "approval": "Approvals waiting",
     "outcome": "Outcomes of requests",
     "access": "Appointments and transfers",
+    "model": "Models that end, move or go missing",
     "rotation": "Rotations",
     "credential": "Expiring keys and tokens",
     "alert": "Alerts",

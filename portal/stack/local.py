@@ -28,6 +28,11 @@ CONFIG_SECONDS = 30
 BROKER_DATABASE, LIMITS_DATABASE = 0, 1
 # They stop in the reverse order, so a gateway can still hand its last usage to the portal, and the portal store it.
 STORES, SERVERS, CLIENTS = range(3)
+#: The flags of the simulators behind the further examples, by their servers' names.
+EXAMPLE_SIMULATORS = {
+    "example-dedicated": ["--model", "sim-private", "generate"],
+    "example-leaky": ["--model", "sim-legacy", "generate", "--salt-ignored-on=/v1/messages"],
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class StackPlan:
     upstream: str | None
     upstream_key: str = field(repr=False)
     examples: bool
+    few_examples: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,8 @@ class LocalStack:
                 self._preflight()
                 self._define_services()
                 self._announce(self._start())
+                if self.example_urls:
+                    self._load_more_examples()
                 while True:
                     time.sleep(1)
             except OSError as error:
@@ -90,6 +98,7 @@ class LocalStack:
         self.gateway_urls = [f"http://{replica.listen}" for replica in self.replicas]
         self.upstream_url = self.plan.upstream or f"http://{HOST}:{state.port('simulator')}"
         self.upstream_key = self.plan.upstream_key if self.plan.upstream else state.password("simulator")
+        self.example_urls = {name: f"http://{HOST}:{state.port(name)}" for name in self._example_simulators()}
         self.postgres = Postgres(state, binaries)
         self.redis = Valkey(state, binaries)
         self.vault = VaultServer(state, binaries)
@@ -102,13 +111,26 @@ class LocalStack:
             if folder.name not in {replica.name for replica in self.replicas}:
                 shutil.rmtree(folder)  # Its saved config would be out of date if the replica ever came back.
 
+    def _example_simulators(self) -> list[str]:
+        """The further examples go only into a new state folder, where they are in nobody's way."""
+        kept = self.state.secrets.read()
+        if not self.plan.examples or self.plan.few_examples or ("prepared" in kept and "more_examples" not in kept):
+            return []
+        self.state.secrets.write("more_examples", True)
+        return list(EXAMPLE_SIMULATORS)
+
     def _start(self) -> dict[str, Any]:
         keep = self._supervisor.keep
         say(f"Starting PostgreSQL, Redis, Vault and Prometheus in {self.state.path}")
         database = keep(self.postgres, tier=STORES)
         starts = [keep(store, tier=STORES) for store in (self.redis, self.vault, self.prometheus)]
         if not self.plan.upstream:
-            starts.append(keep(self._simulator(), tier=SERVERS))
+            self.simulator = self._simulator("simulator")
+            simulators = [
+                self.simulator,
+                *(self._simulator(name, *EXAMPLE_SIMULATORS[name]) for name in self.example_urls),
+            ]
+            starts += [keep(simulator, tier=SERVERS) for simulator in simulators]
         database.result()
         Step("migrate", self.state, ["migrate"], inherited() | self._portal_settings()).run()
         wait_for_all(starts)
@@ -128,7 +150,8 @@ class LocalStack:
         ]
         portal = keep(self.web, tier=SERVERS)
         starts = [keep(program, tier=CLIENTS) for program in self.celery]
-        prepared = self._prepare_register(inherited() | web_settings)
+        self._web_environment = inherited() | web_settings
+        prepared = self._prepare_register(self._web_environment)
         write_private(self.monitoring_token_file, prepared["monitoring_token"])
         portal.result()
         self.gateways = [self._gateway(replica, prepared["gateway_token"]) for replica in self.replicas]
@@ -143,6 +166,7 @@ class LocalStack:
         request = {
             "upstream": {"url": self.upstream_url, "key": self.upstream_key, "simulated": not self.plan.upstream},
             "examples": self.plan.examples,
+            "more_examples": bool(self.example_urls),
             "replicas": [replica.name for replica in self.replicas],
             "previous": self.state.secrets.read().get("prepared"),
         }
@@ -151,6 +175,16 @@ class LocalStack:
         kept = {name: prepared[name] for name in ("tokens", "gateway_token", "monitoring_token", "upstream_key_digest")}
         self.state.secrets.write("prepared", kept)
         return prepared
+
+    def _load_more_examples(self) -> None:
+        step = Step("prepare_examples", self.state, ["manage", "prepare_examples"], self._web_environment)
+        try:
+            senders = json.loads(step.run(json.dumps({"urls": self.example_urls, "key": self.upstream_key})))
+        except StackError as error:
+            say(f"The further examples and their traffic are left out. {error}")
+        else:
+            if senders:
+                self._supervisor.keep(self._traffic(senders), tier=CLIENTS).result()
 
     def _wait_for_config(self) -> None:
         deadline = time.monotonic() + CONFIG_SECONDS
@@ -197,11 +231,11 @@ class LocalStack:
         internal = self.state.port(f"gateway-{name}-internal")
         return Replica(name, f"{HOST}:{listen}", f"{HOST}:{internal}")
 
-    def _simulator(self) -> Service:
-        arguments = ["simulator", f"--port={self.state.port('simulator')}"]
+    def _simulator(self, name: str, *flags: str) -> Service:
+        port = self.state.port(name)
+        arguments = ["simulator", f"--port={port}", *flags]
         environment = inherited(portal_process=False) | prefixed(SIMULATOR_KEY=self.upstream_key)
-        self.simulator = HttpProgram("simulator", self.state, arguments, environment, f"{self.upstream_url}/health")
-        return self.simulator
+        return HttpProgram(name, self.state, arguments, environment, f"http://{HOST}:{port}/health")
 
     def _traffic(self, senders: list[dict[str, Any]]) -> Service:
         settings = prefixed(EXAMPLE_TRAFFIC=json.dumps(senders), GATEWAY_URLS=",".join(self.gateway_urls))

@@ -3,7 +3,9 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.urls import reverse
+from django.utils.text import slugify
 from rest_framework import serializers
 
 from audit.actors import require
@@ -133,6 +135,19 @@ class DeclareEmergency(Operation):
     title = "Declare an emergency"
     template = "rotation/declare.html"
     back = "rotation:rotations"
+    impact = "This empties the caches of these tenants, and revoking their keys stops them:"
+
+    def affected(self) -> QuerySet[Tenant] | None:
+        """By what the form holds so far. The page asks again whenever that changes."""
+        given = self.request.POST or self.request.GET
+        approved = Tenant.objects.filter(status__in=APPROVED)
+        scope = given.get("scope") or next((scope for scope in ("tenant", "server") if scope in given), "")
+        name = slugify(given.get(scope, ""))
+        if scope == "everyone":
+            return approved
+        if scope == "server" and name:
+            return approved.filter(pk__in=approved.filter(allowlist__server__name=name))
+        return approved.filter(slug=name) if scope == "tenant" and approved.filter(slug=name).exists() else None
 
     def perform(self, **values: Any) -> Emergency:
         emergencies.confirm(values.pop("confirmation"), values.get("tenant"), values.get("server"))

@@ -121,7 +121,9 @@ def _reference(text: str, known: list[ServedModel], isolation: str, already_had:
     placed = [model for model in named if model.server.isolation == isolation] or named
     kept = [model for model in placed if model.reference in already_had]
     free = [model for model in placed if isolation == Isolation.SHARED or not model.server.dedicated_to_id]
-    found = kept or [model for model in free or placed if model.offered]
+    found = kept or [model for model in free or placed if model.is_available]
+    if ending := not found and next((model for model in placed if model.deprecated_at), None):
+        raise ValidationError(f"{ending} is {ending.state}, so no more tenants can have it. Choose another model.")
     if not found:
         raise ValidationError(f"No server offers a model named “{text[:80]}”.")
     if len(found) > 1:

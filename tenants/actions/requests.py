@@ -39,11 +39,18 @@ def request_tenant(*, actor: Actor, slug: str, reason: str = "", **values: Any) 
 
 @audited_transaction
 def change_tenant(
-    tenant: Tenant, *, actor: Actor, reason: str, revision: int | None = None, **values: Any
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    reason: str,
+    revision: int | None = None,
+    keep_models: bool | None = None,
+    **values: Any,
 ) -> TenantRequest | None:
     """Apply at once what narrows, and give the request in which the rest waits, if any does.
 
-    The edit is made to the terms that are already waiting, and voids the signatures on them.
+    The edit is made to the terms that are already waiting, and voids the signatures on them. With `keep_models`, the
+    models that it removes serve until those that it adds do.
     """
     reload(tenant, revision)
     require(actor, permissions.can_maintain, tenant)
@@ -53,7 +60,8 @@ def change_tenant(
     base = request.terms if request else current
     _check_naming(tenant, request, base, values, actor=actor)
     wanted = draft(tenant, values, actor=actor, base=base)
-    if wanted == base:
+    in_force = narrowed(current, wanted, base, keep_models)
+    if wanted == base and in_force.models == current.models:
         return request
     if request and tenant.status == Status.PENDING:
         batch = Batch([wanted], actor=actor)
@@ -63,7 +71,6 @@ def change_tenant(
 
     tenant.revision += 1
     tenant.save(update_fields=["revision"])
-    in_force = narrowed(current, wanted, base)
     if in_force != current:
         enact(tenant, current, in_force, "tenant.changed", actor=actor, reason=reason)
     request = request or TenantRequest(tenant=tenant)

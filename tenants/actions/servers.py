@@ -41,9 +41,9 @@ from tenants.models.register import ENDED
 from tenants.models.servers import REFUSABLE, join_versions
 from tenants.permissions import can_operate, can_secure
 from tenants.queries.approvals import open_requests
-from tenants.rollout.models import ConfigEntry, Replica
+from tenants.queries.replacements import involving, tenants_of
+from tenants.queries.servers import replicas_lacking_key
 from tenants.rollout.publishing import publish
-from tenants.rollout.queries import Fleet
 from tenants.sources import Member, Source, SourceError, members_of
 
 SETTINGS = ("routes", "extra_fields", "media_hosts", "monthly_cost", "hidden_engines", "capacity", "fair_router")
@@ -108,7 +108,7 @@ def drop_previous_api_key(server: Server, *, actor: Actor, reason: str) -> None:
     _reload(server)
     if not server.previous_api_key_path:
         raise Conflict(f"{server} has no former API key.")
-    if lacking := _lacking_key(server):
+    if lacking := replicas_lacking_key(server):
         names = ", ".join(replica.name for replica in lacking[:10])
         raise Conflict(f"These replicas still need the former key, as they have not read the new one: {names}.")
     changed = update(server, previous_api_key_path="")
@@ -129,7 +129,7 @@ def retire_server(server: Server, *, actor: Actor, reason: str) -> None:
     require(actor, can_operate)
     _reload(server)
     if in_use := [model.name for model in server.served_models.all() if _is_in_use(model)]:
-        raise Conflict(f"Tenants use or have asked for {', '.join(in_use)}. Take them off their allowlists first.")
+        raise Conflict(f"Tenants use or have asked for {', '.join(in_use)}. Replace or retire those models first.")
     changed = update(server, retired_at=timezone.now(), api_key_path="", previous_api_key_path="", dedicated_to=None)
     publish(record(actor, "server.retired", server, reason=reason, **changed), servers=[server])
 
@@ -207,6 +207,8 @@ def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
     seen = [endpoint for endpoint in endpoints if endpoint.discovered_at]
     version = join_versions(version for endpoint in seen for version in endpoint.versions)[:200]
     models = all_models(endpoint.models for endpoint in seen)
+    for name in server.served_models.exclude(retired_at=None).values_list("upstream_name", flat=True):
+        models.pop(name, None)
     offered = dict(server.served_models.filter(offered=True).values_list("upstream_name", "max_tokens"))
     before, after = {"version": server.version, "models": offered}, {"version": version, "models": models}
     simulated = any(endpoint.simulated for endpoint in seen)
@@ -216,7 +218,7 @@ def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
     before["endpoints"] = {url: changed["before"] for url, changed in changes.items()}
     after["endpoints"] = {url: changed["after"] for url, changed in changes.items()}
     change = record(actor, "server.discovered", server, before=before, after=after)
-    _offer(server, models)
+    _offer(server, models, actor=actor)
     new = [endpoint.url for endpoint in seen if not endpoint.versions <= known.get(endpoint.url, set())]
     close_endpoints(server, new, actor=actor, reason=f"A new version answers at {', '.join(new)}.")
     publish(change, servers=[server])
@@ -252,7 +254,7 @@ def _reconnect(
     former = server.previous_api_key_path if path == server.api_key_path else server.api_key_path
     if (source and not is_followed) or not set(urls) <= set(server.urls):
         former = ""
-    elif server.previous_api_key_path and former != server.previous_api_key_path and _lacking_key(server):
+    elif server.previous_api_key_path and former != server.previous_api_key_path and replicas_lacking_key(server):
         # These replicas still serve with the oldest key, so it is the one between that gives way.
         former = server.previous_api_key_path
     if changed := update(server, urls=urls, source=source, api_key_path=path, previous_api_key_path=former):
@@ -270,11 +272,6 @@ def _refuse_shared_address(server: Server, urls: list[str]) -> None:
         if other := taken.get(address_of(url)):
             problem = f"{url} already belongs to the {other.isolation} server {other}."
             raise ValidationError({"urls": f"{problem} A dedicated server cannot share an address with another."})
-
-
-def _lacking_key(server: Server) -> list[Replica]:
-    naming_it = ConfigEntry.objects.filter(kind="server", name=server.name, body__contains=server.api_key_path)
-    return Fleet.now().rollout(naming_it.earliest("since").since, server.api_key_path).waiting_for
 
 
 def _reload(server: Server) -> None:
@@ -332,9 +329,12 @@ def _path(name: str, api_key: str) -> str:
     return f"servers/{name}-{salted_hmac(name, api_key, algorithm='sha256').hexdigest()[:16]}"
 
 
-def _offer(server: Server, models: Mapping[str, int | None]) -> None:
+def _offer(server: Server, models: Mapping[str, int | None], *, actor: Actor) -> None:
     """A model that has vanished stays on record, marked as such."""
     known = {model.upstream_name: model for model in server.served_models.all()}
+    for model in known.values():
+        if (listed := model.upstream_name in models) != model.offered and tenants_of(model).exists():
+            record(actor, "model.relisted" if listed else "model.unlisted", model)
     server.served_models.exclude(upstream_name__in=models).update(offered=False)
     for upstream_name, max_tokens in models.items():
         model = known.get(upstream_name) or _new_model(server, upstream_name)
@@ -351,4 +351,4 @@ def _new_model(server: Server, upstream_name: str) -> ServedModel:
 
 def _is_in_use(model: ServedModel) -> bool:
     requested = open_requests().filter(content__models__contains=[model.reference])
-    return model.tenants.exclude(status__in=ENDED).exists() or requested.exists()
+    return model.tenants.exclude(status__in=ENDED).exists() or requested.exists() or involving(model).exists()

@@ -1,14 +1,14 @@
 """Answering an open request. The last signature puts it in force."""
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, System, require
+from audit.actions import audited_transaction, optimistic_transaction, record, update
+from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
 from tenants.actions.requests import change_tenant, enact, reload
 from tenants.actions.voiding import void_lapsed_signatures
 from tenants.models import CacheScope, Person, Signature, Status, Tenant, TenantRequest
-from tenants.queries import approvals
+from tenants.queries import approvals, moves
 from tenants.queries.policy import violations
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
@@ -82,6 +82,26 @@ def withdraw(tenant: Tenant, *, actor: Actor, reason: str, revision: int | None 
     _turn_down(request, State.WITHDRAWN, actor=actor, reason=reason)
 
 
+@optimistic_transaction
+def review_held_request(request: TenantRequest, *, actor: Actor) -> bool:
+    """Whether a request that was signed, and held for its new models' checks, can apply now."""
+    require(actor, only_saltern)
+    request.refresh_from_db()
+    if request.state != State.OPEN or not request.is_held:
+        return False
+    _void_lapsed(request)
+    if not all(line.signature for line in approvals.lines(request)):
+        update(request, signed_revision=None)
+        return False
+    return not moves.hold_for(request) and not violations(request.tenant, request.terms)
+
+
+@audited_transaction
+def apply_held_request(request: TenantRequest, *, actor: Actor) -> None:
+    if review_held_request(request, actor=actor):
+        _apply(request, actor=actor)
+
+
 def _open(tenant: Tenant, revision: int | None) -> TenantRequest:
     reload(tenant, revision)
     if (request := approvals.open_request(tenant)) is None:
@@ -106,8 +126,7 @@ def _sign(
         # A partner's owner is not entitled to the details of the tenant that asks.
         told = ["Ask a security owner."] if partner else [violation.message_for(actor) for violation in found]
         raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
-    for lapsed in approvals.lapsed_signatures().filter(request=request).select_related("person"):
-        void_lapsed_signatures(lapsed.person, actor=VOIDING, reason="They could no longer give this signature.")
+    _void_lapsed(request)
     lines = approvals.lines(request)
     missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
     if (capacity, partner) not in missing:
@@ -121,7 +140,20 @@ def _sign(
     else:
         record(actor, RECORDED_AS[capacity], request, after=signed, reason=reason)
     if len(missing) == 1:
-        _apply(request, actor=placing.SHARING if partner else actor)
+        _apply_or_hold(request, actor=placing.SHARING if partner else actor)
+
+
+def _void_lapsed(request: TenantRequest) -> None:
+    for lapsed in approvals.lapsed_signatures().filter(request=request).select_related("person"):
+        void_lapsed_signatures(lapsed.person, actor=VOIDING, reason="They could no longer give this signature.")
+
+
+def _apply_or_hold(request: TenantRequest, *, actor: Actor) -> None:
+    if hold := moves.hold_for(request):
+        update(request, signed_revision=request.tenant.revision)
+        record(actor, "request.held", request, reason=hold)
+    else:
+        _apply(request, actor=actor)
 
 
 def _apply(request: TenantRequest, *, actor: Actor) -> None:

@@ -6,10 +6,10 @@ Callers hold the transaction.
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import record
+from audit.actions import record, update
 from audit.actors import Actor
-from tenants.models import Person, Signature
-from tenants.queries import approvals
+from tenants.models import ModelReplacement, Person, Signature
+from tenants.queries import approvals, replacements
 
 MAX_TENANTS_NAMED = 20
 
@@ -17,6 +17,7 @@ MAX_TENANTS_NAMED = 20
 def void_lapsed_signatures(person: Person, *, actor: Actor, reason: str) -> None:
     """Call this after taking anything away from a person."""
     _void(approvals.lapsed_signatures().filter(person=person), person, actor=actor, reason=reason)
+    void_confirmations(replacements.lapsed_confirmations().filter(confirmed_by=person), actor=actor)
     if not person.is_active:
         # Without its owner a transfer needs fewer signatures, and must not take effect unless someone signs it so.
         theirs = approvals.transfers().filter(tenant__owner=person)
@@ -29,6 +30,14 @@ def void_lapsed_signatures(person: Person, *, actor: Actor, reason: str) -> None
 
 def void_all_signatures(person: Person, *, actor: Actor, reason: str) -> None:
     _void(approvals.standing_signatures().filter(person=person), person, actor=actor, reason=reason)
+    void_confirmations(replacements.open_replacements().filter(confirmed_by=person), actor=actor)
+
+
+def void_confirmations(confirmed: QuerySet[ModelReplacement], *, actor: Actor) -> None:
+    for replacement in confirmed:
+        changed = update(replacement, state=ModelReplacement.State.REQUESTED, confirmed_by=None, confirmed_at=None)
+        why = "Its signer lost the right to confirm it, so it must be confirmed again."
+        record(actor, "replacement.voided", replacement, reason=why, **changed)
 
 
 def _void(signatures: QuerySet[Signature], person: Person, *, actor: Actor, reason: str) -> None:

@@ -10,7 +10,7 @@ from tenants.api.serializers import TenantDetailSerializer, TermsSerializer
 from tenants.models import Signature, TenantRequest
 from tenants.operations.approvals import AgreeToShare, DeclineToShare
 from tenants.operations.self_service import RequestOwnTenant
-from tenants.queries import approvals, inbox
+from tenants.queries import approvals, inbox, moves
 from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
 from web.views import ScopedToViewer
@@ -64,10 +64,16 @@ class LineSerializer(serializers.Serializer):
 class RequestDetailSerializer(RequestSerializer):
     signatures = serializers.SerializerMethodField()
     conflicts = serializers.SerializerMethodField()
+    warnings = serializers.SerializerMethodField()
+    held = serializers.BooleanField(source="is_held", help_text="Signed, and applied once its new models are cleared.")
 
     @extend_schema_field(LineSerializer(many=True))
     def get_signatures(self, asked: TenantRequest) -> Any:
         return LineSerializer(approvals.lines(asked), many=True).data
+
+    def get_warnings(self, asked: TenantRequest) -> list[str]:
+        """Of the models that it adds. They do not keep it from being signed."""
+        return moves.warnings_for(asked)
 
     def get_conflicts(self, asked: TenantRequest) -> list[str]:
         return [

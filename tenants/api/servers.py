@@ -4,10 +4,10 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import routers, serializers
 
 from tenants.actions.servers import SETTINGS
+from tenants.api.models import ServedModelSerializer
 from tenants.authentication import SeesAll
-from tenants.models import ServedModel, Server
+from tenants.models import Server
 from tenants.operations import servers as operations
-from tenants.queries.register import models_for
 from tenants.queries.servers import endpoint_routes, servers_with_endpoints
 from web.views import ResourceViewSet
 
@@ -30,22 +30,6 @@ class EndpointSerializer(serializers.Serializer):
     engines = serializers.IntegerField(source="endpoint.engines", help_text="Its data-parallel ranks.")
     discovered_at = serializers.DateTimeField(source="endpoint.discovered_at", allow_null=True)
     open_routes = OpenRouteSerializer(source="routes", many=True)
-
-
-class ServedModelSerializer(serializers.ModelSerializer):
-    server = serializers.CharField()
-    simulated = serializers.BooleanField(source="server.simulated")
-    open_routes = serializers.ListField(child=serializers.CharField())
-    cached_price = serializers.DecimalField(
-        12, 6, source="effective_cached_price", read_only=True, help_text="The prompt price, unless it has been set."
-    )
-
-    class Meta:
-        model = ServedModel
-        fields = (
-            *("id", "name", "server", "simulated", "offered", "max_tokens", "open_routes"),
-            *("prompt_price", "cached_price", "completion_price"),
-        )
 
 
 class ServerSerializer(serializers.ModelSerializer):
@@ -85,18 +69,6 @@ class Servers(ResourceViewSet):
     retire = operations.RetireServer.as_api_action("retire", ServerSerializer)
 
 
-class Models(ResourceViewSet):
-    """The models that tenants can be allowed. Prices are per million tokens."""
-
-    queryset = ServedModel.objects.none()
-    visible_to = models_for
-    serializer_class = ServedModelSerializer
-    lookup_value_regex = "[0-9]{1,18}"
-
-    partial_update = operations.ChangeModel.as_api_method(ServedModelSerializer)
-
-
 router = routers.SimpleRouter()
 router.register("servers", Servers)
-router.register("models", Models, basename="model")
 urlpatterns = router.urls

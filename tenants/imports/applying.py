@@ -89,7 +89,7 @@ def _state_fingerprint(table: Table) -> list[Any]:
         {
             reference: (
                 model.pk,
-                model.offered,
+                model.state,
                 model.server.isolation,
                 model.server.dedicated_to_id,
                 model.server.retired_at,

@@ -240,6 +240,9 @@ class ServedModel(models.Model):
     def __str__(self) -> str:
         return self.reference
 
+    def get_absolute_url(self) -> str:
+        return reverse("tenants:model", args=[self.pk])
+
     @property
     def reference(self) -> str:
         """Tells apart models of one name on several servers."""

@@ -1,12 +1,13 @@
 from typing import Any, ClassVar
 
 from django import forms
+from django.db.models import QuerySet
 from rest_framework import serializers
 
 from gateway.contract import ROUTES
 from tenants.actions import servers
 from tenants.discovery import MAX_URLS
-from tenants.models import Isolation, ServedModel, Server
+from tenants.models import Isolation, Server, Tenant
 from tenants.models.servers import MAX_CAPACITY, MAX_HIDDEN_ENGINES, REFUSABLE, ROUTE_CHOICES
 from tenants.permissions import can_operate, can_secure
 from tenants.queries.servers import replicas_without_shapes, tenants_on
@@ -14,8 +15,6 @@ from tenants.rollout.endpoints import can_carry
 from tenants.sources import FORMS
 from web.api import Input, ReasonInput
 from web.operations import Operation
-
-MAX_TENANTS_NAMED = 20
 
 _USES = [(Isolation.SHARED, "Shared by tenants"), (Isolation.DEDICATED, "Dedicated to one tenant")]
 _REFUSALS = [
@@ -26,11 +25,6 @@ _REFUSALS = [
 
 def _texts(max_length: int = 100, **options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(max_length=500), max_length=max_length, **options)
-
-
-def _price(tokens: str, **options: Any) -> serializers.DecimalField:
-    label = f"Price of a million {tokens} tokens"
-    return serializers.DecimalField(12, 6, min_value=0, required=False, label=label, **options)
 
 
 class ConnectionFields(serializers.Serializer):
@@ -131,15 +125,6 @@ class RefusalsInput(ReasonInput):
     )
 
 
-class ModelInput(ReasonInput):
-    name = serializers.CharField(
-        label="Public name", max_length=200, required=False, help_text="What tenants send as the model."
-    )
-    prompt_price = _price("prompt")
-    cached_price = _price("cached prompt", allow_null=True, help_text="Left empty, it is the prompt price.")
-    completion_price = _price("completion")
-
-
 class ServerOperation(Operation):
     queryset: ClassVar[Any] = Server.objects.all()
     permission = can_operate
@@ -150,6 +135,13 @@ class ServerOperation(Operation):
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         """A number that is left empty keeps its value, but for the capacity, which can be absent."""
         return {name: value for name, value in form.cleaned_data.items() if value is not None or name == "capacity"}
+
+
+class TrafficOperation(ServerOperation):
+    """One that can stop requests of the server's tenants."""
+
+    def affected(self) -> QuerySet[Tenant]:
+        return tenants_on(self.subject)
 
 
 class RegisterServer(ServerOperation):
@@ -166,7 +158,7 @@ class RegisterServer(ServerOperation):
         form.fields = {name: form.fields[name] for name in shown}
 
 
-class ReconnectServer(ServerOperation):
+class ReconnectServer(TrafficOperation):
     """A new URL serves tenants only after it has passed the isolation checks, so keep an old one until then, or their
     traffic stops meanwhile. Whatever answers there sees their prompts and salts. Give the API key even if it stays the
     same: a stored key is never sent to a new address. To replace the key without downtime, first restart vLLM with
@@ -176,25 +168,22 @@ class ReconnectServer(ServerOperation):
     input = ReconnectInput
     title, submit = "Change the URLs or API key of {subject}", "Save connection"
     done = "The connection is changed."
-    template = "tenants/server_form.html"
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial = {"source": self.subject.source} if self.subject.source else {"urls": self.subject.urls}
 
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return _affected(self.subject)
 
-
-class ChangeServer(ServerOperation):
+class ChangeServer(TrafficOperation):
     """Change what gateways pass to the server, its capacity, how thoroughly it is checked, or its fixed cost."""
 
     action = servers.change_server
     input = SettingsInput
     title, submit = "Settings of {subject}", "Save settings"
     done = "The settings are saved."
+    impact = "Taking away a route or a media host stops such requests from"
 
 
-class SetRefusals(ServerOperation):
+class SetRefusals(TrafficOperation):
     """vLLM caches processed media and compiled grammars by their content, and no salt covers those caches. By timing,
     a tenant could learn that another has sent the same image or schema. Gateways answer a refused request with an
     error that says why."""
@@ -211,7 +200,7 @@ class SetRefusals(ServerOperation):
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         lost = {name: [r for r in self.subject.routes if can_carry(r, shapes)] for name, shapes in REFUSABLE.items()}
-        return _affected(self.subject) | {"old_replicas": replicas_without_shapes(), "lost_routes": lost}
+        return {"old_replicas": replicas_without_shapes(), "lost_routes": lost}
 
 
 class DiscoverServer(ServerOperation):
@@ -231,32 +220,11 @@ class DropPreviousKey(ServerOperation):
     done = "The former API key is no longer used."
 
 
-class RetireServer(ServerOperation):
+class RetireServer(TrafficOperation):
     """Take a server that no tenant uses out of service. Gateways forget it, and its history stays. This cannot be
     undone."""
 
     action = servers.retire_server
     title, submit, danger = "Retire {subject}", "Retire server", True
     done = "{subject} is retired."
-
-
-class ChangeModel(ServerOperation):
-    """Set the public name or the prices. New prices hold from now on; past usage keeps the price it was served at."""
-
-    action = servers.change_model
-    input = ModelInput
-    queryset = ServedModel.objects.select_related("server")
-    title, submit = "{subject.name} on {subject.server}", "Save model"
-    done = "The model is saved."
-
-    def clean_form(self, form: forms.Form) -> dict[str, Any]:
-        return form.cleaned_data
-
-    def back_url(self) -> str:
-        return self.subject.server.get_absolute_url()
-
-
-def _affected(server: Server) -> dict[str, Any]:
-    tenants = tenants_on(server)
-    named = list(tenants[:MAX_TENANTS_NAMED])
-    return {"tenants": named, "more_tenants": tenants.count() - len(named)}
+    impact = "Replace or retire its models first. It still serves"

@@ -13,6 +13,7 @@ from tenants.operations.terms import TermsFields, offer_choices, sections
 from tenants.queries.approvals import open_request
 from tenants.queries.people import holding, security_owners
 from tenants.queries.register import tenants_for, terms_of, with_terms
+from tenants.terms import kept_models
 from web.api import Input, ReasonInput, reason_field
 from web.operations import Operation
 
@@ -32,6 +33,10 @@ class RevisionInput(ReasonInput):
 
 class ChangeInput(RevisionInput, TermsFields):
     reason = reason_field()
+    keep_models = serializers.BooleanField(
+        label="Keep removed models until the added ones serve",
+        help_text="Otherwise a model that you remove stops at once, while one that you add waits for signatures.",
+    )
 
     def get_fields(self) -> dict[str, serializers.Field]:
         fields = super().get_fields()
@@ -95,6 +100,8 @@ class TermsChange(TenantOperation):
     def succeeded(self, result: Any) -> HttpResponse:
         in_part = "Saved. The marked terms wait for signatures, and any other change is in force."
         waits = in_part if self.subject.is_approved else "Saved. The request waits for signatures."
+        if result and (kept := kept_models(terms_of(self.subject), result.terms)):
+            waits += f" {', '.join(kept)} {'keep' if kept[1:] else 'keeps'} serving until then."
         messages.success(self.request, waits if result else "Saved and applied.")
         return super().succeeded(result)
 
@@ -112,6 +119,9 @@ class ChangeTenant(TermsChange):
         offer_choices(form, self.user, self.waiting.terms if self.waiting else terms_of(self.subject))
         if not permissions.can_manage(self.user, self.subject):
             form.fields["owner"].disabled = True
+        form.initial["keep_models"] = not self.waiting or bool(kept_models(terms_of(self.subject), self.waiting.terms))
+        if not self.subject.is_approved:
+            del form.fields["keep_models"]
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         """One line cannot show an item with a comma in it, or a line break. Left alone, neither asks for a change."""

@@ -9,6 +9,7 @@ from rest_framework import serializers
 
 from tenants.actions.drafting import can_arrange_sharing
 from tenants.models import CacheScope, Isolation, Person, Sensitivity, ServedModel, SharingGroup, Tenant
+from tenants.models.servers import AVAILABLE
 from tenants.queries.register import models_for
 from tenants.terms import LIMITS, TERMS, Terms
 from web.forms import checkboxes
@@ -57,7 +58,7 @@ def offer_choices(form: Any, viewer: Person, terms: Terms | None = None) -> None
     form.initial.update(terms.values() if terms else {"sensitivity": Sensitivity.INTERNAL})
     fields = form.fields
     models = {reference: reference for reference in (terms.models if terms else ())}
-    models |= {model.reference: _label(model) for model in models_for(viewer).filter(offered=True)}
+    models |= {model.reference: _label(model) for model in models_for(viewer).filter(AVAILABLE)}
     fields["models"] = checkboxes(fields["models"], models)
     fields["models"].help_text = TERMS["models"].help
     fields["isolation"].choices = ISOLATIONS

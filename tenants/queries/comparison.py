@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tenants.models import Isolation, Person, SelfServicePolicy, Sensitivity, Tenant, TenantRequest
-from tenants.queries import approvals
+from tenants.queries import approvals, moves
 from tenants.queries.inbox import Turn
 from tenants.queries.policy import PolicyFacts, self_service, unknown_slugs, violations
 from tenants.queries.register import terms_of, with_terms
@@ -68,8 +68,12 @@ def compare(viewer: Person, turns: Sequence[Turn]) -> Comparison:
     requests = [row.turn.request for row in readable]
     tenants = with_terms(Tenant.objects.filter(pk__in=[request.tenant_id for request in requests]))
     current, cautions = {tenant.pk: terms_of(tenant) for tenant in tenants}, Cautions(viewer, requests)
+    of_models: dict[tuple[object, ...], list[str]] = {}
     for row, request in zip(readable, requests, strict=True):
-        row.cautions = cautions.of(request, current[request.tenant_id])
+        alike = (request.kind, bool(request.tenant.cleared_at), current[request.tenant_id].models, request.terms.models)
+        if alike not in of_models:
+            of_models[alike] = moves.warnings_for(request)
+        row.cautions = cautions.of(request, current[request.tenant_id]) + of_models[alike]
         row.particular = _values(viewer, request, current[request.tenant_id])
     shared = _factor_out(readable) if len(readable) > 1 else []
     universal = (

@@ -123,6 +123,8 @@ def _placement_violations(tenant: Tenant, terms: Terms, model: ServedModel) -> l
     server = model.server
     if server.retired_at:
         return [Violation("models", f"{model.name} is on the retired server {server}.")]
+    if model.retired_at:
+        return [Violation("models", f"{model} is retired.")]
     if server.isolation != terms.isolation:
         reason = f"{model.name} is on the {server.isolation} server {server}, but the tenant is {terms.isolation}."
         return [Violation("models", reason)]

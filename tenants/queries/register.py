@@ -44,8 +44,12 @@ def maintainers_for(viewer: Person) -> QuerySet[Maintainer]:
 
 
 def models_for(viewer: Person) -> QuerySet[ServedModel]:
-    """A dedicated server's name and models would tell an owner of another tenant."""
-    models = ServedModel.objects.filter(server__retired_at=None).select_related("server")
+    return all_models_for(viewer).filter(retired_at=None, server__retired_at=None)
+
+
+def all_models_for(viewer: Person) -> QuerySet[ServedModel]:
+    """With the retired. A dedicated server's name and models would tell an owner of another tenant."""
+    models = ServedModel.objects.select_related("server")
     if viewer.sees_all:
         return models
     own = models.filter(server__dedicated_to__slug__in=viewer.tenant_slugs)

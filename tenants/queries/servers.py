@@ -6,7 +6,7 @@ from gateway.contract import Closure, OpenRoute
 from tenants.models import Endpoint, Server, Tenant
 from tenants.models.register import APPROVED
 from tenants.rollout.endpoints import POLICY_WITHOUT_SHAPES, endpoints_of
-from tenants.rollout.models import Replica
+from tenants.rollout.models import ConfigEntry, Replica
 from tenants.rollout.queries import Fleet
 
 
@@ -35,6 +35,11 @@ def endpoint_routes(server: Server) -> list[EndpointRoutes]:
 
 def tenants_on(server: Server) -> QuerySet[Tenant]:
     return Tenant.objects.filter(allowlist__server=server, status__in=APPROVED).distinct().order_by("slug")
+
+
+def replicas_lacking_key(server: Server) -> list[Replica]:
+    naming_it = ConfigEntry.objects.filter(kind="server", name=server.name, body__contains=server.api_key_path)
+    return Fleet.now().rollout(naming_it.earliest("since").since, server.api_key_path).waiting_for
 
 
 def replicas_without_shapes() -> list[Replica]:

@@ -2,12 +2,15 @@ from typing import Any
 
 from django import forms
 from django.conf import settings
+from django.db.models import QuerySet
 from django.urls import reverse
 
+from tenants.models import Status, Tenant
 from tenants.operations.credentials import IssueInput, Replacement, expiry_field
 from tenants.permissions import can_administer, can_operate
 from tenants.rollout import actions
 from tenants.rollout.models import GatewayCredential, Replica
+from tenants.rollout.queries import Fleet
 from web.operations import Operation, SecretOperation
 
 
@@ -63,3 +66,8 @@ class RevokeGatewayToken(Operation):
     title, submit, danger = "Revoke the gateway token “{subject}”", "Revoke token", True
     done = "The token {subject} is revoked."
     back = "rollout:gateways"
+    impact = "Replicas use this token. Unless they are given another, they will stop serving"
+
+    def affected(self) -> QuerySet[Tenant]:
+        is_used = any(replica.credential_id == self.subject.pk for replica in Fleet.now().replicas)
+        return Tenant.objects.filter(status=Status.LIVE) if is_used else Tenant.objects.none()

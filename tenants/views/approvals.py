@@ -23,7 +23,7 @@ from tenants.operations.approvals import (
     Withdraw,
 )
 from tenants.operations.selections import batch_asked_for
-from tenants.queries import approvals, inbox, register
+from tenants.queries import approvals, inbox, register, replacements
 from tenants.queries.comparison import Cautions, shown
 from tenants.queries.outcomes import latest_outcome
 from tenants.queries.people import security_owners
@@ -54,6 +54,7 @@ def waiting(request: Any) -> dict[str, Any]:
         "any_due": any(turn.is_due for turn in turns),
         "for_you": for_you,
         "batch": batch,
+        "replacements": [] if batch else replacements.awaiting(viewer),
         "batches": [(filed, count, due.get(filed)) for filed, count in batches],
         "lack_owner": set(approvals.lacking(Capacity.OWNER).filter(pk__in=on_page)),
         "lack_handover": set(approvals.lacking(Capacity.HANDOVER).filter(pk__in=on_page)),

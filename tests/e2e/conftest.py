@@ -29,8 +29,8 @@ def new_stack(own_stack):
 
 @pytest.fixture(scope="package")
 def stack(own_stack):
-    """Two gateways, the simulated vLLM and the example tenants. Shared: make your own tenants, and leave it working."""
-    with own_stack("--gateways", "2") as stack:
+    """Two gateways, the simulator and the first three examples. Shared: make your own tenants, and keep it working."""
+    with own_stack("--gateways", "2", "--few-examples") as stack:
         yield stack.start()
 
 

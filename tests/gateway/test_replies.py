@@ -57,6 +57,13 @@ def test_usage_is_read_from_real_replies(route, recording, tokens):
     assert reply.tokens == tokens
 
 
+def test_a_replaced_models_name_reaches_its_successor_and_is_the_one_in_the_reply():
+    successor = server("http://127.0.0.1", models=[model("new", upstream_name="smol")])
+    call = fenced("chat", on=successor, owner=tenant(models={"new": "shared"}, aliases={"old": "new"}), model="old")
+    reply = Reply(call).whole((RECORDINGS / "chat_completions-nonstream.json").read_bytes())
+    assert (call.body["model"], call.model.name, json.loads(reply)["model"]) == ("smol", "new", "old")
+
+
 def test_a_stream_without_usage_is_charged_an_estimate_of_what_passed():
     reply = Reply(fenced(size=400))
     relayed(reply, (RECORDINGS / "chat_completions-stream.sse").read_bytes())

@@ -2,6 +2,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -9,9 +10,12 @@ from rest_framework import generics, serializers, views
 from rest_framework.response import Response
 
 from gateway.contract import RefusedKeys, UsageBatch
-from tenants.queries.register import tenant_for
+from tenants.models import Tenant
+from tenants.models.register import APPROVED
+from tenants.queries.register import all_models_for, tenant_for, tenants_for
 from tenants.rollout.gateway_api import GatewayView
 from usage import ledger, queries
+from usage.model_usage import add_usage
 from usage.models import AMOUNTS, HourTotal
 from usage.months import Month
 from usage.revoked_keys import accept_refused_keys
@@ -41,6 +45,12 @@ class UsageSerializer(AmountsSerializer):
     month = serializers.CharField()
     budget = serializers.DecimalField(12, 2, allow_null=True)
     by_key = KeyUsageSerializer(many=True)
+
+
+class TenantOfModelSerializer(serializers.Serializer):
+    tenant = serializers.CharField(source="slug")
+    owner = serializers.CharField()
+    usage = AmountsSerializer(source="used")
 
 
 class HourSerializer(serializers.ModelSerializer):
@@ -91,7 +101,26 @@ class TenantHours(generics.ListAPIView):
         return queries.hours_of(tenant, Month.named(self.request.query_params.get("month")))
 
 
+@extend_schema(parameters=[MONTH])
+class ModelUsage(generics.ListAPIView):
+    """The tenants that have the model, each with its totals for a month."""
+
+    request: Any
+    queryset = Tenant.objects.none()
+    serializer_class = TenantOfModelSerializer
+
+    def get_queryset(self) -> QuerySet[Tenant]:
+        self.model = get_object_or_404(all_models_for(self.request.user), pk=self.kwargs["pk"])
+        return tenants_for(self.request.user).prefetch_related(None).filter(allowlist=self.model, status__in=APPROVED)
+
+    def paginate_queryset(self, queryset: Any) -> Any:
+        page = super().paginate_queryset(queryset)
+        add_usage(page or [], self.model, Month.named(self.request.query_params.get("month")))
+        return page
+
+
 urlpatterns = [
+    path("models/<int:pk>/usage/", ModelUsage.as_view(), name="model-usage"),
     path("gateway/usage/", GatewayUsage.as_view(), name="gateway-usage"),
     path("gateway/refused-keys/", GatewayRefusedKeys.as_view(), name="gateway-refused-keys"),
     path("tenants/<slug:slug>/usage/", TenantUsage.as_view(), name="tenant-usage"),

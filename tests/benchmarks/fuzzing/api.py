@@ -34,7 +34,7 @@ def known_values(api):
 
 
 def test_no_call_breaks_the_api_or_its_schema(own_stack, tmp_path):  # noqa: F811
-    with own_stack() as stack:
+    with own_stack("--few-examples") as stack:
         # One person with every right gets past the most permission checks.
         caller = stack.start().api("owner")
         me = caller.get("me/")

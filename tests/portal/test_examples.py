@@ -1,0 +1,34 @@
+from contextlib import ExitStack
+
+from audit.models import ChangeRecord
+from portal.local import more_examples, setup
+from rotation.models import OneOff
+from simulator import serve_in_thread
+from tenants.models import Server, SharingGroup, Tenant
+
+
+def test_the_further_examples_are_entered_once_and_follow_their_simulators(db, vault_as, simulated_vllm):
+    vault_as("web")
+    upstream = setup.Upstream(simulated_vllm.url, "upstream-key", simulated=True)
+    setup.prepare(setup.Wanted(upstream, examples=True, replicas=[], more_examples=True))
+
+    with ExitStack() as running:
+
+        def simulators():
+            urls = {}
+            for name, model in {"example-dedicated": "sim-private", "example-leaky": "sim-legacy"}.items():
+                simulator = running.enter_context(serve_in_thread(key="key"))
+                simulator.models[:] = [type(simulator.models[0])(model, "generate", 8192)]
+                urls[name] = simulator.url
+            return more_examples.Simulators(urls, "key")
+
+        more_examples.prepare(simulators())
+        moved = simulators()
+        senders = more_examples.prepare(moved)
+
+    assert [tenant.name.endswith("(example)") for tenant in Tenant.objects.all()] == [True] * 8
+    assert ChangeRecord.objects.filter(action="tenant.approved").count() == len(senders) == 7
+    assert SharingGroup.objects.get().tenants.count() == 2
+    assert Server.objects.get(isolation="dedicated").dedicated_to.sensitivity == "regulated"
+    assert Server.objects.get(name="example-leaky").urls == [moved.urls["example-leaky"]]
+    assert OneOff.objects.count() == 1
