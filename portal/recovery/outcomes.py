@@ -43,10 +43,7 @@ LISTED = {
     "replacement.requested": "A model's replacement was requested. If it is still wanted, request it again.",
     "replacement.confirmed": "A model's replacement was confirmed. If it is open again, confirm it again.",
     "replacement.completed": "A model was replaced. Its tenants must ask for the successor again.",
-    **dict.fromkeys(
-        ("replacement.cancelled", "replacement.voided"),
-        "A model's replacement was stopped. If it is open again, cancel it before reconciling.",
-    ),
+    "replacement.cancelled": "A model's replacement was cancelled. If it is open again, cancel it again.",
     "request.opened": "A change was requested. If it is still wanted, request it again.",
     "request.edited": "The open request was edited. Edit it again before it is signed.",
     "request.rejected": "A request was rejected. If it is open again, reject it again.",
@@ -89,7 +86,7 @@ NEEDS_NOTHING = frozenset(
         *("release.seen", "release.superseded", "release.routes_listed", "evidence.stale"),
         *("check.requested", "check.finished", "check.monitor_issued", "check.monitor_withdrawn"),
         *("check.probes_issued", "check.probe_rotated", "check.probes_withdrawn"),
-        *("model.unlisted", "model.relisted", "replacement.blocked", "request.held"),
+        *("model.unlisted", "model.relisted", "replacement.blocked", "replacement.voided", "request.held"),
         # The next sign-in does these again, and a sign-in link lasts minutes.
         *("person.linked", "person.updated", "recovery.issued", "recovery.used"),
         # These leave nothing that lasts, or follow from another action.

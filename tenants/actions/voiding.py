@@ -36,7 +36,7 @@ def void_all_signatures(person: Person, *, actor: Actor, reason: str) -> None:
 def void_confirmations(confirmed: QuerySet[ModelReplacement], *, actor: Actor) -> None:
     for replacement in confirmed:
         changed = update(replacement, state=ModelReplacement.State.REQUESTED, confirmed_by=None, confirmed_at=None)
-        why = "Its signer lost the right to confirm it, so it must be confirmed again."
+        why = "It must be confirmed again: its signer lost access, or the database was restored."
         record(actor, "replacement.voided", replacement, reason=why, **changed)
 
 

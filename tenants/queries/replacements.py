@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from tenants.imports.stored import stored
 from tenants.models import ModelReplacement, Person, Role, ServedModel, Tenant
@@ -13,6 +13,7 @@ from tenants.queries.checklist import Step
 from tenants.queries.people import holding
 from tenants.queries.policy import PolicyFacts, violations
 from tenants.queries.servers import replicas_without_shapes
+from tenants.rollout.models import Divergence
 from tenants.rollout.queries import Fleet
 from tenants.terms import public_name, with_successor
 
@@ -46,8 +47,10 @@ def awaiting(person: Person) -> QuerySet[ModelReplacement]:
 
 
 def lapsed_confirmations() -> QuerySet[ModelReplacement]:
-    confirmed = open_replacements().filter(state=State.CONFIRMED)
-    return confirmed.exclude(holding(Role.SECURITY, "confirmed_by__"), confirmed_by__is_active=True)
+    """Their signer has lost the role, or they come from a backup, which would not know of a later cancellation."""
+    entitled = holding(Role.SECURITY, "confirmed_by__") & Q(confirmed_by__is_active=True)
+    restored = Exists(Divergence.objects.filter(noticed_at__gt=OuterRef("confirmed_at")))
+    return open_replacements().filter(~entitled | restored, state=State.CONFIRMED)
 
 
 def successors_for(model: ServedModel) -> QuerySet[ServedModel]:

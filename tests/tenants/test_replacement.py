@@ -4,6 +4,7 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
 
 from audit.errors import Conflict
 from audit.models import ChangeRecord
@@ -140,7 +141,7 @@ def test_names_follow_a_second_replacement_and_a_move_back(cast, alpha):
         (lambda cast: Server.objects.filter(name="new").update(discovery_error="http://secret"), "is unreachable."),
         (lambda cast: ServedModel.objects.filter(name="large").update(offered=False), "does not list"),
         (lambda cast: queue_run("change", actor=SETUP, server=model("large@new").server), "still running"),
-        (lambda cast: Divergence.objects.create(number=999, digest="x"), "frozen"),
+        (lambda cast: Divergence.objects.create(number=999, digest="x", noticed_at="2020-01-01T00:00Z"), "frozen"),
         (lambda cast: cast.report(policy="fence-1/salt-1"), "earlier release"),
     ],
 )
@@ -231,6 +232,14 @@ def test_a_confirmation_ends_with_its_signers_role_and_does_not_return_with_it(c
     replacement = confirmed(cast)
     for roles in ([], ["security"]):
         people.grant_roles(cast.security, actor=SETUP, roles=roles, reason="test")
+
+    assert not moves(replacement)
+    assert replacement.state == "requested"
+
+
+def test_a_confirmation_from_a_backup_does_not_count(cast, alpha):
+    replacement = confirmed(cast)
+    Divergence.objects.create(number=999, digest="x", reconciled_at=timezone.now())
 
     assert not moves(replacement)
     assert replacement.state == "requested"
