@@ -36,7 +36,7 @@ class DeprecationInput(ReasonInput):
     reason = reason_field("Say what to use instead.", label="Notice to the owners")
 
 
-class ReplaceInput(ReasonInput):
+class SuccessorInput(ReasonInput):
     successor = serializers.IntegerField(min_value=1, help_text="The id of the model that takes over.")
 
 
@@ -122,7 +122,7 @@ class ReplaceModel(ModelOperation):
     """All its tenants move to the successor together, once a security owner has confirmed and the successor has
     passed its checks. Their keys and the name that they send keep working, and their caches start cold."""
 
-    input = ReplaceInput
+    input = SuccessorInput
     title, submit = "Replace {subject}", "Ask for the replacement"
     done = "The replacement waits for a security owner. Until then nothing changes."
     impact = "This moves"

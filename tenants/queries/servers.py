@@ -1,9 +1,9 @@
 from dataclasses import dataclass
 
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 
 from gateway.contract import Closure, OpenRoute
-from tenants.models import Endpoint, Server, Tenant
+from tenants.models import Endpoint, ServedModel, Server, Tenant
 from tenants.models.register import APPROVED
 from tenants.rollout.endpoints import POLICY_WITHOUT_SHAPES, endpoints_of
 from tenants.rollout.models import ConfigEntry, Replica
@@ -34,7 +34,8 @@ def endpoint_routes(server: Server) -> list[EndpointRoutes]:
 
 
 def tenants_on(server: Server) -> QuerySet[Tenant]:
-    return Tenant.objects.filter(allowlist__server=server, status__in=APPROVED).distinct().order_by("slug")
+    allowed = ServedModel.objects.filter(server=server, tenants=OuterRef("pk"))
+    return Tenant.objects.filter(Exists(allowed), status__in=APPROVED).order_by("slug")
 
 
 def replicas_lacking_key(server: Server) -> list[Replica]:
