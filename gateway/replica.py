@@ -186,7 +186,7 @@ class Replica:
             repeat(self._report, interval, self._report_due),
             repeat(self._limiter.heartbeat, interval),
             repeat(self.places.board.heartbeat, interval),
-            repeat(self.admission.checker.stop_if_idle, interval),
+            repeat(self.admission.checker.child.stop_if_idle, interval),
             repeat(self._spool.write, interval / 2),
             repeat(self._spool.send, interval / 2),
             repeat(self._read_ledger, _LEDGER_INTERVAL, self._ledger_due),
@@ -203,7 +203,7 @@ class Replica:
         await asyncio.gather(*self._jobs, return_exceptions=True)
         await self._limiter.close()
         await self.places.close()
-        await self.admission.checker.close()
+        await self.admission.checker.child.close()
         await self._spool.write()
         with suppress(TimeoutError):
             await asyncio.wait_for(self._report_refused_keys(), 1)

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gateway.contract import Config
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call, fence, place
 from gateway.policy.parsing import parse
 from gateway.policy.register import Caller, Register
+from gateway.policy.replies import Reply
 from gateway.policy.salts import user_of
+from gateway.policy.tokens import Tokens
 
 
 class Submission(Struct, frozen=True):
@@ -55,3 +58,23 @@ def check(given: Submission, register: Register) -> Checked:
         found.error = error.with_traceback(None)  # Its frames would keep the parsed body.
     found.effort = time.perf_counter() - started
     return found
+
+
+# Jobs for the child process.
+
+
+def check_apart(given: Submission, config: Config, raw: bytes) -> tuple[Checked, bytes]:
+    register = Register()
+    register.apply(config)
+    found = check(replace(given, raw=raw), register)
+    if (call := found.call) is None:
+        return found, b""
+    return replace(found, call=replace(call, payload=b"")), call.payload
+
+
+def clean_apart(reply: Reply, text: bytes) -> tuple[Tokens | RequestError, bytes]:
+    try:
+        text = reply.whole(text)
+    except RequestError as error:
+        return error.with_traceback(None), b""
+    return reply.tokens, text

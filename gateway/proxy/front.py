@@ -14,7 +14,7 @@ from gateway.policy.fence import Call
 from gateway.policy.register import Caller
 from gateway.proxy.health import Health
 from gateway.proxy.pool import Answer
-from gateway.proxy.relay import interruption, relay, send_in_pieces
+from gateway.proxy.relay import LargeResponse, interruption, relay
 from gateway.proxy.upstream import Unreachable, Upstream
 from gateway.replica import Replica
 from gateway.series import Reason
@@ -72,15 +72,18 @@ class Front:
         del raw
 
         call, api_keys, answer = await self._send(visit)
+        hold = partial(self._admission.hold, visit)
         try:
-            response = await relay(request, visit, call, answer, api_keys, partial(self._admission.hold, visit))
+            response = await relay(request, visit, call, answer, api_keys, hold, self._admission.checker)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError) as error:
             visit.tokens = None
             raise interruption(error) from None
         finally:
             answer.close()
-        self._admission.vacate(visit)
-        return await send_in_pieces(request, response)
+        if isinstance(response, LargeResponse):
+            self._admission.vacate(visit)
+            await response.send(request)
+        return response
 
     async def _send(self, visit: Visit) -> tuple[Call, list[str], Answer]:
         """Another endpoint is tried only after one that took no connection or answered 503, and so never started."""

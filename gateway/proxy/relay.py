@@ -1,11 +1,15 @@
 """Carries the server's answer back to the caller, and notes on the visit what it cost."""
 
+import asyncio
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
+from msgspec.structs import replace
 
+from gateway.checker import INLINE_BYTES, Checker
 from gateway.policy.endpoints import is_anthropic
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
@@ -40,10 +44,13 @@ async def relay(
     answer: Answer,
     api_keys: list[str],
     hold: Hold = lambda size: None,
+    checker: Checker | None = None,
 ) -> web.StreamResponse:
+    """A `LargeResponse` has yet to be sent."""
+    call = replace(call, payload=b"")  # The reply's call may be copied to another process.
     if answer.status != 200:
         visit.tokens = None
-        text = await _read(answer.content, MAX_ERROR_BYTES, hold)
+        text = b"".join(await _read(answer.content, MAX_ERROR_BYTES, hold))
         error = upstream_error(call, answer.status, text[:MAX_ERROR_BYTES], api_keys)
         if (wait := answer.headers.get("Retry-After", "")).isdecimal():
             error.headers["Retry-After"] = wait[:6]
@@ -55,40 +62,51 @@ async def relay(
     if kind.startswith("text/event-stream"):
         return await _stream(request, visit, answer, reply, hold)
 
-    text = await _read(answer.content, MAX_REPLY_BYTES, hold)
-    if len(text) > MAX_REPLY_BYTES:
+    pieces = await _read(answer.content, MAX_REPLY_BYTES, hold)
+    if (size := sum(map(len, pieces))) > MAX_REPLY_BYTES:
         raise RequestError(502, "The model server's reply is too large to relay. Ask for less at once.")
     if call.route == "embeddings" and kind.startswith("application/octet-stream"):
         visit.pass_bytes(reply, answer.headers.get("metadata"))
-        return web.Response(body=text, headers=visit.reply_headers)
-    return web.Response(body=visit.pass_whole(reply, text), headers=visit.reply_headers)
+    elif checker and size > INLINE_BYTES:
+        try:
+            visit.tokens, pieces = await checker.clean(visit.sender, reply, pieces)
+        except RequestError:
+            visit.tokens = None
+            raise
+        visit.succeed()
+    else:
+        pieces = deque([visit.pass_whole(reply, b"".join(pieces))])
+    if size <= _PIECE_BYTES:
+        return web.Response(body=b"".join(pieces), headers=visit.reply_headers)
+    return LargeResponse(pieces, visit.reply_headers)
 
 
-async def send_in_pieces(request: web.BaseRequest, response: web.StreamResponse) -> web.StreamResponse:
-    """A large reply counts against the tenant's memory and its requests at once until the caller has taken it."""
-    body = response.body if isinstance(response, web.Response) else None
-    if not isinstance(body, bytes) or len(body) <= _PIECE_BYTES:
-        return response
-    pieces = web.StreamResponse(headers=response.headers)
-    pieces.content_length = len(body)
-    with suppress(ConnectionError):
-        await pieces.prepare(request)
-        for start in range(0, len(body), _PIECE_BYTES):
-            await pieces.write(body[start : start + _PIECE_BYTES])  # A view would keep all of it in memory.
-    return pieces
+class LargeResponse(web.StreamResponse):
+    """It counts against the tenant's memory and its requests at once until the caller has taken it."""
+
+    def __init__(self, pieces: deque[bytes], headers: dict[str, str]) -> None:
+        super().__init__(headers=headers)
+        self._pieces = pieces
+        self.content_length = sum(map(len, pieces))
+
+    async def send(self, request: web.BaseRequest) -> None:
+        with suppress(ConnectionError):
+            await self.prepare(request)
+            while self._pieces:
+                piece = self._pieces.popleft()
+                for start in range(0, len(piece), _PIECE_BYTES):
+                    await self.write(piece[start : start + _PIECE_BYTES])
+                await asyncio.sleep(0)  # A caller that keeps up would otherwise never let another request run.
 
 
-async def _read(content: aiohttp.StreamReader, limit: int, hold: Hold) -> bytes:
+async def _read(content: aiohttp.StreamReader, limit: int, hold: Hold) -> deque[bytes]:
     """All of it, or a little more than the limit."""
-    if content.is_eof():
-        hold(len(text := content.read_nowait()))
-        return text
-    parts, size = [], 0
-    while size <= limit and (chunk := await content.readany()):
-        hold(len(chunk))
-        parts.append(chunk)
-        size += len(chunk)
-    return b"".join(parts)
+    pieces: deque[bytes] = deque()
+    while limit >= 0 and not content.at_eof():
+        pieces.append(piece := await content.readany())
+        hold(len(piece))
+        limit -= len(piece)
+    return pieces
 
 
 async def _stream(

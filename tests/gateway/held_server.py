@@ -29,7 +29,7 @@ class HeldServer:
     """`mode` is "hold", "answer", "hang", "close" or a status. The gateway's checks are held only by "hang"."""
 
     def __init__(self, rig):
-        self._rig, self.mode = rig, "hold"
+        self._rig, self.mode, self.more = rig, "hold", {}
         self.seen, self.open, self.checks, self.most_open = [], [], [], 0
         self._runner = rig.run(self._listen())
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
@@ -68,7 +68,7 @@ class HeldServer:
                 await held.released.wait()
             finally:
                 self.open = [each for each in self.open if each is not held]
-        return web.json_response({"usage": {"prompt_tokens": 0, "completion_tokens": held.tokens}})
+        return web.json_response({"usage": {"prompt_tokens": 0, "completion_tokens": held.tokens}} | self.more)
 
 
 class Pending:

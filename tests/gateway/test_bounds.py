@@ -62,12 +62,12 @@ def test_a_heavy_body_is_checked_in_another_process_by_the_same_rules(gateway, s
 
 def test_while_a_heavy_body_is_checked_others_are_served_and_a_revocation_stops_it(rig, gateway, sim, send):
     assert gateway.post(tools=tools(400)).status_code == 200
-    worker = gateway.replica.admission.checker
-    child = worker._child.pid
+    worker = gateway.replica.admission.checker.child
+    child = worker._process.pid
     os.kill(child, signal.SIGSTOP)
     try:
         (leaver,) = send(gateway, "b", tools=tools(401))
-        wait_for(lambda: worker._job)
+        wait_for(lambda: worker._exchange)
         leaver.close()
         (revoked,) = send(gateway, "a", tools=tools(402))
         assert gateway.post(name="b", tools=None).status_code == 200
@@ -80,6 +80,20 @@ def test_while_a_heavy_body_is_checked_others_are_served_and_a_revocation_stops_
 
     os.kill(child, signal.SIGKILL)
     wait_for(lambda: gateway.post(name="b", tools=tools(400)).status_code == 200)
+
+
+def test_a_large_reply_is_cleaned_and_counted_in_another_process(rig, shared, held_server, monkeypatch):
+    monkeypatch.setattr("gateway.visit.Visit.pass_whole", None)
+    server = held_server()
+    server.mode, server.more = "answer", {"model": "sim-chat", "text": "x" * MB + SALT}
+    rig.portal.change(servers=[shared(server.url)])
+    gateway = rig.start()
+    reply = gateway.post().json()
+    assert (reply["model"], reply["text"]) == ("chat", "x" * MB + "[redacted]")
+    server.more["choices"] = [{"finish_reason": "abort"}]
+    assert gateway.post().status_code == 502
+    gateway.stop()
+    assert (rig.portal.ledger("requests"), rig.portal.ledger("completion_tokens")) == (1, 100)
 
 
 def test_an_open_request_holds_its_body_once_and_encoded(rig, shared, held_server, send):

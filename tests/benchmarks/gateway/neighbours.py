@@ -20,8 +20,8 @@ from gateway.contract import ROUTES, Limits
 from tests.benchmarks.gateway.bench import LIMITS, program, replica, services, static_server
 from tests.gateway.configs import body, key, model, secret, server, tenant
 
-#: The bound that docs/gateway.md states for the default settings. The kernel refuses the replica any more.
-CAP_BYTES = 1536 * 1024 * 1024
+#: The bound that docs/gateway.md states for the default settings. The kernel refuses either process any more.
+CAP_BYTES = 1024 * 1024 * 1024
 SECONDS, PACE = 8, 0.01
 
 
@@ -65,7 +65,7 @@ def measure(folder):
     """Yields the table's rows. Each case has a new replica, so that its peak is its own."""
     numbers = ",".join(["-0.0123456789"] * 2_150_000)
     (folder / "large.json").write_text(f'{{"model":"served","data":[{numbers}],"usage":{{"prompt_tokens":1}}}}')
-    large = f"location /large/ {{ root {folder}; try_files /large.json =404; error_page 405 =200 $uri; }}"
+    large = f"location /large/ {{ error_page 405 =200 /large.json; return 405; }} location = /large.json {{ root {folder}; }}"
     with services(folder) as (rig, pinned), ExitStack() as stack:
         static = stack.enter_context(static_server(folder, large))
         slow = stack.enter_context(program(folder, "streamer"))
