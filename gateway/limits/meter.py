@@ -20,6 +20,10 @@ UNITS = 10**9
 
 UNLIMITED = Limits()
 
+_REQUEST_HEADERS, _TOKEN_HEADERS = (
+    [f"X-RateLimit-{name}-{unit}" for name in ("Limit", "Remaining", "Reset")] for unit in ("Requests", "Tokens")
+)
+
 
 def units(amount: Decimal) -> int:
     return math.ceil(amount * UNITS)
@@ -131,10 +135,10 @@ def rate_headers(meters: list[Meter]) -> dict[str, str]:
         if tpm is not None and (tokens is None or tpm - meter.tokens < tokens[0] - tokens[1]):
             tokens = (tpm, meter.tokens)
     headers = {}
-    for unit, bucket in (("Requests", requests), ("Tokens", tokens)):
+    for (limit_name, remaining, reset), bucket in ((_REQUEST_HEADERS, requests), (_TOKEN_HEADERS, tokens)):
         if bucket is not None:
             limit, level = bucket
-            headers[f"X-RateLimit-Limit-{unit}"] = str(limit)
-            headers[f"X-RateLimit-Remaining-{unit}"] = str(max(int(limit - level), 0))
-            headers[f"X-RateLimit-Reset-{unit}"] = f"{math.ceil(level * 60 / (limit or 1))}s"
+            headers[limit_name] = str(limit)
+            headers[remaining] = str(max(int(limit - level), 0))
+            headers[reset] = f"{math.ceil(level * 60 / (limit or 1))}s"
     return headers

@@ -122,6 +122,13 @@ class Pool:
                 made = await loop.create_connection(partial(ResponseHandler, loop), origin.host, origin.port, ssl=tls)
         except OSError as error:
             raise NotSent(type(error).__name__) from None
+        made[1].set_response_params(
+            read_until_eof=True,
+            auto_decompress=False,
+            read_timeout=self._read_timeout,
+            read_bufsize=_READ_BUFFER_BYTES,
+            max_field_size=_MAX_HEADER_BYTES,
+        )
         return made[1]
 
     async def _exchange(
@@ -130,13 +137,6 @@ class Pool:
         try:
             if connection.transport is None or connection.transport.is_closing():
                 raise NotSent("a closed connection")
-            connection.set_response_params(
-                read_until_eof=True,
-                auto_decompress=False,
-                read_timeout=self._read_timeout,
-                read_bufsize=_READ_BUFFER_BYTES,
-                max_field_size=_MAX_HEADER_BYTES,
-            )
             connection.transport.writelines((head, body))
             connection.start_timeout()
             message, content = await connection.read()

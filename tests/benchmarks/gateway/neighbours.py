@@ -65,7 +65,8 @@ def measure(folder):
     """Yields the table's rows. Each case has a new replica, so that its peak is its own."""
     numbers = ",".join(["-0.0123456789"] * 2_150_000)
     (folder / "large.json").write_text(f'{{"model":"served","data":[{numbers}],"usage":{{"prompt_tokens":1}}}}')
-    large = f"location /large/ {{ error_page 405 =200 /large.json; return 405; }} location = /large.json {{ root {folder}; }}"
+    large = "location /large/ { error_page 405 =200 /large.json; return 405; }"
+    large += f" location = /large.json {{ root {folder}; }}"
     with services(folder) as (rig, pinned), ExitStack() as stack:
         static = stack.enter_context(static_server(folder, large))
         slow = stack.enter_context(program(folder, "streamer"))
