@@ -91,9 +91,9 @@ class Front:
         while True:
             call, target = await admission.take_place(visit)
             headers = endpoints.forwarded(visit.headers) | fairness_headers(visit, call.server)
-            self.health.watch(visit, call, target)
             try:
                 api_keys = admission.api_keys(call)
+                self.health.watch(visit, call, target)
                 if visit.pinned_url or visit.engine_header:
                     # A Kubernetes Service picks a pod for each connection, so on a kept one all would meet the same.
                     keep, headers = ENDPOINT_HEADER not in visit.reply_headers, {**headers, **visit.engine_header}
