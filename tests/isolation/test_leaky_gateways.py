@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
-from gateway import replica
 from gateway.limits.meter import Meter
+from gateway.policy import checking
 from gateway.policy.register import Register
 from gateway.sync.keyring import Keyring
 from isolation.models import Result
@@ -19,14 +19,14 @@ def one_salt_for_all(patch):
 
 
 def heeding_the_clients_salt(patch):
-    fence = replica.fence
+    fence = checking.fence
 
     def heeding(caller, route, server, model, given, **options):
         call = fence(caller, route, server, model, given, **options)
         call.body["cache_salt"] = given.get("cache_salt", call.salt)
         return call
 
-    patch.setattr(replica, "fence", heeding)
+    patch.setattr(checking, "fence", heeding)
 
 
 def relaying_errors_as_they_are(patch):
