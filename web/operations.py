@@ -23,7 +23,7 @@ from web.forms import add_errors, form_for, posted
 
 Reply = type[serializers.BaseSerializer] | None
 
-MAX_AFFECTED_NAMED = 20
+MAX_AFFECTED_NAMED = 50
 
 
 class Operation:

@@ -33,6 +33,8 @@ def request_replacement(model: ServedModel, *, actor: Actor, successor: ServedMo
         state = "being replaced" if successor.is_available else successor.state
         problem = "A model cannot replace itself." if successor == model else f"{successor} is {state}."
         raise ValidationError({"successor": f"{problem} Choose another."})
+    if moves.is_unlike(model, successor):
+        raise ValidationError({"successor": f"{successor} serves none of the routes of {model}. Choose another."})
     if found := replacements.conflicts(model, successor):
         raise ValidationError({"successor": [f"These tenants cannot move to {successor}:", *found]})
     replacement = ModelReplacement.objects.create(

@@ -10,6 +10,7 @@ from rest_framework import serializers
 from tenants.actions import replacements, retirement, servers
 from tenants.models import Isolation, ServedModel, Tenant
 from tenants.permissions import can_administer, can_operate, can_secure
+from tenants.queries.moves import is_unlike
 from tenants.queries.replacements import progress_of, successors_for, tenants_of
 from web.api import ReasonInput, reason_field
 from web.operations import Operation
@@ -137,7 +138,8 @@ class ReplaceModel(ModelOperation):
 
     def prepare_form(self, form: forms.Form) -> None:
         model = self.subject
-        found = successors_for(model).filter(server__isolation=model.server.isolation)
+        placed_alike = successors_for(model).filter(server__isolation=model.server.isolation)
+        found = [other for other in placed_alike if not is_unlike(model, other)]
         alike_first = sorted(found, key=lambda other: (other.upstream_name != model.upstream_name, other.reference))
         form.fields["successor"] = forms.TypedChoiceField(
             choices=[(other.pk, _described(other)) for other in alike_first],

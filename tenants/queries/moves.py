@@ -43,6 +43,11 @@ def obstacle(model: ServedModel, replacing: ServedModel | None = None) -> str:
     return _server_obstacle(server)
 
 
+def is_unlike(old: ServedModel, new: ServedModel) -> bool:
+    """As an embedding model is to a chat model. It would never be cleared for the other's traffic."""
+    return bool(old.open_routes and new.open_routes) and set(old.open_routes).isdisjoint(new.open_routes)
+
+
 def differences(old: ServedModel, new: ServedModel) -> list[str]:
     """What is worse or dearer on `new`, and will stay so however long the move waits."""
     return list(_differences(old, new))

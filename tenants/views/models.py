@@ -32,6 +32,7 @@ def model(request: Any, pk: int) -> dict[str, Any]:
     asked = progress.replacement if progress and not progress.replacement.closed_at else None
     its_replacements = [str(pk) for pk in found.replacements.values_list("pk", flat=True)]
     about_it = Q(subject_type="servedmodel", subject_id=str(pk), action__startswith="model.")
+    about_it &= ~Q(action="model.routes_changed")
     about_it |= Q(subject_type="modelreplacement", subject_id__in=its_replacements)
     return {
         "model": found,

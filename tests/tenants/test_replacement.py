@@ -220,6 +220,13 @@ def test_a_conflict_that_arises_later_stops_everyone_until_it_is_settled(cast):
     assert [server.name for server in tenant.dedicated_servers.all()] == ["next"]
 
 
+def test_an_embedding_model_cannot_replace_a_chat_model(cast, alpha):
+    clear("chat@pool", {"chat": {}})
+    clear("large@new", {"embeddings": {}})
+    with pytest.raises(ValidationError, match="none of the routes"):
+        ask(cast, new="large@new")
+
+
 def test_whoever_asked_cannot_confirm(cast, alpha):
     people.grant_roles(cast.member, actor=SETUP, roles=["operator", "security"], reason="test")
     ask(cast, actor=cast.member)
