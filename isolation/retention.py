@@ -17,6 +17,9 @@ BATCH = 200
 def prune() -> None:
     """Keeps failures, each check's latest verdict, and every run that a baseline, route or exception rests on."""
     now = timezone.now()
+    # A fleet leaves a row at every address that it has used. Only one that failed says anything about the next pod.
+    departed = Standing.objects.filter(endpoint=None, failed_at=None, failing_since=None, exceptions=None)
+    departed.exclude(model__server__source="").filter(checked_at__lt=now - timedelta(days=1)).delete()
     old = CheckRun.objects.filter(finished_at__lt=now - timedelta(days=settings.CHECK_RETENTION_DAYS))
     present = Standing.objects.filter(endpoint__isnull=False)
     old = old.filter(baseline_of=None).exclude(pk__in=present.values("run"))

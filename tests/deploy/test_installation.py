@@ -16,25 +16,11 @@ from portal.install import certificates
 from simulator.serving import serve_in_thread
 from tests.deploy.compose import Host
 from tests.e2e.api import Api, send
-from tests.e2e.stack import ROOT, onboard
+from tests.e2e.stack import ADD_PEOPLE, ROOT, onboard
 from tests.polling import wait_for
 
 PROMPT = "A prompt long enough to fill several blocks of the cache. " * 60
 SERVER_KEY = uuid.uuid4().hex
-ADD_PEOPLE = """
-import datetime, json
-from audit.actors import System
-from tenants.actions import people, tokens
-from tenants.models import DutyKind
-by, issued = {"actor": System("test")}, {}
-ends = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
-for name, roles in {"owner": [], "operator": ["operator"], "security": ["security"]}.items():
-    person = people.add_person(email=f"{name}@saltern.test", roles=roles, reason="A test", **by)
-    issued[name] = tokens.issue_token(person, name="test", expires_at=ends, **by)[1]
-for kind in DutyKind:
-    people.assign_duty(kind, holder=person, reason="A test", **by)
-print(json.dumps(issued))
-"""
 
 
 class Installation(Host):

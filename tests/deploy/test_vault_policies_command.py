@@ -51,7 +51,7 @@ def namespaces_seen(own_vault, mounts, monkeypatch):
             self.end_headers()
             self.wfile.write(reply.content)
 
-        do_GET = do_POST = do_PUT = relay
+        do_GET = do_LIST = do_POST = do_PUT = relay
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Relay) as server:
         threading.Thread(target=server.serve_forever, args=[0.05]).start()

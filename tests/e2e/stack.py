@@ -24,6 +24,21 @@ from tests.polling import wait_for
 ROOT = Path(__file__).parents[2]
 SALTERN = [sys.executable, "-m", "portal"]
 START_SECONDS = 300
+#: For `saltern manage shell` in production mode. It prints the API tokens by role.
+ADD_PEOPLE = """
+import datetime, json
+from audit.actors import System
+from tenants.actions import people, tokens
+from tenants.models import DutyKind
+by, issued = {"actor": System("test")}, {}
+ends = datetime.datetime.now(datetime.UTC) + datetime.timedelta(days=1)
+for name, roles in {"owner": [], "operator": ["operator"], "security": ["security"]}.items():
+    person = people.add_person(email=f"{name}@saltern.test", roles=roles, reason="A test", **by)
+    issued[name] = tokens.issue_token(person, name="test", expires_at=ends, **by)[1]
+for kind in DutyKind:
+    people.assign_duty(kind, holder=person, reason="A test", **by)
+print(json.dumps(issued))
+"""
 
 
 def onboard(deployment, slug=None, *, models=("sim-chat",), verify=True, **fields):

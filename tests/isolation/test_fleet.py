@@ -1,13 +1,15 @@
 """A fleet whose pods come and go. Nobody asks for any of these checks."""
 
 from contextlib import nullcontext
+from datetime import timedelta
 
 import pytest
+from django.utils import timezone
 
 from audit.reconcilers import try_advisory_lock
 from isolation import tasks
 from isolation.actions.runs import begin_run, request_run
-from isolation.models import CheckRun, ServerSchedule, Trigger
+from isolation.models import CheckRun, ServerSchedule, Standing, Trigger
 from simulator import Leak
 from tenants.tasks import discover_servers, follow_sources
 from tests.dns_server import list_pods
@@ -55,6 +57,10 @@ def test_only_the_new_pods_are_probed_and_only_the_sound_one_serves(bench, dns, 
     follow()
     bench.work()
     assert CheckRun.objects.count() == runs
+
+    Standing.objects.update(checked_at=timezone.now() - timedelta(days=2))
+    tasks.prune_results()
+    assert set(Standing.objects.values_list("url", flat=True)) == {first.url, leaking.url}
 
 
 def test_a_new_pod_at_an_old_address_is_judged_on_its_own(bench, dns, first):

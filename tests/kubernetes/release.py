@@ -14,9 +14,8 @@ from portal.cli import main
 from portal.stack.prometheus import Prometheus
 from portal.stack.valkey import Valkey
 from portal.stack.vault import VaultServer
-from tests.deploy.test_installation import ADD_PEOPLE
 from tests.e2e.api import Api
-from tests.e2e.stack import ROOT
+from tests.e2e.stack import ADD_PEOPLE, ROOT
 from tests.kubernetes.pods import Pod
 from tests.polling import wait_for
 from tests.services import running

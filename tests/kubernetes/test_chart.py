@@ -117,7 +117,7 @@ def test_the_api_server_accepts_the_chart_with_every_option(cluster, release):
         "gatewayUrl": "https://gateway.localhost:8443",
         "ingress": {"enabled": True, "className": "nginx"},
         "networkPolicy": {"egress": [{"to": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]}]},
-        "gateway": {"autoscaling": {"enabled": False}, "portalUrl": "https://localhost", **placed},
+        "gateway": {"autoscaling": {"enabled": False}, **placed},
         "web": {"secrets": {"OIDC_CLIENT_SECRET": {"name": "sign-in", "key": "secret"}}},
         "settings": {"HSTS_SECONDS": 31536000, "ALLOWED_HOSTS": "other", "EMAIL_FROM": "a: $(POD_IP)"},
         "trustedCertificates": "authorities",

@@ -70,7 +70,8 @@ gateway:
     LIMITS_URL: {name: saltern-gateway, key: limits-url}
   resources: {requests: {cpu: 500m, memory: 256Mi}, limits: {memory: 2Gi}}
 
-# For the hosts of portalUrl and gatewayUrl. Turn the controller's buffering off for the gateways, and its timeout up.
+# For the hosts of portalUrl and gatewayUrl. Turn the controller's buffering off for the gateways, and its timeout and
+# body limit up. Give its addresses in gateway.settings.GATEWAY_TRUSTED_PROXIES, or it is logged as every caller.
 ingress:
   enabled: false
   className: ""

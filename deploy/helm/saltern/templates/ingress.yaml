@@ -16,6 +16,10 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
+          {{- if and (eq $component "web") (not $.Values.gateway.portalUrl) }}
+          {{- /* The gateways call these from inside. An Ingress cannot refuse a path, but a gateway answers 404 to it. */}}
+          - {path: /api/v1/gateway, pathType: Prefix, backend: {service: {name: {{ $.Release.Name }}-gateway, port: {name: http}}}}
+          {{- end }}
           - {path: /, pathType: Prefix, backend: {service: {name: {{ $.Release.Name }}-{{ $component }}, port: {name: http}}}}
 {{- end }}
 {{- end }}
