@@ -4,6 +4,11 @@ from tests.kubernetes.cluster import cluster_in
 from tests.kubernetes.release import Release
 
 
+@pytest.fixture(autouse=True)
+def _kept_together(db):
+    """pytest-django runs the tests that use the database apart from the rest, which would start the cluster twice."""
+
+
 @pytest.fixture(scope="package")
 def cluster(tmp_path_factory):
     with cluster_in(tmp_path_factory.mktemp("kubernetes")) as cluster:

@@ -120,9 +120,10 @@ class Release(ExitStack):
         self.cluster.create("secrets", f"saltern-{name}", NAMESPACE, stringData=data)
 
     def _new_database(self):
+        name = f"chart_{secrets.token_hex(4)}"
         with psycopg.connect(self._postgres.superuser_url, autocommit=True) as connection:
-            connection.execute("CREATE DATABASE chart")
-        return urlsplit(self._postgres.superuser_url)._replace(path="/chart").geturl()
+            connection.execute(f"CREATE DATABASE {name}")
+        return urlsplit(self._postgres.superuser_url)._replace(path=f"/{name}").geturl()
 
     def _add_operator_kinds(self):
         """Without the Prometheus Operator's schemas, so any field is accepted."""
