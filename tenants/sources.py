@@ -128,8 +128,8 @@ def _resolve(name: str, kind: str) -> list[Any]:
         return list(resolver.resolve(name, kind, search=True, lifetime=DNS_TIMEOUT_SECONDS))
     except (dns.resolver.NXDOMAIN, dns.resolver.NoAnswer):
         return []
-    except dns.exception.DNSException as error:
-        raise SourceError(f"DNS gave no answer for {name} ({type(error).__name__}).") from None
+    except dns.exception.DNSException:
+        raise SourceError(f"DNS gave no answer for {name}. Check the name servers, or SALTERN_DNS_SERVERS.") from None
 
 
 def _with_start_times(members: Mapping[str, Member], known: Mapping[str, str]) -> dict[str, Member]:
