@@ -62,8 +62,8 @@ groups:
         # A lease may be under an hour to begin with, so there it is the last half that counts.
         expr: |
           saltern_gateway_config_expiry_timestamp_seconds - time() < 3600
-          unless saltern_gateway_lease_seconds > 0
-            and saltern_gateway_config_expiry_timestamp_seconds - time() > saltern_gateway_lease_seconds / 2
+          unless (saltern_gateway_lease_seconds > 0
+            and saltern_gateway_config_expiry_timestamp_seconds - time() > saltern_gateway_lease_seconds / 2)
         for: 5m
         labels: {severity: critical}
         annotations:

@@ -177,8 +177,8 @@ def main():
     subprocess.run(["ip", "-batch", "-"], input=b"link set lo up\naddress add 192.0.2.1/24 dev lo\n", check=True)
     print(f"Logs are kept in {(folder := Path(tempfile.mkdtemp(prefix='saltern-fleet-')))}", flush=True)
     with ExitStack() as stack:
-        postgres = stack.enter_context(running(Postgres(State(folder / "postgres"), binaries, durable=False)))
-        release = stack.enter_context(Release(stack.enter_context(cluster_in(folder / "cluster")), binaries, postgres))
+        postgres = stack.enter_context(running(Postgres(State(folder), binaries, durable=False)))
+        release = stack.enter_context(Release(stack.enter_context(cluster_in(folder)), binaries, postgres))
         release.install().start(gateways=2)
         demonstrate(release, given.pods, given.engines)
 
