@@ -85,8 +85,8 @@ class SettingsFields(serializers.Serializer):
         required=False,
         allow_null=True,
         label="Capacity of each URL",
-        help_text="Sequences at once, no more than vLLM's --max-num-seqs. Further requests wait at the gateways and "
-        "get places by their tenants' weights. If empty, one tenant's burst can hold up all the others.",
+        help_text="Sequences at once, at most --max-num-seqs times its engines. Further requests wait at the gateways "
+        "and get places by their tenants' weights. If empty, one tenant's burst can hold up all the others.",
     )
     fair_router = serializers.BooleanField(
         required=False,
