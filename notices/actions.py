@@ -12,12 +12,13 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, require
 from audit.errors import Conflict, Unavailable
+from audit.models import ChangeRecord
 from audit.reconcilers import wake_on_commit
 from audit.vault import vault
 from gateway.vault import VaultError
 from notices import webhooks
-from notices.models import TOPICS, Delivery, Notice, Webhook
-from notices.queries import retriable_deliveries
+from notices.models import TOPICS, ChangeFeed, Delivery, Notice, Webhook
+from notices.queries import feeds_behind, retriable_deliveries
 from tenants.models import Maintainer, Person, Tenant
 from tenants.permissions import can_administer
 
@@ -59,7 +60,7 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
     Notice.objects.bulk_create(notices, batch_size=BATCH, ignore_conflicts=True)
     if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
         concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
-        listening = list(Webhook.objects.filter(concerned, removed_at=None))
+        listening = list(Webhook.objects.filter(concerned, removed_at=None, feed=None))
         maintainers, deliveries = _maintainers(notices), []
         for notice, people in drafts:
             if notice.pk in news:
@@ -73,14 +74,25 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
 
 
 def add_webhook(
-    *, actor: Actor, name: str, address: str, tenant: Tenant | None = None, topics: Sequence[str] = ()
+    *,
+    actor: Actor,
+    name: str,
+    address: str,
+    tenant: Tenant | None = None,
+    topics: Sequence[str] = (),
+    changes_after: int | None = None,
 ) -> tuple[Webhook, str]:
-    """Give the new webhook and its signing secret. From here on only the worker can read that, or the address."""
+    """Give the new webhook and its signing secret. From here on only the worker can read that, or the address.
+
+    With `changes_after` it gets the change records after that number, and no notices.
+    """
     require(actor, can_administer)
     if problem := webhooks.address_problem(address):
         raise ValidationError({"address": f"The address {problem}."})
     if not set(topics) <= set(TOPICS):
         raise ValidationError({"topics": f"The topics are: {', '.join(TOPICS)}."})
+    if changes_after is not None:
+        _check_feed(changes_after, is_filtered=bool(tenant or topics))
     webhook = Webhook(name=name, tenant=tenant, topics=sorted(set(topics)), created_by=actor.actor_name)
     webhook.clean_fields()
     _check_webhook_limit(webhook)
@@ -89,7 +101,7 @@ def add_webhook(
         vault().create(webhook.path, {"address": address, "secret": secret})
     except VaultError as error:
         raise Unavailable(f"The address could not be stored, so no webhook was added. {error}") from None
-    _save_webhook(webhook, actor=actor)
+    _save_webhook(webhook, changes_after, actor=actor)
     return webhook, secret
 
 
@@ -124,21 +136,34 @@ def retry(notice: Notice | None, *, actor: Actor) -> int:
     """Try now what has failed, for one notice or for all. What was given up starts afresh. Returns how many."""
     require(actor, can_administer)
     failed = retriable_deliveries().filter(notice=notice) if notice else retriable_deliveries()
-    if (first := failed.first()) is None:
+    first, feeds = failed.first(), [] if notice else list(feeds_behind().filter(failures__gt=0))
+    if not (first or feeds):
         raise Conflict("No delivery has failed, so there is nothing to retry.")
     count = failed.filter(status=Status.QUEUED).update(due_at=timezone.now())
     given_up = failed.filter(status=Status.FAILED)
     count += given_up.update(status=Status.QUEUED, attempts=0, due_at=timezone.now(), closed_at=None)
-    record(actor, "notice.retried", first.notice, after={"deliveries": count})
+    count += ChangeFeed.objects.filter(pk__in=[feed.pk for feed in feeds]).update(due_at=timezone.now())
+    record(actor, "notice.retried", first.notice if first else feeds[0].webhook, after={"deliveries": count})
     return count
 
 
 @audited_transaction
-def _save_webhook(webhook: Webhook, *, actor: Actor) -> None:
+def _save_webhook(webhook: Webhook, changes_after: int | None, *, actor: Actor) -> None:
     _check_webhook_limit(webhook)
     webhook.save(force_insert=True)
     after = {"tenant": webhook.tenant or "all", "topics": webhook.topics or "all", "path": webhook.path}
+    if changes_after is not None:
+        ChangeFeed.objects.create(webhook=webhook, position=changes_after)
+        after = {"changes_after": changes_after, "path": webhook.path}
     record(actor, "webhook.added", webhook, after=after)
+
+
+def _check_feed(after: int, *, is_filtered: bool) -> None:
+    if is_filtered:
+        problem = "The chain can only be verified whole, so leave out the tenant and the topics."
+        raise ValidationError({"changes_after": problem})
+    if after and not ChangeRecord.objects.filter(number=after).exists():
+        raise ValidationError({"changes_after": f"There is no record {after}. Give 0 to start with the first."})
 
 
 def _check_webhook_limit(webhook: Webhook) -> None:

@@ -33,10 +33,15 @@ class WebhookSerializer(serializers.ModelSerializer):
     tenant = serializers.CharField(allow_null=True)
     last_tried_at = serializers.DateTimeField(allow_null=True)
     last_error = serializers.CharField(allow_null=True, allow_blank=True)
+    changes_after = serializers.IntegerField(allow_null=True, help_text="The last change record that it accepted.")
+    changes_waiting = serializers.IntegerField(allow_null=True, help_text="Both are null if it gets notices.")
 
     class Meta:
         model = Webhook
-        fields = ("id", "name", "tenant", "topics", "created_by", "created_at", "last_tried_at", "last_error")
+        fields = (
+            *("id", "name", "tenant", "topics", "created_by", "created_at", "last_tried_at", "last_error"),
+            *("changes_after", "changes_waiting"),
+        )
 
 
 class NewWebhookSerializer(WebhookSerializer):
@@ -60,7 +65,7 @@ class Notices(ResourceViewSet):
 
 
 class Webhooks(ResourceViewSet):
-    """Addresses that get notices, for everything or for one tenant."""
+    """Addresses that get notices, for everything or for one tenant, or that follow the change records."""
 
     permission_classes = (SeesAll,)
     queryset = queries.webhooks_in_use()

@@ -70,6 +70,20 @@ class Webhook(models.Model):
         return not self.topics or topic.partition(".")[0] in self.topics
 
 
+class ChangeFeed(models.Model):
+    """Makes a webhook follow the change records instead of the notices."""
+
+    webhook = models.OneToOneField(Webhook, models.PROTECT, primary_key=True, related_name="feed")
+    position = models.BigIntegerField(help_text="The last record that the receiver has accepted.")
+    failures = models.PositiveIntegerField(default=0)
+    due_at = models.DateTimeField(default=timezone.now)
+    tried_at = models.DateTimeField(null=True)
+    error = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"change records to {self.webhook}"
+
+
 class Delivery(models.Model):
     """One notice on its way to one person or webhook."""
 

@@ -36,6 +36,14 @@ class WebhookInput(Input):
         required=False,
         help_text="Choose none to get them all.",
     )
+    changes_after = serializers.IntegerField(
+        min_value=0,
+        max_value=2**63 - 1,
+        required=False,
+        allow_null=True,
+        label="For a SIEM: send the change records after number",
+        help_text="It then gets every change record in order, and no notices. 0 starts with the first record.",
+    )
 
 
 class Retry(Operation):
@@ -79,7 +87,7 @@ class SendTest(ChannelOperation):
 
 
 class AddWebhook(SecretOperation, ChannelOperation):
-    """Whoever reads at this address sees the notices that it takes. They never hold a salt or a key."""
+    """Whoever reads at this address sees the notices or records that it takes. They never hold a salt or a key."""
 
     action = actions.add_webhook
     input = WebhookInput

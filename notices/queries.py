@@ -1,11 +1,27 @@
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
-from django.db.models import Count, Exists, Max, Min, Model, OuterRef, Prefetch, Q, QuerySet, Subquery, TextField, Value
-from django.db.models.functions import Cast, Concat
+from django.db.models import (
+    Count,
+    Exists,
+    F,
+    Max,
+    Min,
+    Model,
+    OuterRef,
+    Prefetch,
+    Q,
+    QuerySet,
+    Subquery,
+    TextField,
+    Value,
+)
+from django.db.models.functions import Cast, Coalesce, Concat
+from django.utils import timezone
 
-from notices.models import Delivery, Notice, Webhook
+from audit.models import ChangeRecord
+from notices.models import ChangeFeed, Delivery, Notice, Webhook
 from tenants.models import Person, Role
 from web.attention import MAX_ITEMS
 
@@ -13,6 +29,8 @@ M = TypeVar("M", bound=Model)
 
 #: Failures in a row, which take a little over a minute.
 OUTAGE_ATTEMPTS = 3
+#: A change feed that is further behind than this is on the overview.
+FEED_LAG = timedelta(minutes=1)
 
 
 def people_with(*roles: Role) -> list[Person]:
@@ -37,10 +55,29 @@ def webhooks_in_use() -> QuerySet[Webhook]:
     """Each with the outcome of its latest attempt."""
     latest = Delivery.objects.filter(webhook=OuterRef("pk"), tried_at__isnull=False).order_by("-tried_at")
     outcome = {
-        "last_tried_at": Subquery(latest.values("tried_at")[:1]),
-        "last_error": Subquery(latest.values("error")[:1]),
+        "last_tried_at": Coalesce("feed__tried_at", Subquery(latest.values("tried_at")[:1])),
+        "last_error": Coalesce("feed__error", Subquery(latest.values("error")[:1])),
+        "changes_after": F("feed__position"),
+        "changes_waiting": _newest_change() - F("feed__position"),
     }
     return Webhook.objects.filter(removed_at=None).select_related("tenant").annotate(**outcome)
+
+
+def feeds_behind() -> QuerySet[Any]:
+    """Each with the number of records `waiting`, and the time of the oldest as `since`."""
+    following = ChangeRecord.objects.filter(number__gt=OuterRef("position")).order_by("number")
+    lag = {"waiting": _newest_change() - F("position"), "since": Subquery(following.values("at")[:1])}
+    feeds = ChangeFeed.objects.filter(webhook__removed_at=None).select_related("webhook")
+    return feeds.annotate(**lag).filter(waiting__gt=0)
+
+
+def lagging_feeds() -> QuerySet[Any]:
+    """Whatever the cause: the receiver, a backlog, or a worker that is down."""
+    return feeds_behind().filter(since__lt=timezone.now() - FEED_LAG).order_by("since")
+
+
+def _newest_change() -> Subquery:
+    return Subquery(ChangeRecord.objects.order_by("-number").values("number")[:1])
 
 
 def failed_deliveries() -> QuerySet[Delivery]:

@@ -3,7 +3,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from audit.reconcilers import earliest, reconciler
-from notices import announcements, model_changes, outbox, reminders
+from notices import announcements, feeds, model_changes, outbox, reminders
 from notices.models import Delivery
 
 
@@ -11,6 +11,11 @@ from notices.models import Delivery
 def deliver_notices() -> datetime | None:
     outbox.deliver_due()
     return earliest(Delivery.objects.filter(status=Delivery.Status.QUEUED), "due_at")
+
+
+@reconciler(lock="change feeds")
+def push_changes() -> datetime | None:
+    return feeds.push_due()
 
 
 @reconciler(lock="webhooks")

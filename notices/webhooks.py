@@ -97,16 +97,25 @@ def target(path: str) -> tuple[str, str]:
 
 
 def deliver(delivery: Delivery, path: str) -> None:
+    address, _ = _readable_target(path)
+    post(path, body_of(delivery.notice, card=takes_cards(address)), str(delivery.pk))
+
+
+def _readable_target(path: str) -> tuple[str, str]:
     try:
-        address, secret = target(path)
+        return target(path)
     except VaultError as error:
         gone = isinstance(error, VaultMissingError)
         raise DeliveryError(f"The webhook's address could not be read. {error}", final=gone) from None
-    body, now = body_of(delivery.notice, card=takes_cards(address)), int(time.time())
+
+
+def post(path: str, body: bytes, call_id: str) -> None:
+    """One signed call to the webhook that Vault holds at `path`."""
+    (address, secret), now = _readable_target(path), int(time.time())
     headers = {
         "Content-Type": "application/json",
         "User-Agent": "Saltern",
-        "X-Saltern-Delivery": str(delivery.pk),
+        "X-Saltern-Delivery": call_id,
         "X-Saltern-Timestamp": str(now),
         "X-Saltern-Signature": signature(secret, now, body),
     }

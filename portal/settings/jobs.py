@@ -58,6 +58,7 @@ RECONCILERS = {
     "isolation.tasks.watch_servers": Job("slow", sweep=60),
     "isolation.tasks.prune_results": Job("slow", sweep=3600),
     "notices.tasks.deliver_notices": Job("slow", "notice"),
+    "notices.tasks.push_changes": Job("slow", "webhook"),
     "notices.tasks.sync_webhook_secrets": Job("slow", "webhook", sweep=120),
     "notices.tasks.announce_requests": Job("slow", "tenantrequest", sweep=3600),
     "notices.tasks.announce_models": Job("slow", "servedmodel modelreplacement", sweep=3600),
