@@ -132,6 +132,7 @@ def _plan_rotations(tenants: dict[str, Tenant], **by: Any) -> None:
     weekend = {"window_days": ["sat", "sun"], "window_start": time(1), "window_end": time(5)}
     schedules.set_schedule(schedule_at("group", GROUP), every_days=14, **weekend, **by)
     schedules.set_schedule(schedule_at("tenant", "hr-cases"), every_days=7, **by)
-    schedules.add_one_off(tenants["sales-notes"], at=night + timedelta(days=2), **by)
+    for days, slug in enumerate(("sales-notes", "docs-helper", "research-chat"), 1):
+        schedules.add_one_off(tenants[slug], at=night + timedelta(days=days), **by)
     launch = {"starts_at": night + timedelta(days=5), "ends_at": night + timedelta(days=8)}
     schedules.add_freeze(name="Launch week (example)", tenant=tenants["docs-helper"], **launch, **by)

@@ -25,6 +25,7 @@ CHANGE_STEPS = [
     Steps("rotation.completed rotation.superseded", "rotation.requested"),
     Steps("salt.destroyed", "tenant.offboarded tenant.changed tenant.partners_changed request.applied", same="tenant"),
     Steps("check.probes_issued check.probe_rotated check.probes_withdrawn check.finished", "check.requested"),
+    Steps("replacement.completed replacement.blocked", "replacement.confirmed"),
     Steps("pack.built pack.failed", "pack.requested"),
     Steps("alert.cleared", "alert.raised"),
 ]

@@ -102,7 +102,8 @@ class RetireModel(ModelOperation):
     def prepare_form(self, form: forms.Form) -> None:
         if self.affected().exists():
             form.fields["confirmation"] = forms.CharField(
-                label="Type the model's name to confirm", help_text="Giving it back takes two signatures for each."
+                label="Type the model's name to confirm",
+                help_text="Giving it back takes two signatures for each tenant.",
             )
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:

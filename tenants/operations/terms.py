@@ -9,7 +9,6 @@ from rest_framework import serializers
 
 from tenants.actions.drafting import can_arrange_sharing
 from tenants.models import CacheScope, Isolation, Person, Sensitivity, ServedModel, SharingGroup, Tenant
-from tenants.models.servers import AVAILABLE
 from tenants.queries.register import models_for
 from tenants.terms import LIMITS, TERMS, Terms
 from web.forms import checkboxes
@@ -58,7 +57,11 @@ def offer_choices(form: Any, viewer: Person, terms: Terms | None = None) -> None
     form.initial.update(terms.values() if terms else {"sensitivity": Sensitivity.INTERNAL})
     fields = form.fields
     models = {reference: reference for reference in (terms.models if terms else ())}
-    models |= {model.reference: _label(model) for model in models_for(viewer).filter(AVAILABLE)}
+    models |= {
+        model.reference: _label(model)
+        for model in models_for(viewer)
+        if model.is_available or model.reference in models
+    }
     fields["models"] = checkboxes(fields["models"], models)
     fields["models"].help_text = TERMS["models"].help
     fields["isolation"].choices = ISOLATIONS
@@ -81,4 +84,5 @@ def sections(form: forms.Form) -> dict[str, list[forms.BoundField]]:
 def _label(model: ServedModel) -> str:
     server = model.server
     notes = ["dedicated"] * (server.isolation == Isolation.DEDICATED) + ["simulated"] * server.simulated
+    notes += [] if model.is_available else [model.state]
     return f"{model.name} on {server.name}" + (f" ({', '.join(notes)})" if notes else "")

@@ -15,6 +15,7 @@ from tenants.queries.approvals import open_requests
 from tenants.queries.policy import models_named
 from tenants.queries.servers import replicas_lacking_key
 from tenants.rollout.queries import open_divergences
+from web.money import price
 from web.templatetags.display import plain, words
 
 _PRICES = {"prompt": "prompt_price", "cached prompt": "effective_cached_price", "completion": "completion_price"}
@@ -141,7 +142,7 @@ def _differences(old: ServedModel, new: ServedModel) -> Iterator[str]:
     if after.simulated and not before.simulated:
         yield f"{after} is simulated, and runs no model."
     prices = [(kind, getattr(old, name), getattr(new, name)) for kind, name in _PRICES.items()]
-    if rises := [f"{kind} from {plain(a)} to {plain(b)}" for kind, a, b in prices if b > a]:
+    if rises := [f"{kind} from {price(a)} to {price(b)}" for kind, a, b in prices if b > a]:
         yield f"Prices of a million tokens rise: {', '.join(rises)}."
     if any(a for _, a, _ in prices) and not any(b for _, _, b in prices):
         yield f"{new} has no prices, so its usage will cost nothing and count against no budget."

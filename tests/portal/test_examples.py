@@ -31,4 +31,4 @@ def test_the_further_examples_are_entered_once_and_follow_their_simulators(db, v
     assert SharingGroup.objects.get().tenants.count() == 2
     assert Server.objects.get(isolation="dedicated").dedicated_to.sensitivity == "regulated"
     assert Server.objects.get(name="example-leaky").urls == [moved.urls["example-leaky"]]
-    assert OneOff.objects.count() == 1
+    assert OneOff.objects.count() == 3

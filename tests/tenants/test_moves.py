@@ -1,5 +1,7 @@
 """One tenant changes models without going unserved."""
 
+import inspect
+
 import pytest
 from django.urls import reverse
 
@@ -7,6 +9,7 @@ from tenants.actions import people, servers, signing
 from tenants.actions.requests import change_tenant
 from tenants.models import Server
 from tenants.queries.approvals import open_request
+from tenants.tasks import move_tenants
 from tests.cast import SETUP
 
 
@@ -88,6 +91,21 @@ def test_a_signed_move_waits_for_the_new_server_while_the_old_one_serves(cast, u
     Server.objects.update(discovery_error="")
     retry(tenant)
     assert (list(served(cast).values()), open_request(tenant)) == (["new"], None)
+
+
+def test_the_worker_applies_a_held_request_and_then_rests(cast, vault_as, simulated_vllm):
+    tenant = cast.tenant()
+    vault_as("web")
+    new = servers.register_server(actor=SETUP, name="new", urls=[simulated_vllm.url], api_key="upstream-key")
+    vault_as("worker")
+    change_tenant(tenant, actor=cast.owner, reason="Move", models=["sim-chat"], keep_models=True)
+    cast.sign(tenant)
+    assert inspect.unwrap(move_tenants.run)()  # When it looks again.
+    assert served(cast) == {"chat": "pool"}
+
+    clear(new, new.routes)
+    assert inspect.unwrap(move_tenants.run)() is None
+    assert served(cast) == {"sim-chat": "new"}
 
 
 @pytest.mark.parametrize("undo", ["edit", "role"])

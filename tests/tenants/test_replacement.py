@@ -184,7 +184,13 @@ def test_what_will_not_get_better_is_a_warning_and_holds_nothing_up(cast, alpha)
     ServedModel.objects.filter(server__name="new").update(max_tokens=4096, prompt_price=2)
 
     warnings = " ".join(differences(model("chat@pool"), model("chat@new")))
-    for words in ("8,192 to 4,096", "fail: completions", "fail: image", "refuses structured output", "from 0 to 2"):
+    for words in (
+        "8,192 to 4,096",
+        "fail: completions",
+        "fail: image",
+        "refuses structured output",
+        "from 0.00 to 2.00",
+    ):
         assert words in warnings
     assert moves(confirmed(cast))
 
