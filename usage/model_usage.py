@@ -26,7 +26,7 @@ def busiest_first(tenants: QuerySet[Tenant], model: ServedModel, month: Month) -
 def add_usage(tenants: Sequence[Tenant], model: ServedModel, month: Month, attribute: str = "used") -> None:
     rows = _rows(model, month).filter(tenant__in=[tenant.slug for tenant in tenants])
     sums = {f"all_{name}": total for name, total in SUMS.items()}
-    by_slug = {row["tenant"]: row for row in rows.values("tenant").annotate(**sums)}
+    by_slug: dict[str, Any] = {row["tenant"]: row for row in rows.values("tenant").annotate(**sums)}
     for tenant in tenants:
         setattr(tenant, attribute, {name: by_slug.get(tenant.slug, {}).get(f"all_{name}", 0) for name in AMOUNTS})
 

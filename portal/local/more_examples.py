@@ -129,10 +129,10 @@ def _onboard(slug: str, terms: dict[str, Any], people: dict[str, Person]) -> Ten
 
 def _plan_rotations(tenants: dict[str, Tenant], **by: Any) -> None:
     night = timezone.now().replace(hour=2, minute=0, second=0, microsecond=0)
-    weekend = {"window_days": ["sat", "sun"], "window_start": time(1), "window_end": time(5)}
+    weekend: dict[str, Any] = {"window_days": ["sat", "sun"], "window_start": time(1), "window_end": time(5)}
     schedules.set_schedule(schedule_at("group", GROUP), every_days=14, **weekend, **by)
     schedules.set_schedule(schedule_at("tenant", "hr-cases"), every_days=7, **by)
     for days, slug in enumerate(("sales-notes", "docs-helper", "research-chat"), 1):
         schedules.add_one_off(tenants[slug], at=night + timedelta(days=days), **by)
-    launch = {"starts_at": night + timedelta(days=5), "ends_at": night + timedelta(days=8)}
+    launch: dict[str, Any] = {"starts_at": night + timedelta(days=5), "ends_at": night + timedelta(days=8)}
     schedules.add_freeze(name="Launch week (example)", tenant=tenants["docs-helper"], **launch, **by)

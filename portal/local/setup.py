@@ -96,7 +96,7 @@ def _server(upstream: Upstream, previous: Previous) -> Server:
     if server is None:
         name = f"{name}-{namesakes.count() + 1}" if namesakes else name
         # The stack's own simulator is one engine. Nothing is known of what another URL hides.
-        engines = {"hidden_engines": 1} if upstream.simulated else {}
+        engines: dict[str, Any] = {"hidden_engines": 1} if upstream.simulated else {}
         return servers.register_server(actor=ACTOR, name=name, urls=urls, api_key=upstream.key, **engines)
     if server.urls != urls or previous.upstream_key_digest != digest_of(upstream.key):
         reason = "The local stack was started with another URL or key."
