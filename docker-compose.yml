@@ -54,6 +54,8 @@ x-gateway-settings: &gateway-settings
   SALTERN_LIMITS_URL_FILE: limits_url
   SALTERN_GATEWAY_STATE: /var/lib/saltern
   SALTERN_GATEWAY_LISTEN: 0.0.0.0:8401
+  # The edge, wherever Docker's default pools put it. The gateways publish no port.
+  SALTERN_GATEWAY_TRUSTED_PROXIES: 172.16.0.0/12,192.168.0.0/16
 
 x-worker: &worker
   <<: *saltern

@@ -55,8 +55,11 @@ DROPPED_HEADER = "X-Saltern-Dropped-Fields"
 SALT_FIELD = "salt"
 API_KEY_FIELD = "api_key"
 
-#: The routes that take a salt, by name. Each takes POST alone.
-ROUTES = {name: route.path for name, route in ROUTE_TABLE.items() if not route.opens_with}
+#: The routes that config opens, by name. Each takes POST alone.
+ALL_ROUTES = {name: route.path for name, route in ROUTE_TABLE.items() if not route.opens_with}
+#: Those that take a salt, and those that cannot.
+ROUTES = {name: path for name, path in ALL_ROUTES.items() if not ROUTE_TABLE[name].takes_upload}
+AUDIO_ROUTES = {name: path for name, path in ALL_ROUTES.items() if name not in ROUTES}
 
 
 LONG_PROMPT_TOKENS = 1024

@@ -66,6 +66,8 @@ class Route(Struct, frozen=True):
     #: Set on a route that only counts tokens. It reaches no engine and so no prefix cache, and is open wherever the
     #: first of these routes that is open for the model is.
     opens_with: tuple[str, ...] = ()
+    #: Its body is a form with an audio file. vLLM has no field for a salt there.
+    takes_upload: bool = False
 
 
 def _names(*groups: str) -> frozenset[str]:
@@ -83,6 +85,9 @@ _COMPLETING = """max_tokens min_tokens n echo logprobs logprob_token_ids prompt_
 _TEMPLATE = "add_generation_prompt continue_final_message chat_template_kwargs"
 _POOLING = "truncate_prompt_tokens truncation_side use_activation padding user"
 _SCORING = "instruction max_tokens_per_doc max_tokens_per_query chat_template_kwargs activation softmax"
+_SPEECH = """file language to_language prompt hotwords response_format stream stream_include_usage
+    stream_continuous_usage_stats max_completion_tokens temperature top_p top_k min_p seed frequency_penalty
+    presence_penalty repetition_penalty include_stop_str_in_output"""
 _SALTED = ("chat", "completions", "responses", "messages", "embeddings", "rerank", "score")
 
 ROUTE_TABLE = {
@@ -163,6 +168,10 @@ ROUTE_TABLE = {
         | dict.fromkeys(("documents", "items", "data_2"), "text_2"),
         repeated="text_1",
     ),
+    "transcriptions": Route(
+        _names(_SPEECH, "timestamp_granularities[]"), content=(), path="/v1/audio/transcriptions", takes_upload=True
+    ),
+    "translations": Route(_names(_SPEECH), content=(), path="/v1/audio/translations", takes_upload=True),
     "count_tokens": Route(
         _names("messages system tools tool_choice thinking output_config chat_template_kwargs"),
         content=("messages", "system"),

@@ -64,6 +64,12 @@ def cache_counters(url: str, api_key: str, model: str) -> tuple[float, float] | 
     return (queries, hits) if samples and math.isfinite(queries + hits) else None
 
 
+def generated_tokens(url: str, api_key: str) -> float | None:
+    """By all the engines that its metrics list."""
+    total = [sample.value for sample in _samples(url, api_key, b"vllm:generation_tokens_total") or []]
+    return sum(total) if total and math.isfinite(sum(total)) else None
+
+
 def surface_of(urls: list[str], api_key: str) -> dict[str, list[str]]:
     """The routes and request fields that any of the URLs lists. Nothing, unless all of them list theirs."""
     merged: dict[str, set[str]] = {}

@@ -9,9 +9,10 @@ from django.utils import timezone
 from audit.actions import audited_transaction, record
 from audit.errors import Conflict
 from audit.models import ChangeRecord
+from gateway.contract import AUDIO_ROUTES
 from isolation.actions.routes import ACTOR, end_exception, settle_server
 from isolation.actions.runs import queue_run
-from isolation.models import CheckRun, RouteException, ServerSchedule, Trigger
+from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, Trigger
 from isolation.queries.routes import basis_of
 from tenants.actions.replacements import MOVED
 from tenants.models import Server, Status, Tenant
@@ -49,7 +50,7 @@ def plan() -> None:
             continue
         basis = basis_of(server, fleet)
         models = [model.name for model in server.served_models.all() if model.offered]
-        present = basis | {"models": models, "routes": server.routes, "restored_routes": restore}
+        present = basis | {"models": models, "routes": server.offered_routes, "restored_routes": restore}
         present |= {"endpoints": [e.pk for e in endpoints], "vllm_version": [e.version for e in endpoints]}
         if server.source:
             present |= {"endpoints": server.source, "vllm_version": server.version}
@@ -99,6 +100,10 @@ def _rerun(server: Server, planned_for: dict[str, Any], present: dict[str, Any],
         noted = record(ACTOR, "evidence.stale", server, before=before, after=after, reason=reason)
         # A gateway's upgrade has no record of its own.
         change = noted if stale == ["gateway_policy"] or change is None else change
+        settle_server(server, reason=reason)
+    # No light probe follows a route that is not offered, and these have no salt to fall back on when it is again.
+    withdrawn = Standing.objects.filter(model__server=server, route__in=AUDIO_ROUTES.keys() - server.offered_routes)
+    if withdrawn.filter(proven=True).update(proven=False):
         settle_server(server, reason=reason)
     _queue(server, Trigger.CHANGE, change=change, reason=reason)
     ServerSchedule.objects.filter(server=server).update(planned_for=present, retries=0)

@@ -38,6 +38,8 @@ def weigh(standing: Standing, findings: Sequence[Finding], basis: dict[str, Any]
         standing.proven, standing.basis, standing.method = False, basis, telling.method
         standing.failed_at = standing.failed_at or timezone.now()
         standing.profile = telling.evidence.get("profile", standing.profile)
+    elif Method.UNSALTED in methods:
+        standing.proven, standing.basis, standing.method = False, basis, Method.UNSALTED
     elif Method.UNANSWERED in methods:
         return
     elif Method.UNSERVED in methods and (outcome != Outcome.NOT_APPLICABLE or holds(standing, basis)):

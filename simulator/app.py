@@ -11,7 +11,7 @@ from simulator import bodies, openapi
 from simulator.errors import ApiError
 from simulator.exchange import SIMULATOR, Exchange, json_reply, read_json
 from simulator.jobs import POLL_SECONDS
-from simulator.routes import completions, control, faults, messages, pooling, responses, status
+from simulator.routes import audio, completions, control, faults, messages, pooling, responses, status
 from simulator.server import Received, Simulator
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
@@ -35,6 +35,8 @@ _PLAIN_ROUTES: dict[str, Handler] = {
     "GET /version": status.version,
     "GET /metrics": status.metrics,
     "GET /v1/models": status.models,
+    "POST /v1/audio/transcriptions": audio.speech_to_text,
+    "POST /v1/audio/translations": audio.speech_to_text,
     "POST /pause": control.pause,
     "POST /resume": control.resume,
     "POST /abort_requests": control.abort_requests,
@@ -88,7 +90,8 @@ async def _record(request: web.Request, handler: Handler) -> web.StreamResponse:
     received = Received(request.method, request.path, request.headers)
     try:
         if simulator.record:
-            received.body = await read_json(request)
+            is_form = request.content_type == "multipart/form-data"
+            received.body = await request.post() if is_form else await read_json(request)
             simulator.requests.append(received)
         return await handler(request)
     except asyncio.CancelledError:

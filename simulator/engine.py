@@ -8,7 +8,7 @@ from typing import Literal, Self
 from simulator.cache import DelayedCache, PrefixCache, block_keys
 from simulator.faults import Faults
 
-Task = Literal["generate", "embed"]
+Task = Literal["generate", "embed", "transcribe"]
 
 
 @dataclass

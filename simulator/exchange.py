@@ -50,21 +50,27 @@ class Exchange:
     async def stream(
         self, events: AsyncIterator[Json], on_error: Callable[[ApiError], Json], *, named: bool
     ) -> web.StreamResponse:
-        """Send server-sent events: either each `named` after its type, or unnamed and followed by [DONE]."""
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
-        await response.prepare(self.request)
+        return await send_events(self.request, events, on_error, named=named)
 
-        async def send(event: Json) -> None:
-            name = f"event: {event['type']}\n".encode() if named else b""
-            await response.write(name + b"data: " + msgspec.json.encode(event) + b"\n\n")
 
-        try:
-            async for event in events:
-                await send(event)
-        except ApiError as error:
-            await send(on_error(error))
-        await response.write_eof(b"" if named else b"data: [DONE]\n\n")
-        return response
+async def send_events(
+    request: web.Request, events: AsyncIterator[Json], on_error: Callable[[ApiError], Json], *, named: bool
+) -> web.StreamResponse:
+    """Server-sent events: either each `named` after its type, or unnamed and followed by [DONE]."""
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream; charset=utf-8"})
+    await response.prepare(request)
+
+    async def send(event: Json) -> None:
+        name = f"event: {event['type']}\n".encode() if named else b""
+        await response.write(name + b"data: " + msgspec.json.encode(event) + b"\n\n")
+
+    try:
+        async for event in events:
+            await send(event)
+    except ApiError as error:
+        await send(on_error(error))
+    await response.write_eof(b"" if named else b"data: [DONE]\n\n")
+    return response
 
 
 def connection_id(request: web.Request) -> int:

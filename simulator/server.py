@@ -18,7 +18,7 @@ from simulator.shapes import Request, Shape
 
 @dataclass
 class Received:
-    """One request. `body` is its JSON, or None if it had none that parses."""
+    """One request. `body` is its JSON or its form, or None if it had none that parses."""
 
     method: str
     path: str
@@ -156,7 +156,8 @@ class Simulator:
 
     def dispatch(self, request: Request) -> Dispatch:
         """Refuse a request that the model cannot take, or choose its engines."""
-        task: Task = "embed" if request.is_pooling else "generate"
+        is_audio = request.route.startswith("/v1/audio/")
+        task: Task = "embed" if request.is_pooling else "transcribe" if is_audio else "generate"
         model = self.model(request.model, task)
         if model.task != task:
             raise ApiError(f"The model does not support the {request.route} API", 501, "NotImplementedError")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.contract import ROUTES
+from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, ROUTES
 
 KEY_VARIABLE = "SALTERN_API_KEY"
 
@@ -19,6 +19,7 @@ _BODIES: dict[str, dict[str, Any]] = {
     "completions": {"prompt": "Hello"},
     "embeddings": {"input": "Hello"},
     "rerank": {"query": "Hello", "documents": ["Hi", "Bye"]},
+    "score": {"text_1": "Hello", "text_2": "Hi"},
 }
 #: Its method, and where the answer is in the reply.
 _OPENAI_CALLS = {
@@ -40,12 +41,14 @@ class Snippet:
 
 def curl(url: str, model: str, routes: Collection[str], key: str = f"${KEY_VARIABLE}") -> str:
     """With no route to show, it lists the models."""
-    route = next((route for route in _BODIES if route in routes), None)
+    route = next((route for route in (*_BODIES, *AUDIO_ROUTES) if route in routes), None)
     lines = [
-        f"curl {shlex.quote(url + (ROUTES[route] if route else '/v1/models'))}",
+        f"curl {shlex.quote(url + (ALL_ROUTES[route] if route else '/v1/models'))}",
         f'-H "Authorization: Bearer {key}"',
     ]
-    if route:
+    if route in AUDIO_ROUTES:
+        lines += [f"--form-string {shlex.quote(f'model={model}')}", "-F file=@speech.wav"]
+    elif route:
         lines += ["-H 'Content-Type: application/json'", f"-d {shlex.quote(_text({'model': model, **_BODIES[route]}))}"]
     return " \\\n  ".join(lines)
 

@@ -127,6 +127,8 @@ def _unsalted(scope: Scope) -> Iterator[Found]:
             "refused" if name in server.refusals else f"not refused, so its tenants share the {cache} cache"
             for name, cache in (("media", "media"), ("structured_output", "grammar"))
         )
+        if server.audio_accepted:
+            media += ". A security owner accepts that for transcription and translation, which take no salt"
         suffix = "If it runs with suffix decoding, which Saltern cannot see or refuse, they share that cache."
         yield Gap.UNSALTED, server, f"Media is {media}. Structured output is {structured}. {suffix}", None
 
@@ -134,7 +136,9 @@ def _unsalted(scope: Scope) -> Iterator[Found]:
 def _routes(scope: Scope, panel: Panel) -> Iterator[Found]:
     known = Counter((row.standing.model_id, row.standing.route) for row in panel.rows)
     for model in scope.models().filter(server=panel.server, offered=True):
-        if unchecked := [route for route in panel.server.routes if known[model.pk, route] < len(panel.server.urls)]:
+        if unchecked := [
+            route for route in panel.server.offered_routes if known[model.pk, route] < len(panel.server.urls)
+        ]:
             yield Gap.CHECK_MISSING, model, f"These routes lack a check at some URL: {', '.join(unchecked)}.", None
     oldest = scope.taken_at - timedelta(seconds=2 * settings.CHECK_INTERVAL_SECONDS)
     for row in panel.served:

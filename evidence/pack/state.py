@@ -47,7 +47,7 @@ def isolation_decisions(scope: Scope) -> Iterator[Row]:
 @table(
     "Servers",
     "name* isolation* -dedicated_to* version* simulated* state* -urls -extra_fields -media_hosts hidden_engines* "
-    "refused_shapes* capacity",
+    "refused_shapes* audio_accepted capacity",
 )
 def servers(scope: Scope) -> Iterator[Row]:
     """The vLLM deployments, with the version that each last reported. Their checks assume that one URL hides no more

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.contract import Config
+from gateway.contract import AUDIO_ROUTES, Config
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call, fence, place
+from gateway.policy.forms import parse_form
 from gateway.policy.parsing import parse
 from gateway.policy.register import Caller, Register
 from gateway.policy.replies import Reply
@@ -43,7 +44,8 @@ def check(given: Submission, register: Register) -> Checked:
     """The call holds its body encoded, because a parsed one can take thirty times the memory."""
     caller, found, started = given.caller, Checked(), time.perf_counter()
     try:
-        body = parse(given.raw)
+        is_form = given.route in AUDIO_ROUTES
+        body = parse_form(given.raw, given.headers.get("content-type", "")) if is_form else parse(given.raw)
         found.sent_salt = "cache_salt" in body
         found.user = user_of(caller, given.route, body, given.headers)[1]
         server, model = place(register, caller, body)

@@ -7,7 +7,8 @@ from gateway.contract import DROPPED_HEADER, REFUSAL_HEADER
 from gateway.policy.endpoints import served_at
 
 _RATES = (f"X-RateLimit-{x}-{unit}" for x in ("Limit", "Remaining", "Reset") for unit in ("Requests", "Tokens"))
-_EXPOSED = ", ".join(["X-Request-Id", REFUSAL_HEADER, DROPPED_HEADER, "Retry-After", "X-Should-Retry", *_RATES])
+_OTHERS = ("X-Request-Id", "Retry-After", "X-Should-Retry", "metadata")
+_EXPOSED = ", ".join([REFUSAL_HEADER, DROPPED_HEADER, *_OTHERS, *_RATES])
 _HEADER_NAMES = re.compile(r"[A-Za-z0-9_, -]{1,2000}")
 
 

@@ -1,16 +1,20 @@
 """Turns a caller's body into the one that goes upstream. It is built from allowed fields, never patched."""
 
+import math
 import re
+import secrets
 from collections.abc import Mapping, Set
 from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.contract import LONG_PROMPT_TOKENS, Model, Server, Shape
 from gateway.policy.content import Content
 from gateway.policy.errors import Refusal, bad_field
+from gateway.policy.forms import encode_form
 from gateway.policy.register import Caller, Register
 from gateway.policy.routing import Routing
 from gateway.policy.salts import NO_HEADERS, scoped
@@ -22,6 +26,8 @@ from gateway.series import Reason
 MAX_SEQUENCES = 128
 MAX_POOLED_INPUTS = 2048
 MAX_OUTPUT_TOKENS = 10_000_000
+#: vLLM's own default.
+MAX_AUDIO_BYTES = 25 * 1024 * 1024
 #: Counting is free, so its cost to the server is bounded here and not by tokens a minute.
 MAX_COUNTED_BYTES = 4 * 1024 * 1024
 
@@ -29,8 +35,12 @@ MAX_COUNTED_BYTES = 4 * 1024 * 1024
 BYTES_PER_TOKEN = 4
 TOKENS_PER_MEDIUM = 1024
 UNSTATED_OUTPUT_TOKENS = 1024
+BYTES_PER_AUDIO_SECOND = 16_000
 
-_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")
+#: As vLLM counts Whisper's audio in a stream, so that a whole reply costs the same.
+TOKENS_PER_AUDIO_SECOND = 100
+
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}(\[\])?")
 _MAX_NAMES_LISTED = 20
 
 
@@ -65,7 +75,8 @@ class Call(Struct, frozen=True):
         return not ROUTE_TABLE[self.route].opens_with
 
     def encode(self) -> bytes:
-        return msgspec.json.encode(self.body)
+        is_form = ROUTE_TABLE[self.route].takes_upload
+        return encode_form(self.body, self.content_type) if is_form else msgspec.json.encode(self.body)
 
     def __repr__(self) -> str:
         return f"Call({self.route}, {self.model.name})"
@@ -109,14 +120,13 @@ def fence(
         content.fence(body.get(name))
     dropped = _listed([*unused, *sorted(content.dropped)], caller) if unused or content.dropped else unused
     body["model"] = model.upstream_name
-    if fields.opens_with:
-        if size - content.media_bytes > MAX_COUNTED_BYTES:
-            message = f"At most {MAX_COUNTED_BYTES:,} bytes of text are counted at once. Split the request."
-            raise Refusal(413, Reason.BODY, message)
-        # Of all shapes only media reach a cache here.
-        media = set(content.shapes)
+    alias = given["model"] if given.get("model") in caller.tenant.aliases else ""
+    if fields.opens_with or fields.takes_upload:
+        # Of all shapes, only media take these routes down another path.
+        media = {Shape.AUDIO} if fields.takes_upload else set(content.shapes)
         urls = routing.probe_urls(route, media) if caller.key.probe else routing.require_urls(route, media)
-        return Call(route, server, model, body, salt, False, False, dropped, 1, 0, 0, False, media, urls)
+        call = Call(route, server, model, body, salt, False, False, dropped, 1, 0, 0, False, media, urls, alias=alias)
+        return _speech(call) if fields.takes_upload else _counting(call, size - content.media_bytes)
 
     stream = _flag(body, "stream")
     hide_usage = stream and "stream_options" in fields.allowed and not _ask_for_usage(body)
@@ -153,7 +163,33 @@ def fence(
         output == 1,
         shapes,
         urls,
-        alias=given["model"] if given.get("model") in caller.tenant.aliases else "",
+        alias=alias,
+    )
+
+
+def _counting(call: Call, text_bytes: int) -> Call:
+    if text_bytes > MAX_COUNTED_BYTES:
+        raise Refusal(413, Reason.BODY, f"At most {MAX_COUNTED_BYTES:,} bytes of text are counted at once. Send less.")
+    return call
+
+
+def _speech(call: Call) -> Call:
+    body = call.body
+    if not body.get("file"):
+        raise bad_field("file", "must be an audio file.")
+    if len(body["file"]) > MAX_AUDIO_BYTES:
+        raise Refusal(413, Reason.BODY, f"The file is larger than {MAX_AUDIO_BYTES:,} bytes. Compress it or split it.")
+    stream = _flag(body, "stream")
+    hide_usage = stream and not _flag(body, "stream_include_usage")
+    if stream or (call.route == "translations" and body.get("response_format", "json") in ("json", "text")):
+        body |= dict.fromkeys(("stream", "stream_include_usage", "stream_continuous_usage_stats"), True)
+    return replace(
+        call,
+        stream=stream,
+        hide_usage=hide_usage,
+        prompt_estimate=math.ceil(len(body["file"]) / BYTES_PER_AUDIO_SECOND) * TOKENS_PER_AUDIO_SECOND,
+        # Random, so that no file can hold it and so add fields of its own.
+        content_type=f"multipart/form-data; boundary={secrets.token_hex(16)}",
     )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Set
 
-from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, ROUTES, UPSTREAM_HEADER, Closure, Model, Server, Shape
+from gateway.contract import ALL_ROUTES, ENDPOINT_HEADER, ENGINE_HEADER, UPSTREAM_HEADER, Closure, Model, Server, Shape
 from gateway.policy.errors import Refusal
 from gateway.policy.shapes import TOOL_GRAMMAR
 from gateway.routes import ROUTE_TABLE
@@ -83,7 +83,7 @@ class Routing:
     def require_route(self, route: str) -> None:
         if route in self._open:
             return
-        routes = ", ".join(path for name, path in ROUTES.items() if name in self._open) or "none"
+        routes = ", ".join(path for name, path in ALL_ROUTES.items() if name in self._open) or "none"
         message = f"{ROUTE_TABLE[route].path} is closed for {self._model.name}. Open routes: {routes}."
         if self._unknown:
             message += f" The server refuses `{self._unknown[0]}`, which only a newer gateway can recognise."

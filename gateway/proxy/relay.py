@@ -10,6 +10,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from gateway.checker import INLINE_BYTES, Checker
+from gateway.policy.audio import reply_to
 from gateway.policy.endpoints import is_anthropic
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
@@ -57,9 +58,9 @@ async def relay(
         raise error
     if answer.headers.get("Content-Encoding", "identity") != "identity":
         raise RequestError(502, "The model server compressed its reply unasked, so it cannot be checked for secrets.")
-    reply = Reply(call, api_keys)
+    reply = reply_to(call, api_keys)
     kind = answer.headers.get("Content-Type", "")
-    if kind.startswith("text/event-stream"):
+    if call.stream and kind.startswith("text/event-stream"):
         return await _stream(request, visit, answer, reply, hold)
 
     pieces = await _read(answer.content, MAX_REPLY_BYTES, hold)

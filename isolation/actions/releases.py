@@ -7,7 +7,7 @@ from audit.actions import audited_transaction, record
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.models import ChangeRecord
-from gateway.contract import ROUTES
+from gateway.contract import ALL_ROUTES
 from isolation.actions import alerts
 from isolation.actions.routes import settle_server
 from isolation.models import Release
@@ -86,7 +86,7 @@ def sign_release(release: Release, *, actor: Actor, confirmed: Collection[str], 
 
 def _new_routes(release: Release) -> list[str]:
     if release.is_comparable:
-        return [route for route, path in ROUTES.items() if f"POST {path}" in release.added_routes]
+        return [route for route, path in ALL_ROUTES.items() if f"POST {path}" in release.added_routes]
     # Without route lists, whatever no model has served so far may be new.
     served = {route for model in release.server.served_models.all() for route in model.cleared_routes}
-    return [route for route in ROUTES if route not in served]
+    return [route for route in ALL_ROUTES if route not in served]

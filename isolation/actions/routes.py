@@ -11,6 +11,7 @@ from audit.actions import audited_transaction, record
 from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
+from gateway.contract import AUDIO_ROUTES
 from isolation.actions import alerts
 from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, TenantSchedule
 from isolation.probes.findings import Finding, Outcome
@@ -117,6 +118,8 @@ def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at
     standing.refresh_from_db()
     if standing.failing_since or standing.failed_at:
         raise Conflict(f"The route {standing} has failed a check. No exception can open it: only a pass does.")
+    if standing.route in AUDIO_ROUTES:
+        raise Conflict(f"The route {standing} takes no salt. Only a check that finds no prefix cache can open it.")
     if standing.outcome != Outcome.INCONCLUSIVE:
         raise Conflict(f"An exception is for an inconclusive result, and that of {standing} is {standing.outcome}.")
     if not timezone.now() < expires_at <= timezone.now() + LONGEST_EXCEPTION:

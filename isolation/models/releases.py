@@ -4,7 +4,7 @@ from django.db.models import Q
 from django.urls import reverse
 from django.utils import timezone
 
-from gateway.contract import ROUTES
+from gateway.contract import ALL_ROUTES
 from tenants.models import Server
 
 #: What a reviewer confirms, having read the release notes.
@@ -71,7 +71,7 @@ class Release(models.Model):
         if self.state != self.State.OPEN:
             return []
         added, passed_on = self.added_fields, set(self.server.extra_fields)
-        widened = [route for route, path in ROUTES.items() if passed_on.intersection(added.get(f"POST {path}", ()))]
+        widened = [route for route, path in ALL_ROUTES.items() if passed_on.intersection(added.get(f"POST {path}", ()))]
         return sorted({*self.new_routes, *widened})
 
     @property

@@ -2,7 +2,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from gateway.contract import Closure
+from gateway.contract import AUDIO_ROUTES, Closure
 from isolation.models.runs import OUTCOMES, CheckRun
 from isolation.probes.findings import Method, Outcome
 from tenants.models import Endpoint, ServedModel
@@ -72,12 +72,16 @@ class Standing(models.Model):
             return "It failed a check, and reopens on a pass."
         if not self.is_of_present_endpoint:
             return "The server has changed, and is being checked again."
+        if self.method == Method.UNSALTED:
+            return "It takes no salt, and the server has a prefix cache."
         if not self.proven:
             return "A security owner has made an exception." if self.is_open else "Its check was inconclusive."
         if not self.is_open:
             return "It waits for the server's release to be accepted."
         if self.failing_since:
             return "Some kinds of request failed a check, and are refused until they pass."
+        if self.method == Method.CACHING_OFF and self.route in AUDIO_ROUTES:
+            return "It takes no salt. The server has no prefix cache, and a security owner accepts its media caches."
         if self.method == Method.CACHING_OFF:
             return "Prefix caching is off, and timing found no other cache."
         return (
@@ -86,7 +90,7 @@ class Standing(models.Model):
 
     @property
     def may_be_excepted(self) -> bool:
-        return self.outcome == Outcome.INCONCLUSIVE and self.failed_at is None
+        return self.outcome == Outcome.INCONCLUSIVE and self.failed_at is None and self.route not in AUDIO_ROUTES
 
 
 class RouteException(models.Model):

@@ -1,6 +1,7 @@
 """The body of a probe, for each route and each shape of request that the gateway lets through on it."""
 
 import base64
+import hashlib
 import io
 import wave
 import zlib
@@ -28,8 +29,11 @@ COMBINATIONS: dict[str, list[tuple[Shape, ...]]] = {
     "embeddings": [(Shape.LIST,), (Shape.TOKENIZED,), (Shape.CHAT_INPUT, *_MEDIA)],
     "rerank": [(Shape.LIST,), _MEDIA],
     "score": [(Shape.LIST,), _MEDIA],
+    "transcriptions": [],
+    "translations": [],
 }
 
+_SAMPLES_PER_SECOND = 8000
 _SCHEMA = {"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]}
 # 56 by 56 black pixels, since some image processors refuse anything under 28.
 _PNG = "iVBORw0KGgoAAAANSUhEUgAAADgAAAA4AQAAAACA/QazAAAADklEQVR42mNgGAVDGQAAAcAAAb8Xq8EAAAAASUVORK5CYII="
@@ -120,6 +124,12 @@ def _score(prompt: str, shapes: list[Shape]) -> dict[str, Any]:
     return dict(zip(("text_1", "text_2"), _rerank(prompt, shapes).values(), strict=True))
 
 
+def _speech(prompt: str, shapes: list[Shape]) -> dict[str, Any]:
+    """Noise that is the same for the same prompt, and long enough to fill cache blocks."""
+    noise = hashlib.shake_128(prompt.encode()).digest(8 * _SAMPLES_PER_SECOND)
+    return {"file": _wav(noise), "language": "en", "max_completion_tokens": 1}
+
+
 _BODIES = {
     "chat": _chat,
     "completions": _completions,
@@ -128,6 +138,8 @@ _BODIES = {
     "embeddings": _embeddings,
     "rerank": _rerank,
     "score": _score,
+    "transcriptions": _speech,
+    "translations": _speech,
 }
 
 
@@ -160,12 +172,12 @@ def _media_parts(shapes: list[Shape]) -> list[dict[str, Any]]:
     return [parts[shape] for shape in shapes if shape in parts]
 
 
-def _silence() -> str:
+def _wav(samples: bytes) -> bytes:
     file = io.BytesIO()
     with wave.open(file, "wb") as sound:
-        sound.setparams((1, 1, 8000, 0, "NONE", ""))
-        sound.writeframes(b"\x80" * 2000)
-    return base64.b64encode(file.getvalue()).decode()
+        sound.setparams((1, 1, _SAMPLES_PER_SECOND, 0, "NONE", ""))
+        sound.writeframes(samples)
+    return file.getvalue()
 
 
-_SILENCE = _silence()
+_SILENCE = base64.b64encode(_wav(b"\x80" * 2000)).decode()

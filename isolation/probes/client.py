@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, REFUSAL_HEADER, ROUTES, UPSTREAM_HEADER
+from gateway.contract import ALL_ROUTES, ENDPOINT_HEADER, ENGINE_HEADER, REFUSAL_HEADER, UPSTREAM_HEADER
 from gateway.direct import FetchError, TimedOut, TooLarge, Untrusted, direct_session, fetch
 from gateway.policy.tokens import Report, Tokens, read_report
 from isolation.probes.bodies import Form, fields_for
@@ -138,7 +138,7 @@ class Client:
             self.sent += 1
         started = time.perf_counter()
         try:
-            answer = fetch(self._session, method, url, json=body, headers=headers, max_bytes=MAX_BYTES, **limits)
+            answer = fetch(self._session, method, url, headers=headers, max_bytes=MAX_BYTES, **_sent(body), **limits)
         except TimedOut as error:
             self._timeouts += patience is None
             raise Unanswered(f"No answer came within {limits['timeout']:g} seconds.") from error
@@ -168,7 +168,7 @@ class Client:
             body |= {"cache_salt": salt, "extra_body": {"cache_salt": salt}}
             headers["X-Cache-Salt"] = salt
         return self.request(
-            "POST", sender.gateway + ROUTES[target.route], secret=sender.secret, body=body, headers=headers
+            "POST", sender.gateway + ALL_ROUTES[target.route], secret=sender.secret, body=body, headers=headers
         )
 
     def ask(self, sender: Sender, target: Target, prompt: str) -> Reply:
@@ -190,3 +190,10 @@ class Client:
             raise NoGateway(f"A probe was answered with {reply}.")
         error = Rejected if reply.status in (200, 400, 413, 422) and not reply.refusal else Unanswered
         raise error(f"A probe was answered with {'an error' if reply.status == 200 else reply}.")
+
+
+def _sent(body: Any) -> dict[str, Any]:
+    """A body with a file goes as a form."""
+    if not (isinstance(body, dict) and "file" in body):
+        return {"json": body}
+    return {"files": {"file": body["file"]}, "data": {name: value for name, value in body.items() if name != "file"}}

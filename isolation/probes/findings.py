@@ -47,6 +47,8 @@ class Method(StrEnum):
     TIMING = "timing"
     CACHING_OFF = "caching_off"
     UNSERVED = "unserved"
+    #: The route takes no salt, and the endpoint has a prefix cache.
+    UNSALTED = "unsalted"
     UNANSWERED = "unanswered"
     #: A light probe found that the endpoint no longer behaves as it did in its last full check.
     CHANGED = "changed"

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
-from gateway.contract import ROUTES, Closure, Shape
+from gateway.contract import ALL_ROUTES, Closure, Shape
 from isolation.models import CheckRun, Release, Result, RouteException, Standing
 from isolation.probes.bodies import COMBINATIONS
 from isolation.probes.findings import ROUTE_CHECKS, Check, Outcome
@@ -138,7 +138,7 @@ def panels(fleet: Fleet) -> list[Panel]:
     last_runs = {f"last_{check}": Subquery(latest.filter(kind=check)[:1]) for check in SERVER_CHECKS}
     active = Server.objects.filter(retired_at=None).select_related("check_schedule").prefetch_related("endpoints")
     servers = list(active.annotate(**last_runs))
-    known = [standing for standing in standings() if standing.route in standing.model.server.routes]
+    known = [standing for standing in standings() if standing.route in standing.model.server.offered_routes]
     runs = {standing.run_id for standing in known} | {getattr(s, name) for s in servers for name in last_runs}
     results = _worst_results(runs - {None})
     exceptions = {exception.standing_id: exception for exception in exceptions_in_force()}
@@ -149,7 +149,7 @@ def panels(fleet: Fleet) -> list[Panel]:
     running = {run.server_id: run for run in unfinished}
 
     by_server = defaultdict(list)
-    for standing in sorted(known, key=lambda standing: (standing.model.name, list(ROUTES).index(standing.route))):
+    for standing in sorted(known, key=lambda standing: (standing.model.name, list(ALL_ROUTES).index(standing.route))):
         by_server[standing.model.server_id].append(standing)
     found = []
     for server in servers:
@@ -186,10 +186,10 @@ class TenantRoute:
 def routes_of(models: Iterable[ServedModel]) -> list[TenantRoute]:
     by_route = defaultdict(list)
     for standing in standings().filter(model__in=models):
-        if standing.route in standing.model.server.routes and standing.is_served:
+        if standing.route in standing.model.server.offered_routes and standing.is_served:
             by_route[standing.model, standing.route].append(standing)
     found = []
-    for (model, route), at_endpoints in sorted(by_route.items(), key=lambda item: list(ROUTES).index(item[0][1])):
+    for (model, route), at_endpoints in sorted(by_route.items(), key=lambda item: list(ALL_ROUTES).index(item[0][1])):
         best = min(at_endpoints, key=lambda s: (not s.is_open, bool(s.failing_since), len(s.closed_shapes)))
         everywhere = [s.closed_shapes for s in at_endpoints if s.is_open]
         shapes = (Shape.LONG, *(shape for shapes in COMBINATIONS[route] for shape in shapes))

@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
-from gateway.contract import ROUTES, Closure
+from gateway.contract import ALL_ROUTES, Closure
 from isolation.inspection import predates_salts
 from isolation.models import Release, RouteException, Standing
 from isolation.probes.findings import MEASURED, UNSETTLED, Method, Outcome
@@ -100,7 +100,7 @@ def usable_standings(server: Server, basis: dict[str, Any]) -> list[Standing]:
     def rank(standing: Any) -> tuple[bool, int, int, int]:
         shaky = standing.outcome == Outcome.INCONCLUSIVE or bool(standing.endpoint.error or standing.missed_probes)
         cost = MEASURED.index(standing.method) if is_measurable(standing) else len(MEASURED)
-        return shaky, cost, standing.profile.get("caches", 1), list(ROUTES).index(standing.route)
+        return shaky, cost, standing.profile.get("caches", 1), list(ALL_ROUTES).index(standing.route)
 
     found: list[Any] = list(standings().filter(model__server=server))
     return sorted((s for s in found if s.is_open and (is_current(s, basis) or s.excepted)), key=rank)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -17,9 +18,9 @@ from gateway.vault import VaultError
 from isolation.actions import monitoring as actions
 from isolation.actions.routes import ACTOR
 from isolation.models import Standing
-from isolation.probes import light
-from isolation.probes.client import Client, NoGateway, Sender
-from isolation.probes.findings import Finding, Method, Outcome
+from isolation.probes import audio, light
+from isolation.probes.client import Client, NoGateway, Sender, Unanswered
+from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.profile import Leak, Profile
 from isolation.queries.routes import standings
 from isolation.suite.session import Address, published_urls
@@ -86,7 +87,7 @@ def _urgency(watched: Sequence[Watched]) -> tuple[int, datetime]:
 
 
 def _watched(standing: Any) -> list[Watched]:
-    if not standing.is_of_present_endpoint or standing.route not in standing.model.server.routes:
+    if not standing.is_of_present_endpoint or standing.route not in standing.model.server.offered_routes:
         return []
     is_sound = standing.is_open or (standing.missed_probes and not standing.failed_at)
     return [(standing, False)] * bool(is_sound) + [(standing, True)] * bool(standing.leak)
@@ -101,9 +102,28 @@ def _probe(
     for sender in senders:
         client = Client(ca_file=settings.GATEWAY_CA, lifetime=LIFETIME_SECONDS, timeout=REPLY_SECONDS)
         with closing(client), suppress(NoGateway):
-            return light.probe([_watch(client, address, *each) for each in watched], sender, turn)
+            heard = {
+                s: _probe_audio(client, address, s, sender) for s, _ in watched if s.route in contract.AUDIO_ROUTES
+            }
+            watches = [_watch(client, address, *each) for each in watched if each[0] not in heard]
+            found = iter(light.probe(watches, sender, turn) if watches else ())
+            return [heard.get(standing) or next(found) for standing, _ in watched]
     logger.warning("No gateway took the light probe of %s. See that SALTERN_GATEWAY_URLS can be reached.", address.url)
     return []
+
+
+def _probe_audio(client: Client, address: Address, standing: Standing, sender: Sender) -> Finding:
+    """Anything but the result of its last check has the route checked in full."""
+    metrics = audio.Metrics(address.url, address.api_key, standing.model.upstream_name)
+    gauge = address.gauge(client, standing.model, standing.route)
+    try:
+        finding = audio.no_prefix_cache(gauge, sender, metrics, engines=1)
+    except NoGateway:
+        raise
+    except Unanswered as error:
+        return Finding(Check.CACHE_SEPARATION, Outcome.INCONCLUSIVE, str(error), method=Method.UNANSWERED)
+    outcome = Outcome.PASSED if finding.method == Method.CACHING_OFF else Outcome.INCONCLUSIVE
+    return replace(finding, outcome=outcome, method=Method.CHANGED)
 
 
 def _watch(client: Client, address: Address, standing: Standing, for_leak: bool) -> light.Watch:

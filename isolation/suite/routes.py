@@ -12,16 +12,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from queue import Empty, SimpleQueue
 
-from gateway.contract import ROUTES, Closure
+from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, Closure
 from isolation.actions.probes import SPENT_LIMITS
 from isolation.actions.routes import ACTOR, Evidence, accept_by_endpoint
 from isolation.actions.runs import store
 from isolation.models import Standing
-from isolation.probes import caches, comparison, guards
+from isolation.probes import audio, caches, comparison, guards
 from isolation.probes.client import Client, Rejected, Unanswered, Unserved
 from isolation.probes.comparison import Sighting
 from isolation.probes.findings import Check, Finding, Method, Outcome
-from isolation.probes.gauge import Gauge
+from isolation.probes.gauge import Gauge, Probe
 from isolation.probes.profile import Leak
 from isolation.probes.separation import RUN_MISS_CHANCE, Pool, RouteProber, trials_for
 from isolation.queries.routes import failed_by_timing, is_settled, is_too_old_to_share, standings
@@ -32,6 +32,7 @@ from tenants.models import Endpoint, Isolation, ServedModel
 MAX_ENDPOINTS_AT_ONCE = 16
 #: Routes that pass within this time open together, in one change. Later ones open as they pass.
 GATHERING_SECONDS = 12
+_DEDICATED = "The server is dedicated to one tenant, so there is nobody to keep apart."
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def places_to_check(subject: Subject, *, only_unsettled: bool) -> list[Place]:
     settled = {(s.endpoint_id, s.model_id, s.route) for s in known if is_settled(s, subject.basis)}
     models = list(server.served_models.filter(offered=True))
     endpoints = [endpoint for endpoint in subject.endpoints if not is_too_old_to_share(server, endpoint.version)]
-    routes = [route for route in ROUTES if route in server.routes]
+    routes = [route for route in ALL_ROUTES if route in server.offered_routes]
     places = [Place(endpoint, model, route) for route in routes for model in models for endpoint in endpoints]
     return [place for place in places if (place.endpoint.pk, place.model.pk, place.route) not in settled]
 
@@ -179,7 +180,7 @@ def _check(session: Session, client: Client, place: Place, new_prober: Callable[
             raise Unserved("The endpoint does not list the model.")
         gauge = session.gauge(place.model, place.route, place.endpoint.url, client=client)
         # Collected one by one, so that a failure stands even if the server goes away before the next check.
-        for finding in _findings(session, gauge, new_prober(gauge, session.sender("crowd"))):
+        for finding in _findings(session, gauge, place, new_prober):
             found.append(finding)
     except Unserved as error:
         found.append(Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, str(error), "", Method.UNSERVED))
@@ -192,22 +193,39 @@ def _check(session: Session, client: Client, place: Place, new_prober: Callable[
     return found
 
 
-def _findings(session: Session, gauge: Gauge, prober: RouteProber) -> Iterator[Finding]:
+def _findings(
+    session: Session, gauge: Gauge, place: Place, new_prober: Callable[..., RouteProber]
+) -> Iterator[Finding]:
     client, target, sender = gauge.client, gauge.target, session.sender
-    yield from _cache_findings(session, gauge, prober)
-    yield guards.salt_secrecy(client, sender("a"), target, session.salt_of_a)
+    if place.route in AUDIO_ROUTES:
+        yield (finding := _audio_finding(session, gauge, place))
+        if finding.method == Method.UNSALTED:
+            return
+        for check in (Check.CLIENT_SALT, Check.SALT_SECRECY):
+            yield Finding(check, Outcome.NOT_APPLICABLE, "The route takes no salt.")
+    else:
+        yield from _cache_findings(session, gauge, new_prober(gauge, sender("crowd")))
+        yield guards.salt_secrecy(client, sender("a"), target, session.salt_of_a)
     strangers = {"a tenant without it": sender("c"), "a key without it": sender("narrowed")}
     yield guards.model_allowlist(client, strangers, target)
     yield guards.limits(client, {limit: sender(limit) for limit in SPENT_LIMITS}, target)
+
+
+def _audio_finding(session: Session, gauge: Gauge, place: Place) -> Finding:
+    subject, sender = session.subject, session.sender("a")
+    if subject.server.isolation == Isolation.DEDICATED:
+        gauge.send([Probe(sender, "probe")])
+        return Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, _DEDICATED)
+    metrics = audio.Metrics(place.endpoint.url, subject.api_key, place.model.upstream_name)
+    return audio.no_prefix_cache(gauge, sender, metrics, engines=subject.server.hidden_engines)
 
 
 def _cache_findings(session: Session, gauge: Gauge, prober: RouteProber) -> Iterator[Finding]:
     a, b, profile = session.sender("a"), session.sender("b"), prober.profile
     if is_dedicated := session.subject.server.isolation == Isolation.DEDICATED:
         profile.caches = profile.caches if prober.is_counted else profile.engines
-        summary = "The server is dedicated to one tenant, so there is nobody to keep apart."
         evidence = {"profile": profile.as_json()}
-        separation = Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, summary, evidence=evidence)
+        separation = Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, _DEDICATED, evidence=evidence)
     else:
         separation = prober.check()
     method = separation.method or prober.method

@@ -92,7 +92,7 @@ def _schedule(run: CheckRun, server: Server) -> None:
     """What is unsettled is retried, since that is how a closed route reopens without anyone asking."""
     schedule, _ = ServerSchedule.objects.get_or_create(server=server)
     results, basis = run.results.filter(server=server, tenant=None), basis_of(server, Fleet.now())
-    known = standings().filter(model__server=server, route__in=server.routes)
+    known = standings().filter(model__server=server, route__in=server.offered_routes)
     offered = [s for s in known if s.endpoint and not is_too_old_to_share(server, s.endpoint.version)]
     unsettled = (
         results.filter(outcome__in=UNSETTLED).exists()

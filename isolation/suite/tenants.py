@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from django.db.models import QuerySet
 
+from gateway.contract import AUDIO_ROUTES
 from isolation.actions.runs import store
 from isolation.models import Standing
 from isolation.probes.client import Sender, Unanswered
@@ -99,6 +100,8 @@ def _parties(subject: Subject, tenants: Sequence[Tenant]) -> Iterator[Party]:
 def _unmeasured(standing: Standing, *, dedicated: bool) -> Finding:
     if dedicated:
         summary = "The server is dedicated to this tenant, so there is nobody to keep apart."
+    elif standing.route in AUDIO_ROUTES:
+        summary = standing.explanation
     elif standing.method == Method.CACHING_OFF and standing.proven:
         summary = "Prefix caching is off and timing found no other cache, so there is none to share."
     else:

@@ -26,7 +26,7 @@ _FIELDS = {
     "gatewaycredential": _CREDENTIAL,
     "person": ("is_active", "granted_roles", "provider_roles", "subject"),
     "tenant": ("status", *Terms.__struct_fields__),
-    "server": ("retired_at", *CONNECTION, *SERVER_LISTS, "refused_shapes", "hidden_engines"),
+    "server": ("retired_at", *CONNECTION, *SERVER_LISTS, "refused_shapes", "audio_accepted", "hidden_engines"),
     "servedmodel": ("cleared_routes", "clearances"),
     "webhook": ("removed_at",),
     "maintainer": ("removed_at", "may_approve"),
@@ -211,12 +211,12 @@ def _server_facts(old: contract.Server, new: contract.Server | None, ahead_of_va
         before, after = was_open[model.upstream_name], is_open.get(model.upstream_name, {})
         if shut := narrowed_routes(before, after, values.get("urls", old_urls)):
             closed |= shut if new.endpoints else shut & set(model.routes)
-            still = [route for route in contract.ROUTES if route not in shut]
+            still = [route for route in contract.ALL_ROUTES if route not in shut]
             yield Fact("servedmodel", f"{model.name}@{old.name}", {"cleared_routes": still})
     # A route closed for every model may have been closed by an operator, which a passed check must not undo.
     anywhere = {route for clearances in is_open.values() for routes in clearances.values() for route in routes}
     if ahead_of_vault and (everywhere := closed - anywhere):
-        values["routes"] = [route for route in contract.ROUTES if route not in everywhere]
+        values["routes"] = [route for route in contract.ALL_ROUTES if route not in everywhere]
     if values:
         yield Fact("server", old.name, values)
 

@@ -88,16 +88,24 @@ def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any)
 
 
 @audited_transaction
-def set_refusals(server: Server, *, actor: Actor, refuse: Collection[str], reason: str) -> None:
-    """Have gateways refuse these kinds of request, named in `REFUSABLE`, and allow the others again."""
+def set_refusals(
+    server: Server, *, actor: Actor, refuse: Collection[str], reason: str, accept_audio: bool | None = None
+) -> None:
+    """Have gateways refuse these kinds of request, named in `REFUSABLE`, and allow the others again.
+
+    Without `accept_audio` that decision stays as it is, unless media are refused.
+    """
     require(actor, can_secure)
     _reload(server)
     if unknown := set(refuse) - set(REFUSABLE):
         raise ValidationError({"refuse": f"Choose from {', '.join(REFUSABLE)}, not {', '.join(sorted(unknown))}."})
-    if refuse and server.isolation != Isolation.SHARED:
+    if accept_audio and "media" in refuse:
+        raise ValidationError({"accept_audio": "Audio is media. Either accept it or refuse media."})
+    if (refuse or accept_audio) and server.isolation != Isolation.SHARED:
         raise Conflict(f"{server} is dedicated, so no other tenant shares its caches.")
     shapes = [shape.value for name in REFUSABLE if name in refuse for shape in REFUSABLE[name]]
-    if changed := update(server, refused_shapes=shapes):
+    accepted = (server.audio_accepted if accept_audio is None else accept_audio) and "media" not in refuse
+    if changed := update(server, refused_shapes=shapes, audio_accepted=accepted):
         publish(record(actor, "server.refusals_changed", server, reason=reason, **changed), servers=[server])
 
 

@@ -43,7 +43,16 @@ class ServerSerializer(serializers.ModelSerializer):
         model = Server
         fields = (
             *("name", "state", "urls", "endpoints", "isolation", "dedicated_to", "version", "simulated", "models"),
-            *("discovered_at", "discovery_error", "source", "source_error", *SETTINGS, "refusals", "refused_shapes"),
+            *(
+                "discovered_at",
+                "discovery_error",
+                "source",
+                "source_error",
+                *SETTINGS,
+                "refusals",
+                "refused_shapes",
+                "audio_accepted",
+            ),
         )
 
     @extend_schema_field(EndpointSerializer(many=True))

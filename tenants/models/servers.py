@@ -10,9 +10,9 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from gateway.contract import ROUTES, Shape
+from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, Shape
 
-ROUTE_CHOICES = list(ROUTES.items())
+ROUTE_CHOICES = list(ALL_ROUTES.items())
 MAX_HIDDEN_ENGINES = 64
 MAX_CAPACITY = 100_000
 #: A gateway that passes an endpoint over says so in each of its reports, which come every few seconds.
@@ -42,7 +42,7 @@ def route_choices() -> list[tuple[str, str]]:
 
 
 def all_routes() -> list[str]:
-    return list(ROUTES)
+    return list(ALL_ROUTES)
 
 
 def join_versions(versions: Iterable[str]) -> str:
@@ -118,6 +118,9 @@ class Server(models.Model):
         blank=True,
         help_text="The shapes of request that a security owner refuses here, whatever the checks find.",
     )
+    audio_accepted = models.BooleanField(
+        default=False, help_text="Whether a security owner accepts that tenants' audio files meet in the media caches."
+    )
     version = models.CharField(max_length=200, blank=True)
     simulated = models.BooleanField(default=False)
     discovered_at = models.DateTimeField(null=True, blank=True)
@@ -147,6 +150,12 @@ class Server(models.Model):
         if self.source_error or any(endpoint.error or endpoint.is_ejected for endpoint in self.endpoints.all()):
             return "degraded"
         return _health(self.discovered_at)
+
+    @property
+    def offered_routes(self) -> list[str]:
+        """The operator's choice. Audio takes no salt, so on a shared server it needs a security owner's too."""
+        takes_audio = self.audio_accepted or self.isolation == Isolation.DEDICATED
+        return [route for route in self.routes if takes_audio or route not in AUDIO_ROUTES]
 
     @property
     def refusals(self) -> list[str]:
@@ -271,7 +280,7 @@ class ServedModel(models.Model):
     def open_routes(self) -> list[str]:
         """Those that the operator offers and verification has cleared, while the server lists the model."""
         cleared = self.cleared_routes if self.offered else ()
-        return [route for route in ROUTES if route in cleared and route in self.server.routes]
+        return [route for route in ALL_ROUTES if route in cleared and route in self.server.offered_routes]
 
     def open_at(self, endpoint: Endpoint) -> dict[str, dict[str, str]]:
         """The routes on which that endpoint gets tenants' requests, each with its closed shapes."""

@@ -4,7 +4,7 @@ from django import forms
 from django.db.models import QuerySet
 from rest_framework import serializers
 
-from gateway.contract import ROUTES
+from gateway.contract import ALL_ROUTES
 from tenants.actions import servers
 from tenants.discovery import MAX_URLS
 from tenants.models import Isolation, Server, Tenant
@@ -56,8 +56,8 @@ class ConnectionFields(serializers.Serializer):
 
 class SettingsFields(serializers.Serializer):
     routes = serializers.ListField(
-        child=serializers.ChoiceField(list(ROUTES)),
-        max_length=len(ROUTES),
+        child=serializers.ChoiceField(list(ALL_ROUTES)),
+        max_length=len(ALL_ROUTES),
         required=False,
         label="Routes offered",
         help_text="A route opens for a model only once verification has cleared it too.",
@@ -122,6 +122,11 @@ class RefusalsInput(ReasonInput):
         max_length=len(REFUSABLE),
         help_text="What is left out is allowed, once it has passed the checks.",
         style={"choices": _REFUSALS},
+    )
+    accept_audio = serializers.BooleanField(
+        label="Accept the media caches for transcription and translation",
+        required=False,
+        help_text="These routes take no salt. They open only where a check then finds no prefix cache.",
     )
 
 
@@ -196,10 +201,11 @@ class SetRefusals(TrafficOperation):
     template = "tenants/server_form.html"
 
     def prepare_form(self, form: forms.Form) -> None:
-        form.initial = {"refuse": self.subject.refusals}
+        form.initial = {"refuse": self.subject.refusals, "accept_audio": self.subject.audio_accepted}
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
-        lost = {name: [r for r in self.subject.routes if can_carry(r, shapes)] for name, shapes in REFUSABLE.items()}
+        offered = self.subject.offered_routes
+        lost = {name: [route for route in offered if can_carry(route, shapes)] for name, shapes in REFUSABLE.items()}
         return {"old_replicas": replicas_without_shapes(), "lost_routes": lost}
 
 

@@ -34,7 +34,7 @@ def obstacle(model: ServedModel, replacing: ServedModel | None = None) -> str:
     if not (served := _served(model)):
         return f"No route of {model} has passed the isolation checks."
     for route, closed_before in _served(replacing).items() if replacing else ():
-        if route not in server.routes:
+        if route not in server.offered_routes:
             continue
         if route not in served:
             return f"The route {route} of {model} has not passed the isolation checks."

@@ -46,7 +46,8 @@ def common_routes(
         endpoint.url: {
             (opened.model, opened.route)
             for opened in endpoint.routes
-            if set(opened.closed_shapes.values()) <= {Closure.UNSUPPORTED}
+            if opened.route in contract.ROUTES
+            and set(opened.closed_shapes.values()) <= {Closure.UNSUPPORTED}
             and not can_carry(opened.route, refused_shapes)
         }
         for endpoint in endpoints

@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 
 from audit.models import ChangeRecord
 from gateway import contract
-from gateway.contract import ROUTES, Closure, Shape
+from gateway.contract import ALL_ROUTES, ROUTES, Closure, Shape
 from portal.doctor import portal as doctor
 from tenants.actions import servers
 from tenants.discovery import Discovery
@@ -238,7 +238,7 @@ def test_the_number_of_hidden_engines_is_set_at_registration_and_kept_when_left_
     browser, fields = cast.browser(cast.operator), {"name": "lab", "urls": start_pod().url, "isolation": "shared"}
     assert browser.post("/register-server/", fields | {"hidden_engines": 65}).status_code == 400
     browser.post("/register-server/", fields | {"hidden_engines": 2})
-    assert Server.objects.get().routes == list(ROUTES)
+    assert Server.objects.get().routes == list(ALL_ROUTES)
     browser.post("/servers/lab/settings/", {"monthly_cost": 5, "reason": "Priced"})
     assert Server.objects.values_list("hidden_engines", "monthly_cost").get() == (2, 5)
 

@@ -43,6 +43,10 @@ def servers(evidence: Evidence) -> Iterator[Step | Loss]:
             if lost := _lost_refusals(server, values):
                 refuse = partial(actions.set_refusals, server, refuse=[*server.refusals, *lost])
                 yield step(f"Refuse {words(plain(lost))}", run=refuse)
+            if server.audio_accepted and values.get("audio_accepted") is False:
+                yield step("Close transcription and translation", run=partial(_withdraw_audio, server))
+            elif values.get("audio_accepted") and not server.audio_accepted:
+                yield Loss("Server", name, "Audio was accepted on it. A security owner must accept it again.")
             if (engines := values.get("hidden_engines", 0)) > server.hidden_engines:
                 resize = partial(actions.change_server, server, hidden_engines=engines)
                 yield step(f"Check for up to {engines} engines behind a URL", run=resize)
@@ -82,6 +86,11 @@ def policy(evidence: Evidence) -> Iterator[Loss]:
 def _lost_refusals(server: Server, values: dict[str, Any]) -> list[str]:
     refused = set(values.get("refused_shapes", ())) if server.isolation == Isolation.SHARED else set()
     return [name for name, shapes in REFUSABLE.items() if refused & set(shapes) and name not in server.refusals]
+
+
+def _withdraw_audio(server: Server, *, actor: Actor, reason: str) -> None:
+    server.refresh_from_db()
+    actions.set_refusals(server, actor=actor, reason=reason, refuse=server.refusals, accept_audio=False)
 
 
 def _connection(server: Server, values: dict[str, Any]) -> dict[str, Any]:

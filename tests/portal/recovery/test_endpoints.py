@@ -69,6 +69,15 @@ def test_a_refusal_stays_and_closes_no_route(cast, model, losing_to_one):
     assert Server.objects.get().refusals == ["media", "structured_output"]
 
 
+def test_audio_that_was_no_longer_accepted_stays_so(cast, model, losing):
+    servers.set_refusals(model.server, refuse=[], accept_audio=True, **BY_SETUP)
+    with losing(["vault"]):
+        servers.set_refusals(model.server, refuse=[], accept_audio=False, **BY_SETUP)
+    assert Server.objects.get().audio_accepted
+    reconciled(cast)
+    assert not Server.objects.get().audio_accepted
+
+
 def test_checks_stay_sized_for_the_engines_that_were_added(cast, model, losing):
     with losing(["vault"]):
         servers.change_server(model.server, hidden_engines=16, **BY_SETUP)
