@@ -53,6 +53,7 @@ def upload(gateway, file=b"", route="transcriptions", stream=False, **fields):
     return requests.post(gateway.url + AUDIO_ROUTES[route], headers={"x-api-key": secret("a")}, stream=stream, **form)
 
 
+@pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 @pytest.mark.parametrize("hearing", ["simulator", *["vllm"] * bool(REAL)], indirect=True)
 def test_audio_is_charged_by_its_length_in_every_form_of_reply(hearing):
     audio = openai.OpenAI(base_url=f"{hearing.url}/v1", api_key=secret("a"), max_retries=0).audio
