@@ -3,7 +3,6 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from django.conf import settings
-from django.contrib.postgres.fields import ArrayField
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
@@ -11,6 +10,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, Shape
+from web.columns import ArrayField
 
 ROUTE_CHOICES = list(ALL_ROUTES.items())
 MAX_HIDDEN_ENGINES = 64
