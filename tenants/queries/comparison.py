@@ -135,7 +135,7 @@ def _of_change(request: TenantRequest, current: Terms) -> Iterator[str]:
         yield "Lowers its sensitivity."
     if current.isolation == Isolation.DEDICATED != wanted.isolation:
         yield "Leaves its dedicated server."
-    if current.cache_scope != wanted.cache_scope and not request.joining:
+    if (current.cache_scope, current.user_source) != (wanted.cache_scope, wanted.user_source) and not request.joining:
         yield "Changes who shares a cache within the tenant."
     if set(current.never_share) - set(wanted.never_share):
         yield "Shortens its never-share list."

@@ -64,6 +64,8 @@ def batches(requests: QuerySet[TenantRequest], viewer: Person) -> list[tuple[Req
 
 def turns(person: Person, requests: Sequence[TenantRequest]) -> list[Turn]:
     """For showing. When someone signs, `approvals.capacity_of` decides."""
+    if not requests:
+        return []
 
     def among(found: QuerySet[TenantRequest]) -> set[int]:
         return set(found.filter(pk__in=[request.pk for request in requests]).values_list("pk", flat=True))
