@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, ROUTES
 
-KEY_VARIABLE = "SALTERN_API_KEY"
+KEY_VARIABLE = "GATEWAY_API_KEY"
 
 _HELLO = [{"role": "user", "content": "Hello"}]
 #: The smallest request of each route, with the best first example first.
