@@ -21,7 +21,7 @@ from tenants.imports.stored import StoredTenant, stored
 from tenants.imports.table import Row, Table
 from tenants.models import Status, Tenant
 from tenants.models.register import APPROVED, ENDED
-from tenants.queries.policy import PolicyFacts
+from tenants.queries.policy import PolicyFacts, unknown_slugs
 from tenants.terms import Terms, more_sensitive, narrowed, public_name
 from web.spreadsheets import as_text
 
@@ -98,9 +98,18 @@ def plan_import(table: Table, *, actor: Actor) -> ImportPlan:
         if len(plan.problems) > MAX_PROBLEMS:
             break
         planner.add(row)
+    _note_unknown_slugs(plan.steps)
     plan.problems += _limit_problems([step for step in plan.steps if step.writes])
     plan.problems.sort(key=lambda problem: (problem.row or 0, (problem.column or "ZZZ").rjust(3)))
     return plan
+
+
+def _note_unknown_slugs(steps: list[Step]) -> None:
+    named = {slug for step in steps for slug in step.wanted.never_share}
+    unknown = unknown_slugs(named - {step.slug for step in steps})
+    for step in steps:
+        if slugs := ", ".join(sorted(unknown.intersection(step.wanted.never_share))):
+            step.notes.append(f"Its never-share list names {slugs}, and no tenant has such a slug.")
 
 
 def _limit_problems(steps: list[Step]) -> list[Problem]:

@@ -7,11 +7,13 @@ from playwright.sync_api import expect
 from audit.actions import audited_transaction
 from audit.models import ChangeRecord
 from tenants import attention
-from tenants.actions import policy, signing
+from tenants.actions import policy, servers, signing
 from tenants.actions.requests import change_tenant, file_as_batch
 from tenants.imports.applying import import_table
+from tenants.imports.planning import plan_import
 from tenants.models import RequestBatch, Signature, Tenant
 from tenants.queries import approvals
+from tests.cast import SETUP
 from tests.tenants.imports.samples import lines, table_of
 
 WHY = {"reason": "As agreed"}
@@ -146,6 +148,22 @@ def test_the_review_of_changes_shows_each_change_and_hides_the_never_share_list_
     for words in ("1 → 2", "1 → 3", "internal → public", "Lowers its sensitivity", "Shortens its never-share list"):
         assert words in text
     assert ("rival" in text, "rival" in review(cast, cast.security).text) == (False, True)
+
+
+def test_the_review_warns_of_a_move_to_a_model_that_is_not_cleared(cast):
+    spare = cast.add_server("spare").served_models.get(name="chat")
+    servers.clear_routes(spare, actor=SETUP, routes=[], **WHY)
+    change_tenant(cast.tenant("a"), actor=cast.operator, models=["chat@spare"], **WHY)
+    assert "chat@pool keeps serving meanwhile" in review(cast, cast.security).text
+
+
+def test_an_imports_preview_remarks_a_never_share_slug_that_is_nowhere(cast):
+    rows = [f"a,A,{cast.owner},internal,b;bb", f"b,B,{cast.owner},internal,a"]
+    plan = plan_import(table_of(lines("slug,name,owner,sensitivity,never share", *rows)), actor=cast.operator)
+    assert [[note for note in step.notes if "never-share" in note] for step in plan.steps] == [
+        ["Its never-share list names bb, and no tenant has such a slug."],
+        [],
+    ]
 
 
 def test_a_request_that_changed_under_the_page_comes_back_unticked(cast):
