@@ -83,6 +83,9 @@ class Routing:
     def require_route(self, route: str) -> None:
         if route in self._open:
             return
+        if not urls_of(self._server):
+            message = f"The server of {self._model.name} has no running pod just now. Try again later."
+            raise Refusal(503, Reason.UNAVAILABLE, message, headers={"Retry-After": "10"})
         routes = ", ".join(path for name, path in ALL_ROUTES.items() if name in self._open) or "none"
         message = f"{ROUTE_TABLE[route].path} is closed for {self._model.name}. Open routes: {routes}."
         if self._unknown:

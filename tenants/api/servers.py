@@ -33,6 +33,7 @@ class EndpointSerializer(serializers.Serializer):
 
 
 class ServerSerializer(serializers.ModelSerializer):
+    urls = serializers.ListField(child=serializers.CharField(), help_text="With a source, those that it lists now.")
     state = serializers.CharField()
     dedicated_to = serializers.CharField(allow_null=True)
     models = ServedModelSerializer(source="served_models", many=True)

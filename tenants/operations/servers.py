@@ -35,7 +35,7 @@ class ConnectionFields(serializers.Serializer):
         help_text="One for each vLLM process or router. The portal and the gateways must reach them; tenants must not.",
         style={"widget": forms.Textarea({"rows": 2, "placeholder": "http://vllm.internal:8000"})},
     )
-    source = serializers.CharField(
+    source = serializers.CharField(  # type: ignore[assignment]
         label="Or a source to follow",
         required=False,
         allow_blank=True,

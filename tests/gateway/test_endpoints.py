@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 
 from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, REFUSAL_HEADER, UPSTREAM_HEADER, Limits, Salt
 from simulator import serve_in_thread
@@ -153,3 +154,9 @@ def test_impersonation_needs_the_right_key_a_tenant_in_service_and_a_shared_mode
     reasons = [gateway.post(headers=bearer(*each.split())).headers.get(REFUSAL_HEADER) for each in tries]
     assert reasons == ["key", "key", "key", "key", "tenant", "model", None]
     assert [each["id"] for each in gateway.get("/v1/models", headers=bearer("probe", "a")).json()["data"]] == ["embed"]
+
+
+def test_a_server_that_has_scaled_to_zero_asks_callers_to_try_again(rig, gateway, shared):
+    rig.publish(servers=[replace(shared(routes=[]), urls=[])])
+    reply = gateway.post()
+    assert (reply.status_code, reply.headers["Retry-After"]) == (503, "10")
