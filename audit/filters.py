@@ -32,7 +32,7 @@ class RecordNumberFilter(django_filters.Filter):
 
 
 class ChangeFilter(django_filters.FilterSet):
-    q = django_filters.CharFilter(label="Subject or reason", method="mentioning", max_length=200)
+    q = django_filters.CharFilter(label="Search", method="mentioning", max_length=200)
     tenant = django_filters.CharFilter(label="Tenant", method="of_tenant", max_length=200)
     actor = django_filters.CharFilter(label="Who", lookup_expr="istartswith", max_length=300)
     action = django_filters.CharFilter(label="Action or field", method="with_action", max_length=100)

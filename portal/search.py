@@ -106,7 +106,7 @@ def _models(viewer: Person, text: str) -> Iterator[Result]:
         each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
     )
     for model in _best(matching, text, "name"):
-        yield Result(str(model.pk), model.name, f"on {model.server}", reverse("tenants:catalogue"))
+        yield Result(str(model.pk), model.name, f"on {model.server}", model.get_absolute_url())
 
 
 def _servers(viewer: Person, text: str) -> Iterator[Result]:

@@ -54,9 +54,9 @@ def ago(moment: datetime | None) -> str:
 
 @register.filter
 def after(moment: datetime, start: datetime) -> str:
-    """'5 s later', with the exact time as its title."""
+    """'5 s later', with the exact time as its title. Nothing within the same second."""
     seconds = (moment - start).total_seconds()
-    return _time(moment, f"{span(seconds)} later" if seconds >= 1 else "at once")
+    return _time(moment, f"{span(seconds)} later") if seconds >= 1 else ""
 
 
 @register.filter
