@@ -229,8 +229,9 @@ def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
             after=_as_json(entry.after),
             reason=entry.reason,
             request_id=current_request_id.get(),
-            cause=(entry.cause.cause or entry.cause.number) if entry.cause else None,
         )
+        if entry.cause and not change.is_by_a_person:
+            change.cause = entry.cause.cause or entry.cause.number
         change.text = chain.canonical(change.content())
         change.digest = digest = chain.link(digest, change.text)
         changes.append(change)

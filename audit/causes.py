@@ -26,6 +26,9 @@ def link_causes(changes: Sequence[ChangeRecord]) -> None:
         actions = rule.actions.split() if rule.actor in ("", first.actor) else []
         if steps := [change for change in unlinked if change.action in actions and getattr(change, rule.same)]:
             _follow(steps, rule.causes.split(), rule.same)
+    if first.action in settings.CHANGE_LEADS:
+        for change in changes[1:]:
+            change.cause = first.cause or first.number
 
 
 def _follow(steps: list[ChangeRecord], causes: list[str], same: str) -> None:

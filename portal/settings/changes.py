@@ -29,5 +29,7 @@ CHANGE_STEPS = [
     Steps("pack.built pack.failed", "pack.requested"),
     Steps("alert.cleared", "alert.raised"),
 ]
+#: The records that a job writes in one batch with one of these, and after it, share its cause.
+CHANGE_LEADS = {"replacement.completed"}
 #: `lookup(viewer, text)` gives the slugs of the tenants that a filter means.
 TENANT_LOOKUP = "tenants.queries.names.slugs_named"

@@ -101,7 +101,8 @@ def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None) -> Table:
 
 
 def _by_index(chosen: Mapping[str, str], headings: list[str]) -> dict[int, str]:
-    letters, found = [get_column_letter(index + 1) for index in range(len(headings))], {}
+    letters = [get_column_letter(index + 1) for index in range(len(headings))]
+    found: dict[int, str] = {}
     for column, name in chosen.items():
         indexes = [index for index, heading in enumerate(headings) if heading.casefold() == column.casefold()]
         if not indexes or re.fullmatch(r"\$[A-Z]+", column):

@@ -18,6 +18,12 @@ pytestmark = pytest.mark.django_db
 READS = [rule for rule in RULES if rule.method == "GET"]
 #: A preview can be imported only once anyway.
 WITHOUT_KEY = {"tenants:confirm-import"}
+#: Each makes a new thing every time, so no rule may exempt it from being sent twice.
+COSTLY_TO_REPEAT = {
+    *("tenants:issue-key", "api:tenant-keys", "tenants:replace-key", "api:key-replace"),
+    *("rotation:declare", "api:emergency-list", "notices:add-webhook", "api:webhook-list"),
+    *("isolation:start", "api:check-list", "evidence:new", "api:pack-list", "evidence:sign", "api:statement-list"),
+}
 
 
 def routes(patterns=None, prefix=""):
@@ -107,6 +113,7 @@ def test_no_filter_tells_an_owner_of_another_tenant(world, rule):
 
 
 def test_every_write_that_is_sent_twice_acts_once(world, undone):
+    repeated = set()
     for rule in RULES:
         if rule.method == "GET" or rule.unrecorded or rule.route in WITHOUT_KEY or rule.route.startswith("signin:"):
             continue
@@ -119,7 +126,9 @@ def test_every_write_that_is_sent_twice_acts_once(world, undone):
                 same = replace(same, options={**(rule.options or {}), "headers": {"Idempotency-Key": "one"}})
             else:
                 shown = world.call(replace(same, method="GET", body=None), role, world.alpha)
-                assert shown.status == 405 or b'name="idempotency_key"' in shown.content, rule
+                # A page for a selection has no form until something is selected.
+                has_form = b"<form" in shown.content.partition(b"<main")[2]
+                assert not has_form or b'name="idempotency_key"' in shown.content, rule
                 same = replace(same, body={**(body or {}), "idempotency_key": "one"})
             world.call(same, role, world.alpha)
             assert Submission.objects.exclude(reply=None).count() == 1, rule
@@ -128,6 +137,8 @@ def test_every_write_that_is_sent_twice_acts_once(world, undone):
             # 409 is for a secret, and 401 for a write that revoked the caller's own token.
             assert again.status < 400 or again.status in {401, 409}, f"{rule}: {gist(again)}"
             assert ChangeRecord.objects.count() == records, rule
+            repeated.add(rule.route)
+    assert repeated >= COSTLY_TO_REPEAT
 
 
 def test_anothers_tenant_answers_like_one_that_does_not_exist(world):

@@ -90,6 +90,8 @@ def test_two_people_move_every_tenant_through_the_api(cast, alpha):
     assert placements(cast) == {"alpha": {"chat": "new"}, "beta": {"chat": "new", "large": "pool"}}
     assert "chat" in [each.name for server in cast.config().servers if server.name == "pool" for each in server.models]
     assert ChangeRecord.objects.get(action="tenant.model_replaced", tenant="alpha").after == {"models": ["chat@new"]}
+    steps = ChangeRecord.objects.filter(cause=ChangeRecord.objects.get(action="replacement.confirmed").number)
+    assert [step.action for step in steps] == ["tenant.model_replaced"] * 2 + ["replacement.completed"]
     assert "replica-1" in cast.api(cast.auditor).get(url).json()["replacement"]["steps"][-1]["detail"]
     cast.report()
     assert all(step["done"] for step in cast.api(cast.auditor).get(url).json()["replacement"]["steps"])
