@@ -8,6 +8,7 @@ from rotation.models import Comparison
 from rotation.models.rotations import stalled
 from rotation.queries import plans
 from rotation.queries.findings import needing_remedy
+from rotation.queries.keys import held_up_for
 from rotation.queries.rotations import emergencies, rotations_for
 from tenants.models import Person
 from web.attention import MAX_ITEMS, Item
@@ -17,6 +18,7 @@ from web.times import stamp
 def waiting_for(viewer: Person) -> Iterator[Item]:
     yield from _rotations(viewer)
     yield from _plans(viewer)
+    yield from _keys(viewer)
     if viewer.sees_all:
         yield from _reviews(viewer)
         yield from _vault()
@@ -48,6 +50,14 @@ def _plans(viewer: Person) -> Iterator[Item]:
             if tenant.owner_id == viewer.pk and plan.run_at and not plan.is_overdue:
                 title, url = f"The salt of {tenant.name} rotates soon", reverse("rotation:tenant", args=[tenant])
                 yield Item("Rotation", title, f"Its cache goes cold at {stamp(plan.run_at)}.", None, "Inspect", url)
+
+
+def _keys(viewer: Person) -> Iterator[Item]:
+    for delivery in held_up_for(viewer)[:MAX_ITEMS]:
+        title = f"The key {delivery} of {delivery.tenant.name} is not being delivered"
+        revoked = "It was revoked. The next is delivered when the owner asks for it."
+        detail = revoked if delivery.status == "revoked" else delivery.error
+        yield Item("Key", title, detail, None, "Inspect", delivery.get_absolute_url())
 
 
 def _reviews(viewer: Person) -> Iterator[Item]:

@@ -41,6 +41,11 @@ class RotationFilter(django_filters.FilterSet):
         return rotations.filter(status__in=OPEN if stage == "open" else [stage])
 
 
+class KeyDeliveryFilter(django_filters.FilterSet):
+    tenant = django_filters.CharFilter("tenant__slug", label="Tenant slug")
+    day = DayFilter("due_at", label="Next key on")
+
+
 class RunFilter(django_filters.FilterSet):
     day = DayFilter("at", label="Planned for")
     overdue = django_filters.ChoiceFilter(

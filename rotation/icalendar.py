@@ -12,6 +12,7 @@ from icalendar import TRANSP, Calendar, Event, vText
 from icalendar.parser import Contentline
 
 from rotation.announcements import COLD_CACHE
+from rotation.queries.keys import planned_for
 from rotation.queries.plans import runs_for
 from rotation.queries.schedules import freezes_for
 from tenants.models import Person
@@ -47,6 +48,10 @@ def _parts(viewer: Person) -> Iterator[bytes]:
             slug, names = tenants[0].slug, ", ".join(tenant.name for tenant in tenants)
             uid, page = f"{slug}-{run.at.astimezone(UTC):%Y%m%dT%H%M%SZ}", reverse("rotation:tenant", args=[slug])
             yield _event(uid, run.at, run.at + SHOWN_LENGTH, f"Salt rotation: {names}", COLD_CACHE, page)
+    for delivery in planned_for(viewer).iterator(chunk_size=1000):
+        at, title = delivery.due_at, f"Key rotation: {delivery} of {delivery.tenant.name}"
+        about = f"A new key goes to {delivery.vault_path}. The old one ends {delivery.grace_hours} h later."
+        yield _event(str(delivery.pk), at, at + SHOWN_LENGTH, title, about, delivery.get_absolute_url())
     for freeze in freezes_for(viewer):
         about = f"No routine rotations for {freeze.tenant.name if freeze.tenant else 'anyone'}."
         page = reverse("rotation:rotations")

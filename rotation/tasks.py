@@ -1,7 +1,7 @@
 from datetime import datetime
 
 from audit.reconcilers import earliest, reconciler
-from rotation import comparison, planner
+from rotation import comparison, key_delivery, planner
 from rotation.models import Comparison
 from rotation.queries import work
 from rotation.reconciler import reconcile
@@ -17,6 +17,11 @@ def advance_rotations() -> datetime | None:
 def follow_schedules() -> datetime | None:
     planner.follow_schedules()
     return planner.next_due()
+
+
+@reconciler(lock="key delivery")
+def deliver_keys() -> datetime | None:
+    return key_delivery.deliver_due()
 
 
 @reconciler(lock="vault comparison")

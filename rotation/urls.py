@@ -1,6 +1,7 @@
 from django.urls import path
 from django.views.decorators.http import require_POST
 
+from rotation.operations.keys import DeliverKey, RenewDelivery, StopDelivery
 from rotation.operations.rotations import (
     CompareWithVault,
     DeclareEmergency,
@@ -24,6 +25,10 @@ app_name = "rotation"
 urlpatterns = [
     path("rotations/", rotations.rotations, name="rotations"),
     path("rotations/planned/", rotations.planned, name="planned"),
+    path("rotations/keys/", rotations.keys, name="keys"),
+    path("tenants/<slug:slug>/key-deliveries/new/", DeliverKey.as_page(), name="deliver-key"),
+    path("rotations/keys/<uuid:pk>/replace/", RenewDelivery.as_page(), name="renew-delivery"),
+    path("rotations/keys/<uuid:pk>/stop/", StopDelivery.as_page(), name="stop-delivery"),
     path("rotations/calendar.ics", rotations.calendar_file, name="calendar-file"),
     path("rotations/<uuid:pk>/", rotations.rotation, name="rotation"),
     path("tenants/<slug:slug>/rotations/", rotations.of_tenant, name="tenant"),

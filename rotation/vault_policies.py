@@ -1,7 +1,7 @@
 """What each process may do in Vault, and the mounts and AppRoles that carry it. Needs neither Django nor a database.
 
 Only the gateway can read a salt. The worker has `create` without `update` or `read` on the data, so it can neither
-replace a salt nor read it back; the metadata tells it whether a write landed.
+replace a salt nor read it back; the metadata tells it whether a write landed. No process can read a delivered key.
 """
 
 import re
@@ -93,6 +93,8 @@ def grants(role: str, mounts: Mounts) -> dict[str, list[str]]:
             f"{kv}/data/webhooks/*": ["read"],
             f"{kv}/metadata/webhooks/*": ["read"],
             f"{kv}/destroy/webhooks/*": ["update"],
+            f"{kv}/data/keys/*": ["create", "update"],
+            f"{kv}/metadata/keys/*": ["read"],
             f"{kv}/data/marks/*": ["create", "update", "read"],
             f"{transit}/keys/{CHECKPOINT_KEY}": ["read"],
             f"{transit}/sign/{CHECKPOINT_KEY}": ["update"],

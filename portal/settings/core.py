@@ -161,6 +161,7 @@ PAGE_SLOTS = {
     "tenant_tabs": ["portal/_tenant_tabs.html"],
     "tenant_selection": ["rotation/_selection_button.html"],
     "tenant_cards": ["rotation/_tenant_card.html", "usage/_tenant_card.html"],
+    "tenant_keys": ["rotation/_keys_card.html"],
     "server_checks": ["isolation/_server_link.html"],
     "model_tenants": ["usage/_model_tenants.html"],
     "change_tenant": ["tenants/_change_tenant.html"],

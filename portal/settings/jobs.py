@@ -65,6 +65,7 @@ RECONCILERS = {
     "notices.tasks.write_reminders": Job("slow"),
     "evidence.tasks.build_packs": Job("slow", "pack"),
     "evidence.tasks.remind_and_expire": Job("slow", "pack statement server"),
+    "rotation.tasks.deliver_keys": Job("slow", "keydelivery tenant freeze divergence"),
     "rotation.tasks.compare_with_vault": Job("slow", "comparison finding divergence"),
     "audit.tasks.sign_and_verify_chain": Job("slow", sweep=max(min(60, CHECKPOINT_SECONDS, CHAIN_CHECK_SECONDS), 1)),
     "usage.tasks.watch_tenants": Job("slow", sweep=ALERT_SECONDS),

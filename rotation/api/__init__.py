@@ -1,3 +1,9 @@
-from rotation.api import emergencies, rotations, schedules, vault
+from rotation.api import emergencies, keys, rotations, schedules, vault
 
-urlpatterns = [*rotations.urlpatterns, *schedules.urlpatterns, *emergencies.urlpatterns, *vault.urlpatterns]
+urlpatterns = [
+    *rotations.urlpatterns,
+    *schedules.urlpatterns,
+    *emergencies.urlpatterns,
+    *vault.urlpatterns,
+    *keys.urlpatterns,
+]

@@ -1,4 +1,5 @@
 from rotation.models.findings import Comparison, Finding
+from rotation.models.keys import KeyDelivery
 from rotation.models.plans import Bookmark, Plan, PlannedRun
 from rotation.models.rotations import OPEN, Emergency, Rotation, Stage
 from rotation.models.schedules import Freeze, OneOff, Schedule
@@ -10,6 +11,7 @@ __all__ = [
     "Emergency",
     "Finding",
     "Freeze",
+    "KeyDelivery",
     "OneOff",
     "Plan",
     "PlannedRun",

@@ -10,6 +10,7 @@ from django.db.models.functions import TruncDate
 from django.utils import timezone
 
 from rotation.models import Freeze, Rotation
+from rotation.queries.keys import planned_for
 from rotation.queries.plans import runs_for
 from rotation.queries.rotations import rotations_for
 from rotation.queries.schedules import freezes_for
@@ -23,6 +24,7 @@ class Day:
     begun: int
     planned: int
     freezes: list[Freeze]
+    keys_due: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,14 @@ def month_for(viewer: Person, asked: str) -> Month:
     span = start_of(weeks[0][0]), start_of(weeks[-1][-1] + DAY)
     begun = _by_day(rotations_for(viewer).exclude(kind=Rotation.Kind.INITIAL), "requested_at", span)
     planned = _by_day(runs_for(viewer), "at", span)
+    keys = _by_day(planned_for(viewer), "due_at", span)
     # Staff would otherwise see every day frozen on which any one tenant is.
     shown = freezes_for(viewer).filter(tenant=None) if viewer.sees_all else freezes_for(viewer)
     freezes = list(shown.filter(starts_at__lt=span[1], ends_at__gt=span[0]))
 
     def day_of(day: date) -> Day:
         frozen = [each for each in freezes if each.starts_at < start_of(day + DAY) and each.ends_at > start_of(day)]
-        return Day(day, begun.get(day, 0), planned.get(day, 0), frozen)
+        return Day(day, begun.get(day, 0), planned.get(day, 0), frozen, keys.get(day, 0))
 
     return Month(first, [[day_of(day) for day in week] for week in weeks])
 

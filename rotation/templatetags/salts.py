@@ -1,13 +1,19 @@
-"""For the salt card on a tenant's page, whose view belongs to an app that cannot import this one."""
+"""For the cards on a tenant's pages, whose views belong to an app that cannot import this one."""
 
 from django import template
 
-from rotation.models import Rotation
+from rotation.models import KeyDelivery, Rotation
+from rotation.queries.keys import in_use
 from rotation.queries.outlook import outlook_of
 from tenants.models import Tenant
 
 register = template.Library()
 register.simple_tag(outlook_of)
+
+
+@register.simple_tag
+def key_deliveries(tenant: Tenant) -> list[KeyDelivery]:
+    return list(in_use().filter(tenant=tenant).order_by("name"))
 
 
 @register.simple_tag

@@ -8,10 +8,11 @@ from django.views.decorators.http import require_safe
 
 from rotation import icalendar
 from rotation.actions.schedules import can_postpone
-from rotation.filters import RotationFilter, RunFilter
+from rotation.filters import KeyDeliveryFilter, RotationFilter, RunFilter
 from rotation.queries import plans
 from rotation.queries import rotations as queries
 from rotation.queries.calendar import month_for
+from rotation.queries.keys import deliveries_for
 from rotation.queries.outlook import outlook_of
 from tenants.models import DutyKind
 from tenants.queries.duties import holder_of
@@ -48,6 +49,12 @@ def planned(request: Any) -> dict[str, Any]:
         "page": page_of(filters.qs, request),
         "holder": holder_of(DutyKind.SALT_ROTATION),
     }
+
+
+@page_view("rotation/keys.html")
+def keys(request: Any) -> dict[str, Any]:
+    filters = KeyDeliveryFilter(request.GET, deliveries_for(request.user))
+    return {"filters": filters.form, "page": page_of(filters.qs, request)}
 
 
 @require_safe

@@ -39,10 +39,29 @@ def issue_key(
         require(actor, only_saltern)
     else:
         _check_key_limit(tenant)
+    only_models = allowed_names(tenant, models)
+    key = Key(tenant=tenant, name=name, expires_at=expires_at, only_models=only_models, probe=probe, **limits)
+    return key, _issue(key, actor)
+
+
+def allowed_names(tenant: Tenant, models: Sequence[str]) -> list[str]:
     if unknown := set(models) - {model.name for model in tenant.allowlist.all()}:
         raise ValidationError({"models": f"Not on the tenant's allowlist: {', '.join(sorted(unknown))}."})
-    key = Key(tenant=tenant, name=name, expires_at=expires_at, only_models=sorted(set(models)), probe=probe, **limits)
-    return key, _issue(key, actor)
+    return sorted(set(models))
+
+
+@audited_transaction
+def issue_unseen(key: Key, *, actor: Actor) -> str:
+    """Save a key whose secret a job passes on, and no person is shown."""
+    require(actor, only_saltern)
+    _check_key_limit(key.tenant)
+    return _issue(key, actor)
+
+
+@audited_transaction
+def begin_grace(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> None:
+    require(actor, can_replace_key, key)
+    _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
 
 
 @audited_transaction
@@ -57,7 +76,7 @@ def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tup
         _check_key_limit(key.tenant)
     inherited = {name: getattr(key, name) for name in ("tenant", "name", "account", "only_models", *LIMITS)}
     successor = Key(expires_at=credentials.successor_expiry(key), **inherited)
-    _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
+    begin_grace(key, actor=actor, reason=reason, grace=grace)
     return successor, _issue(successor, actor)
 
 

@@ -6,7 +6,7 @@ from rest_framework import serializers
 
 from tenants import permissions
 from tenants.actions import keys
-from tenants.models import Key
+from tenants.models import Key, Tenant
 from tenants.operations.credentials import IssueInput, Replacement, expiry_field
 from tenants.operations.terms import LimitFields
 from tenants.queries.catalogue import first_to_try
@@ -17,13 +17,22 @@ from web.forms import checkboxes
 from web.operations import Operation, SecretOperation
 
 
-class KeyInput(IssueInput, LimitFields):
+class Narrowing(LimitFields):
     models = serializers.ListField(
         child=serializers.CharField(max_length=200),
         max_length=200,
         required=False,
         help_text="With none, the key follows the tenant's allowlist.",
     )
+
+
+class KeyInput(IssueInput, Narrowing):
+    pass
+
+
+def offer_models(form: forms.Form, tenant: Tenant) -> None:
+    names = {model.name: model.name for model in tenant.allowlist.all()}
+    form.fields["models"] = checkboxes(form.fields["models"], names)
 
 
 class ShowsKey(SecretOperation):
@@ -55,8 +64,7 @@ class IssueKey(ShowsKey):
 
     def prepare_form(self, form: forms.Form) -> None:
         form.fields["expires_at"] = expiry_field()
-        names = {model.name: model.name for model in self.subject.allowlist.all()}
-        form.fields["models"] = checkboxes(form.fields["models"], names)
+        offer_models(form, self.subject)
 
     def back_url(self) -> str:
         return reverse("tenants:keys", args=[self.subject.slug])

@@ -3,11 +3,11 @@ from datetime import timedelta
 from django.utils import timezone
 
 from rotation import actions
-from rotation.actions import emergencies, schedules
+from rotation.actions import emergencies, keys, schedules
 from rotation.models import Finding, Rotation
 from rotation.queries.schedules import schedule_at
 from tenants.models import Salt
-from tests.access.rule import ADMINS, INSIDERS, REASON, SIGNED_IN, STAFF, Rule, form, slug
+from tests.access.rule import ADMINS, INSIDERS, MANAGERS, REASON, SIGNED_IN, STAFF, Rule, form, slug
 
 SECURITY = {"security"}
 RULE = {"every_days": 20, "time_zone": "Europe/Berlin"}
@@ -28,6 +28,7 @@ def furnish(world, tenant):
     schedules.set_schedule(schedule_at("tenant", tenant.slug), every_days=2, **signed)
     return {
         "rotation": rotation,
+        "key_delivery": keys.add_delivery(tenant, actor=tenant.owner, name="batch", every_days=9, grace_hours=1),
         "emergency": emergency,
         "one_off": schedules.add_one_off(tenant, at=ahead(9), **signed),
         "freeze": schedules.add_freeze(name=tenant.slug, tenant=tenant, starts_at=ahead(4), ends_at=ahead(5), **signed),
@@ -59,7 +60,18 @@ def findings(world, tenant):
     return REASON | {"findings": its("vault_finding")(world, tenant)}
 
 
+DELIVERY = {"name": "service", "every_days": 30, "grace_hours": 24}
+
 RULES = [
+    Rule("GET", "rotation:keys", SIGNED_IN),
+    *form("rotation:deliver-key", {"owner"}, slug, DELIVERY),
+    *form("rotation:renew-delivery", {"owner"}, its("key_delivery")),
+    *form("rotation:stop-delivery", MANAGERS, its("key_delivery")),
+    Rule("GET", "api:key-delivery-list", SIGNED_IN),
+    Rule("GET", "api:key-delivery-detail", INSIDERS, its("key_delivery")),
+    Rule("POST", "api:deliver-key", {"owner"}, slug, DELIVERY),
+    Rule("POST", "api:key-delivery-replace", {"owner"}, its("key_delivery"), REASON),
+    Rule("POST", "api:key-delivery-stop", MANAGERS, its("key_delivery"), REASON),
     Rule("GET", "rotation:rotations", SIGNED_IN),
     Rule("GET", "rotation:planned", SIGNED_IN),
     Rule("GET", "rotation:calendar-file", SIGNED_IN),

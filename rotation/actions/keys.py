@@ -1,0 +1,117 @@
+"""Keys that are delivered to Vault. People set a delivery up, and the worker issues each of its keys."""
+
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.utils import timezone
+
+from audit.actions import audited_transaction, record, update
+from audit.actors import Actor, only_saltern, require
+from audit.errors import Conflict
+from rotation.models import KeyDelivery
+from rotation.queries.keys import due
+from tenants.actions import keys
+from tenants.models import Key, Person, Tenant
+from tenants.models.credentials import usable
+from tenants.permissions import can_issue_keys, can_maintain
+from tenants.terms import LIMITS
+
+MAX_DELIVERIES = 20
+
+
+def can_renew(person: Person, delivery: KeyDelivery) -> bool:
+    """Only the tenant's owner or maintainers can have a key delivered, because a key reaches the tenant's cache."""
+    return can_issue_keys(person, delivery.tenant)
+
+
+def can_stop(person: Person, delivery: KeyDelivery) -> bool:
+    """Only the tenant's owner or maintainers, an operator or a security owner can stop a delivery."""
+    return can_maintain(person, delivery.tenant)
+
+
+@audited_transaction
+def add_delivery(
+    tenant: Tenant,
+    *,
+    actor: Actor,
+    name: str,
+    every_days: int,
+    grace_hours: int,
+    models: Sequence[str] = (),
+    **limits: Any,
+) -> KeyDelivery:
+    tenant.refresh_from_db()
+    require(actor, can_issue_keys, tenant)
+    if not tenant.is_approved:
+        raise Conflict(f"{tenant} is {tenant.status}. Only an approved tenant can have keys.")
+    settings = {"every_days": every_days, "grace_hours": grace_hours, **limits}
+    settings["only_models"] = keys.allowed_names(tenant, models)
+    delivery = KeyDelivery(tenant=tenant, name=name, created_by=actor.actor_name, **settings)
+    delivery.clean_fields()
+    if grace_hours > every_days * 24:
+        raise ValidationError({"grace_hours": "The old key must end before the new one is replaced. Give less."})
+    names = list(tenant.key_deliveries.filter(stopped_at=None).values_list("name", flat=True))
+    if name in names:
+        raise ValidationError({"name": f"A key is already delivered to {delivery.vault_path}. Choose another name."})
+    if len(names) >= MAX_DELIVERIES:
+        raise Conflict(f"A tenant can have {MAX_DELIVERIES} delivered keys. Stop one first.")
+    delivery.save(force_insert=True)
+    given = {name: value for name, value in settings.items() if value not in (None, [])}
+    record(actor, "key_delivery.added", delivery, after={"path": delivery.vault_path, **given})
+    return delivery
+
+
+@audited_transaction
+def renew_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
+    """Deliver the next key now. This also takes up a delivery whose key was revoked."""
+    _reload(delivery)
+    require(actor, can_renew, delivery)
+    update(delivery, requested=True, due_at=timezone.now(), retry_at=timezone.now())
+    record(actor, "key_delivery.requested", delivery, reason=reason)
+
+
+@audited_transaction
+def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
+    """Its keys are revoked, since nothing would ever replace them."""
+    _reload(delivery)
+    require(actor, can_stop, delivery)
+    record(actor, "key_delivery.stopped", delivery, reason=reason, **update(delivery, stopped_at=timezone.now()))
+    for key in _unseen_keys(delivery):
+        keys.revoke_key(key, actor=actor, reason=reason)
+
+
+@audited_transaction
+def issue_next(delivery: KeyDelivery, *, actor: Actor) -> tuple[Key, str]:
+    require(actor, only_saltern)
+    if not due().filter(pk=delivery.pk).exists():
+        raise Conflict("The delivery was stopped or paused.")
+    inherited = {name: getattr(delivery, name) for name in ("name", "only_models", *LIMITS)}
+    key = Key(tenant=Tenant.objects.get(pk=delivery.tenant_id), account=delivery.pk, **inherited)
+    return key, keys.issue_unseen(key, actor=actor)
+
+
+@audited_transaction
+def mark_delivered(delivery: KeyDelivery, key: Key, *, actor: Actor) -> None:
+    """Every earlier key gets the grace period: after a crash, Vault may have held one that was never marked."""
+    require(actor, only_saltern)
+    delivery.refresh_from_db()
+    due_at = timezone.now() + timedelta(days=delivery.every_days)
+    update(delivery, key=key, due_at=due_at, requested=False, failures=0, retry_at=timezone.now(), error="")
+    after = {"key": key.pk, "path": delivery.vault_path, "next": due_at}
+    record(actor, "key_delivery.delivered", delivery, after=after)
+    reason, grace = f"Its successor is in Vault at {delivery.vault_path}.", timedelta(hours=delivery.grace_hours)
+    for earlier in _unseen_keys(delivery):
+        if earlier.pk != key.pk and not earlier.replaced_at:
+            keys.begin_grace(earlier, actor=actor, reason=reason, grace=grace)
+
+
+def _unseen_keys(delivery: KeyDelivery) -> list[Key]:
+    return list(delivery.tenant.keys.filter(usable(), account=delivery.pk, owner=None))
+
+
+def _reload(delivery: KeyDelivery) -> None:
+    delivery.refresh_from_db()
+    if delivery.stopped_at:
+        raise Conflict(f"The delivery of {delivery} has been stopped.")
