@@ -101,6 +101,8 @@ class SignStatement(Operation):
 
     def prepare_form(self, form: forms.Form) -> None:
         del form.fields["kind"], form.fields["server"]
+        if (test := self.subject.load_test) and test.status == "passed":
+            form.initial["note"] = f"The {test}, which passed at {test.factor.normalize():f} times the tenants' load."
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         return {**form.cleaned_data, "kind": self.subject.kind.value, "server": self.subject.server}
@@ -112,6 +114,7 @@ class SignStatement(Operation):
         earlier = self.subject.statement
         return {
             "wording": WORDINGS[self.subject.kind],
+            "required": self.subject,
             "earlier": earlier,
             "submit": "Sign again" if earlier else "Sign",
         }

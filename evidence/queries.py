@@ -7,6 +7,7 @@ from django.db.models import QuerySet
 from audit.actors import require
 from evidence.models import PER_SERVER, WORDINGS, Kind, Pack, Statement
 from evidence.permissions import can_request
+from isolation.models import LoadTest
 from tenants.models import Person, Server, Tenant
 
 
@@ -17,6 +18,8 @@ class Requirement:
     kind: Kind
     server: Server | None
     statement: Statement | None
+    #: For “Load test done”, the server's latest.
+    load_test: LoadTest | None = None
 
     @property
     def state(self) -> str:
@@ -44,8 +47,10 @@ def requirements(servers: Iterable[Server] | None = None) -> list[Requirement]:
     """Of the installation, and then of each server. By default that is every server in use."""
     standing = {(statement.kind, statement.server): statement for statement in statements().filter(ending="")}
     places = [None, *(Server.objects.filter(retired_at=None) if servers is None else servers)]
+    latest = LoadTest.objects.select_related("server").order_by("server_id", "-requested_at").distinct("server_id")
+    tests: dict[tuple[Kind, Server | None], LoadTest] = {(Kind.LOAD_TEST, test.server): test for test in latest}
     return [
-        Requirement(kind, server, standing.get((kind, server)))
+        Requirement(kind, server, standing.get((kind, server)), tests.get((kind, server)))
         for server in places
         for kind in Kind
         if (kind in PER_SERVER) == (server is not None)

@@ -55,8 +55,7 @@ class Admission:
         self._places.follow(change)
 
     def receive(self, visit: Visit, caller: Caller, size: int) -> None:
-        # Probes share one allowance, so that none can use up that of a tenant which it impersonates.
-        visit.sender = PROBE_PREFIX if caller.key.probe else caller.tenant.slug
+        visit.sender = _queued_as(caller)
         visit.size += size
         require_within(visit.size, self._settings.max_body_bytes)
         self.hold(visit, size if visit.held else size + REQUEST_BYTES)
@@ -236,7 +235,7 @@ def fairness_headers(visit: Visit, server: Server) -> dict[str, str]:
 
 
 def _queued_as(caller: Caller) -> str:
-    """A probe does not take the turn of the tenant whose salt it carries."""
+    """A probe takes neither the turn nor the memory of the tenant whose salt it carries."""
     slug = caller.tenant.slug
     return PROBE_PREFIX if caller.key.probe and not slug.startswith(PROBE_PREFIX) else slug
 

@@ -9,9 +9,11 @@ from django.utils import timezone
 from audit.reconcilers import earliest, reconciler, try_advisory_lock
 from gateway.vault import VaultError
 from isolation import planning, retention, watching
+from isolation.actions.load_tests import finish_load_test
 from isolation.actions.routes import ACTOR
 from isolation.actions.runs import finish_run, queue_run
-from isolation.models import CheckRun, ProbeTenants, RouteException, ServerSchedule, Trigger
+from isolation.load import runner as load_runner
+from isolation.models import CheckRun, LoadTest, ProbeTenants, RouteException, ServerSchedule, Trigger
 from isolation.suite import monitoring, onboarding, runner, session
 from tenants.discovery import DiscoveryError
 from tenants.models import Server, Status, Tenant
@@ -19,7 +21,7 @@ from tenants.rollout.queries import open_divergences
 
 logger = logging.getLogger(__name__)
 
-#: Leaves threads of the slow worker free for onboarding and exports.
+#: Leaves threads of the slow worker free for onboarding, light probes, a load test and exports.
 MAX_RUNS_AT_ONCE = 3
 ABANDONED = "The worker stopped during the run."
 
@@ -79,6 +81,20 @@ def verify_tenants() -> datetime | None:
 def probe_lightly() -> None:
     if not _is_config_frozen():
         monitoring.probe_lightly()
+
+
+@reconciler()
+def run_load_tests() -> datetime | None:
+    """One at a time, so that they take one thread and do not disturb each other. It shares no lock with the checks."""
+    unfinished = LoadTest.objects.filter(status="running")
+    with try_advisory_lock("load tests") as free:
+        if free:
+            for test in unfinished.exclude(started_at=None):
+                finish_load_test(test, actor=ACTOR, cut_short=ABANDONED)
+            if not _is_config_frozen() and (oldest := unfinished.order_by("requested_at").first()):
+                load_runner.execute(oldest)
+            load_runner.destroy_salts()
+    return timezone.now() if unfinished.exists() else None
 
 
 @reconciler(lock="result pruning")

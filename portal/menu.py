@@ -40,6 +40,7 @@ MENU = (
             Entry("Servers", "tenants:servers", staff_only=True),
             Entry("Models", "tenants:models", staff_only=True),
             Entry("Gateways", "rollout:gateways", staff_only=True),
+            Entry("Load tests", "isolation:load-tests", staff_only=True),
         ),
     ),
     Group(

@@ -17,7 +17,7 @@ _NAMING = frozenset({"never_share", "group", "with"})
 _FIXED = frozenset(
     {"action", "cache_scope", "capacity", "check", "duty", "explanation", "gap", "isolation", "kind", "method"}
     | {"outcome", "purpose", "role", "route", "scope", "sensitivity", "severity", "state", "statement", "status"}
-    | {"wording"}
+    | {"verdict", "wording"}
 )
 _WORD = re.compile(r"[^\W_]+")
 

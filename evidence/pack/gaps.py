@@ -8,10 +8,11 @@ from enum import Enum
 from django.conf import settings
 from django.db.models import Count, Exists, Max, OuterRef
 
+from evidence.models import Kind
 from evidence.pack.scope import Scope
 from evidence.pack.table import CHUNK, Row, table
-from evidence.queries import requirements
-from isolation.models import CheckRun, Result, Trigger
+from evidence.queries import Requirement, requirements
+from isolation.models import CheckRun, LoadTest, Result, Trigger
 from isolation.probes.findings import Check, Method, Outcome
 from isolation.queries.board import SERVER_CHECKS, Panel
 from rotation.models import Emergency, Rotation
@@ -40,6 +41,7 @@ class Gap(Enum):
     ROTATION_STALLED = FAULT, "Rotation stalled"
     VAULT = FAULT, "Vault differs from the register"
     KEY = FAULT, "Key known to someone who left"
+    LOAD_TEST_FAILED = FAULT, "Load test failed"
     SIMULATED = UNPROVEN, "Checked only against the simulator"
     CHECK_MISSING = UNPROVEN, "Check missing"
     CHECK_STALE = UNPROVEN, "Check stale"
@@ -48,6 +50,7 @@ class Gap(Enum):
     REVIEW = UNPROVEN, "Review unsigned"
     STATEMENT_MISSING = UNPROVEN, "Statement missing"
     STATEMENT_EXPIRED = UNPROVEN, "Statement expired"
+    LOAD_UNMEASURED = UNPROVEN, "Load test stated but not measured"
     DUTY = UNPROVEN, "Duty vacant"
     GATEWAY = UNPROVEN, "Config not confirmed"
     CHAIN_UNANCHORED = UNPROVEN, "Chain checked only in part"
@@ -233,8 +236,20 @@ def _accountability(scope: Scope) -> Iterator[Found]:
             yield Gap.STATEMENT_EXPIRED, required.subject, title, statement.expires_at
         elif statement.doubt:
             yield Gap.STATEMENT_DOUBTED, required.subject, f"{title} {statement.doubt}", None
+        if required.kind == Kind.LOAD_TEST:
+            yield from _load(required)
     for duty in vacant_duties():
         yield Gap.DUTY, duty.label, "Nobody is accountable for it.", None
+
+
+def _load(required: Requirement) -> Iterator[Found]:
+    """A test that was stopped or inconclusive does not outweigh an earlier result."""
+    decided = LoadTest.objects.filter(server=required.server, status__in=[Outcome.PASSED, Outcome.FAILED]).first()
+    if decided and decided.status == Outcome.FAILED:
+        detail = f"An objective was missed at {decided.factor.normalize():f} times the load, and none has passed since."
+        yield Gap.LOAD_TEST_FAILED, required.subject, detail, decided.finished_at
+    elif required.statement and not decided:
+        yield Gap.LOAD_UNMEASURED, required.subject, "It is signed for, but none has passed in Saltern.", None
 
 
 def _gateways(scope: Scope) -> Iterator[Found]:

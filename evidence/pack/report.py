@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.text import Truncator, capfirst
 
 from evidence.manifest import DISCLAIMER, FORMAT, File
-from evidence.pack import history, state
+from evidence.pack import history, load_tests, state
 from evidence.pack.gaps import SEVERITIES, Gap, gaps
 from evidence.pack.scope import Scope
 from evidence.pack.table import Row, Table
@@ -27,6 +27,7 @@ CHAPTERS = {
     "What was measured": (
         *(state.servers, state.endpoints, state.routes),
         *(history.exceptions, history.check_runs, history.check_results),
+        *(load_tests.load_tests, load_tests.load_test_results),
     ),
     "What people stated": (state.statements_required, history.statements, history.release_reviews),
     "Who has access": (state.access_roles, state.duties, state.access_members, state.access_keys, state.access_tokens),
@@ -37,9 +38,10 @@ CHAPTERS = {
     ),
 }
 
-_BADGED = ("status", "state", "outcome")
+_BADGED = ("status", "state", "outcome", "verdict")
 _TERMS = ("action", "cache_scope", "capacity", "check", "isolation", "kind", "method", "role", "sensitivity", "trigger")
 _TONES = {"missing": "warn", "expired": "bad", "open": "warn", "fault": "bad", "unproven": "warn", "note": "plain"}
+_TONES |= {"missed": "bad", "unclear": "warn", "met": "good"}
 
 
 class Excerpt:

@@ -8,7 +8,7 @@ from gateway.environment import setting
 
 @click.command()
 @click.option("--slow", is_flag=True, help="Serve the queue of checks and exports instead of the default one.")
-@click.option("--threads", type=click.IntRange(min=1), default=6, show_default=True)
+@click.option("--threads", type=click.IntRange(min=1), default=7, show_default=True)
 @click.option(
     "--ready-file", type=click.Path(dir_okay=False, path_type=Path), help="Touched while the worker is connected."
 )

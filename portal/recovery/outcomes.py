@@ -75,6 +75,8 @@ LISTED = {
     "exception.granted": "An exception was granted. A security owner must grant it again.",
     "exception.ended": "An exception ended. If it is back, a security owner must end it again.",
     "release.signed": "The release review was signed. Sign it again.",
+    "load_test.requested": "A load test was requested, and its results are lost. Run it again if they are needed.",
+    "load_test.stopped": "A load test was stopped. If it is waiting again, stop it again.",
     "check.made_baseline": "A check was made the baseline. Choose one again.",
 }
 
@@ -90,6 +92,7 @@ NEEDS_NOTHING = frozenset(
         *("release.seen", "release.superseded", "release.routes_listed", "evidence.stale"),
         *("check.requested", "check.finished", "check.monitor_issued", "check.monitor_withdrawn"),
         *("check.probes_issued", "check.probe_rotated", "check.probes_withdrawn"),
+        *("load_test.started", "load_test.finished"),
         *("model.unlisted", "model.relisted", "replacement.blocked", "replacement.voided", "request.held"),
         # The next sign-in does these again, and a sign-in link lasts minutes.
         *("person.linked", "person.updated", "recovery.issued", "recovery.used"),

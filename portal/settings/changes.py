@@ -26,6 +26,7 @@ CHANGE_STEPS = [
     Steps("salt.destroyed", "tenant.offboarded tenant.changed tenant.partners_changed request.applied", same="tenant"),
     Steps("check.probes_issued check.probe_rotated check.probes_withdrawn check.finished", "check.requested"),
     Steps("replacement.completed replacement.blocked", "replacement.confirmed"),
+    Steps("load_test.started load_test.finished", "load_test.requested"),
     Steps("pack.built pack.failed", "pack.requested"),
     Steps("alert.cleared", "alert.raised"),
 ]

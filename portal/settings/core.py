@@ -166,6 +166,8 @@ PAGE_SLOTS = {
     "model_tenants": ["usage/_model_tenants.html"],
     "change_tenant": ["tenants/_change_tenant.html"],
     "change_results": ["isolation/_change_checks.html"],
+    "server_capacity": ["isolation/_server_load_tests.html"],
+    "load_test_actions": ["evidence/_sign_load_test.html"],
     "gateways_recovery": ["recovery/_gateways_notice.html"],
 }
 FILTERS_EMPTY_CHOICE_LABEL = "Any"

@@ -55,6 +55,7 @@ RECONCILERS = {
     "isolation.tasks.verify_tenants": Job("slow", "tenant servedmodel checkrun replica duty person divergence"),
     "tenants.tasks.move_tenants": Job("slow", "modelreplacement tenantrequest"),
     "isolation.tasks.probe_lightly": Job("slow", sweep=LIGHT_PROBE_SECONDS),
+    "isolation.tasks.run_load_tests": Job("slow", "loadtest divergence"),
     "isolation.tasks.watch_servers": Job("slow", sweep=60),
     "isolation.tasks.prune_results": Job("slow", sweep=3600),
     "notices.tasks.deliver_notices": Job("slow", "notice"),

@@ -9,7 +9,7 @@ from audit.models import ChangeRecord
 from evidence.actions.statements import sign_statement
 from evidence.models import Statement
 from evidence.queries import requirements
-from isolation.models import CheckRun, Release, Result, RouteException, Standing
+from isolation.models import CheckRun, LoadTest, Release, Result, RouteException, Standing
 from rotation.models import Emergency, Finding, Plan, Rotation
 from tenants.actions import servers
 from tenants.models import Duty, Server, Tenant
@@ -31,6 +31,7 @@ def sound(cast):
     Server.objects.update(simulated=False)
     run = passed(cast.server, tenant)
     CheckRun.objects.create(trigger="outside", status="passed")
+    LoadTest.objects.create(server=cast.server, seconds=60, status="passed")
     for required in requirements():
         sign_statement(actor=cast.security, kind=required.kind, server=required.server, note="Looked.")
     head = ChangeRecord.objects.first()

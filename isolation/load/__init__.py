@@ -1,0 +1,1 @@
+"""Load tests. Read `runner` first: it calls `planning`, `sending`, `measuring` and `judging`, in that order."""
