@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from gateway.checker import INLINE_BYTES, Checker
-from gateway.policy.audio import reply_to
+from gateway.policy.audio import AudioReply, reply_to
 from gateway.policy.endpoints import is_anthropic
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
@@ -60,7 +60,7 @@ async def relay(
         raise RequestError(502, "The model server compressed its reply unasked, so it cannot be checked for secrets.")
     reply = reply_to(call, api_keys)
     kind = answer.headers.get("Content-Type", "")
-    if call.stream and kind.startswith("text/event-stream"):
+    if kind.startswith("text/event-stream") and (call.stream or not isinstance(reply, AudioReply)):
         return await _stream(request, visit, answer, reply, hold)
 
     pieces = await _read(answer.content, MAX_REPLY_BYTES, hold)
