@@ -82,6 +82,7 @@ urlpatterns = [
     path("", include("rotation.api")),
     path("", include("notices.api")),
     path("", include("portal.recovery.api")),
+    path("", include("portal.register_file.api")),
     path("", include("isolation.api")),
     path("", include("evidence.api")),
     path("", include("audit.api")),

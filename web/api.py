@@ -22,9 +22,11 @@ class TooLarge(exceptions.APIException):
 
 
 class JsonParser(parsers.JSONParser):
+    max_bytes = MAX_BYTES
+
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
-        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > MAX_BYTES:
-            raise TooLarge(f"The body is over the limit of {MAX_BYTES:,} bytes.")
+        if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > self.max_bytes:
+            raise TooLarge(f"The body is over the limit of {self.max_bytes:,} bytes.")
         try:
             return super().parse(stream, media_type, parser_context)
         except RecursionError:

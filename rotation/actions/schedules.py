@@ -170,7 +170,12 @@ def postpone(tenant: Tenant, *, actor: Actor, reason: str, until: datetime) -> N
         record(SHARING, "rotation.postponed", partner, reason="A tenant that shares this cache asked for it.", **moved)
 
 
-def _drafted(target: Schedule, rule: dict[str, Any]) -> Schedule:
+def check_override(rule: dict[str, Any], *, ceiling: int) -> None:
+    """Refuse what `set_schedule` would, for a tenant whose sensitivity allows `ceiling` days. It need not exist yet."""
+    _drafted(Schedule(), rule, ceiling)
+
+
+def _drafted(target: Schedule, rule: dict[str, Any], ceiling: int | None = None) -> Schedule:
     """A valid, unsaved schedule for the same target."""
     where = {"pk": target.pk, "sensitivity": target.sensitivity, "tenant": target.tenant, "group": target.group}
     schedule = Schedule(**where, **rule, set_at=timezone.now())
@@ -187,14 +192,14 @@ def _drafted(target: Schedule, rule: dict[str, Any]) -> Schedule:
     if schedule.sensitivity and not schedule.max_age_days:
         raise ValidationError({"max_age_days": "The default of a sensitivity needs a maximum age."})
     try:
-        schedule.timetable(_max_age_days(schedule)).check(timezone.now())
+        schedule.timetable(_max_age_days(schedule, ceiling)).check(timezone.now())
     except TimetableError as error:
         raise ValidationError({error.field: str(error)}) from None
     return schedule
 
 
-def _max_age_days(schedule: Schedule) -> int:
-    ceiling = schedules.ceiling_for(schedule)
+def _max_age_days(schedule: Schedule, ceiling: int | None = None) -> int:
+    ceiling = ceiling or schedules.ceiling_for(schedule)
     if (schedule.max_age_days or 0) > ceiling:
         raise ValidationError(
             {"max_age_days": f"The sensitivity allows {ceiling} days. An override can only lower it."}

@@ -33,8 +33,12 @@ def draft(
     actor: Actor,
     base: Terms | None = None,
     facts: PolicyFacts | None = None,
+    serving: tuple[str, ...] = (),
 ) -> Terms:
-    """`base` with `values` in place. A violation that `base` already has passes, or it could block a narrowing."""
+    """`base` with `values` in place. A violation that `base` already has passes, or it could block a narrowing.
+
+    `serving` are the models in force. A request that moves off one can be taken back, even if it is deprecated.
+    """
     facts = facts or PolicyFacts()
     terms = _tidy(base.with_values(**values) if base else Terms(**values), values)
     if "never_share" in values or terms.group not in {"", base.group if base else ""}:
@@ -49,7 +53,8 @@ def draft(
     for name, problem in _problems(tenant, terms, facts):
         errors.setdefault(name, []).append(problem)
     try:
-        terms = terms.with_values(models=_references(terms, actor, base.models if base else (), facts))
+        already_had = (*(base.models if base else ()), *(text for text in serving if text in terms.models))
+        terms = terms.with_values(models=_references(terms, actor, already_had, facts))
     except ValidationError as error:
         errors["models"] = error.messages
     if not errors:

@@ -59,7 +59,7 @@ def change_tenant(
     request, current = open_request(tenant), terms_of(tenant)
     base = request.terms if request else current
     _check_naming(tenant, request, base, values, actor=actor)
-    wanted = draft(tenant, values, actor=actor, base=base)
+    wanted = draft(tenant, values, actor=actor, base=base, serving=current.models)
     in_force = narrowed(current, wanted, base, keep_models)
     if wanted == base and in_force.models == current.models:
         return request

@@ -19,7 +19,7 @@ from tenants.imports import cells
 from tenants.imports.sheets import Problem, quoted
 from tenants.imports.stored import StoredTenant, stored
 from tenants.imports.table import Row, Table
-from tenants.models import Status, Tenant
+from tenants.models import RequestBatch, Status, Tenant
 from tenants.models.register import APPROVED, ENDED
 from tenants.queries.policy import PolicyFacts, unknown_slugs
 from tenants.terms import Terms, more_sensitive, narrowed, public_name
@@ -66,6 +66,13 @@ class Step:
     def is_approved(self) -> bool:
         return self.tenant is not None and self.tenant.status in APPROVED
 
+    @property
+    def needs_signatures(self) -> bool:
+        """Whether the tenant has an open request afterwards."""
+        if not (self.tenant and self.writes):
+            return bool(self.tenant.waiting if self.tenant else self.waiting)
+        return bool(self.waiting) or self.tenant.under_review or more_sensitive(self.wanted, than=self.tenant.terms)
+
 
 @dataclass
 class ImportPlan:
@@ -73,6 +80,12 @@ class ImportPlan:
     facts: PolicyFacts = field(default_factory=PolicyFacts)
     steps: list[Step] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    #: The requests that carrying it out has filed.
+    filed: RequestBatch | None = None
+
+    @property
+    def writes(self) -> bool:
+        return any(step.writes for step in self.steps)
 
     @cached_property
     def counts(self) -> dict[str, int]:
@@ -180,14 +193,19 @@ class _Planner:
     def _change(self, row: Row, tenant: StoredTenant, values: dict[str, Any], faults: dict[str, str]) -> Step:
         """A cell that matches either the current or the requested value changes nothing.
 
-        So importing an export, or the same file again, never withdraws a request or voids its signatures.
+        So importing an export, or the same file again, never withdraws a request or voids its signatures. A
+        declarative row is compared with the requested terms alone, so the current ones take the request back.
         """
         base, step = tenant.waiting or tenant.terms, Step(row.number, row.slug, Outcome.UNCHANGED, tenant)
         for name, text in row.unread.items():
             if isinstance(held := getattr(tenant.terms, name), str | tuple) and text == cells.write(held):
                 del faults[name]
-        unlike_base = {name for name, value in values.items() if not _cell_matches(name, value, base)}
-        asked = {name for name in unlike_base if not _cell_matches(name, values[name], tenant.terms)}
+        if self.plan.table.is_declarative:
+            values = values | {"models": _held_references(values, tenant.terms, base)}
+            asked = unlike_base = {name for name, value in values.items() if value != getattr(base, name)}
+        else:
+            unlike_base = {name for name, value in values.items() if not _cell_matches(name, value, base)}
+            asked = {name for name in unlike_base if not _cell_matches(name, values[name], tenant.terms)}
         if tenant.status in ENDED:
             for name in asked:
                 faults[name] = f"{row.slug} is {tenant.status}, so it cannot be changed, nor its slug used again."
@@ -198,20 +216,22 @@ class _Planner:
         if not asked or "slug" in faults:
             return step
         subject = Tenant(pk=tenant.pk, slug=tenant.slug)
-        wanted = draft(subject, {name: values[name] for name in asked}, actor=self.actor, base=base, facts=self.facts)
+        given = {name: values[name] for name in asked}
+        wanted = draft(subject, given, actor=self.actor, base=base, facts=self.facts, serving=tenant.terms.models)
         if wanted == base:
             return step
         step.outcome, step.wanted = Outcome.CHANGED, wanted
-        if tenant.waiting:
-            step.notes.append("Its open request is edited, which voids any signatures on it.")
         if tenant.status == Status.PENDING:
             step.waiting = base.changes_to(wanted)
         else:
-            self._narrow(step, tenant.terms, base)
+            self._narrow(step, tenant.terms, base, row.keep_models)
+        if tenant.waiting:
+            fate = "edited, which voids any signatures on it" if step.needs_signatures else "withdrawn"
+            step.notes.append(f"Its open request is {fate}.")
         return step
 
-    def _narrow(self, step: Step, current: Terms, waited: Terms) -> None:
-        in_force = narrowed(current, step.wanted, waited)
+    def _narrow(self, step: Step, current: Terms, waited: Terms, keep_models: bool | None) -> None:
+        in_force = narrowed(current, step.wanted, waited, keep_models)
         step.at_once, step.waiting = current.changes_to(in_force), in_force.changes_to(step.wanted)
         if more_sensitive(in_force, than=current):
             step.notes.append("Its sensitivity rises, so its approval reopens and its salt is rotated.")
@@ -224,6 +244,13 @@ class _Planner:
             step.notes.append(f"It leaves the sharing group {current.group}, and all sides get new salts.")
         elif member := members.get(step.slug):
             member.sensitivity, member.never_share = in_force.sensitivity, list(in_force.never_share)
+
+
+def _held_references(values: dict[str, Any], *held: Terms) -> tuple[str, ...]:
+    """A bare name means the model that the tenant has, or else has asked for, under the same isolation."""
+    fitting = [terms for terms in reversed(held) if terms.isolation == values["isolation"]]
+    references = {public_name(reference): reference for terms in fitting for reference in terms.models}
+    return tuple(sorted({references.get(text, text) for text in values["models"]}))
 
 
 def _cell_matches(name: str, value: Any, terms: Terms) -> bool:

@@ -25,6 +25,8 @@ class StoredTenant:
     #: The open request, and the terms that wait in it.
     request_pk: int | None
     waiting: Terms | None
+    #: Whether that request stays open even with no change in it.
+    under_review: bool = False
 
 
 def stored(tenants: QuerySet[Tenant]) -> Iterator[StoredTenant]:
@@ -34,7 +36,7 @@ def stored(tenants: QuerySet[Tenant]) -> Iterator[StoredTenant]:
         tenants.prefetch_related(None)
         .annotate(open=FilteredRelation("requests", condition=Q(requests__state=TenantRequest.State.OPEN)))
         .values(
-            *("pk", "slug", "status", "revision", "open__pk", "open__content", *COLUMNS),
+            *("pk", "slug", "status", "revision", "open__pk", "open__content", "open__review", *COLUMNS),
             address=F("owner__email"),
             group_name=Coalesce("group__name", Value("")),
             members=ArraySubquery(members),
@@ -53,4 +55,5 @@ def stored(tenants: QuerySet[Tenant]) -> Iterator[StoredTenant]:
             **plain,
         )
         waiting = msgspec.convert(row["open__content"], Terms) if row["open__pk"] else None
-        yield StoredTenant(row["pk"], row["slug"], row["status"], row["revision"], terms, row["open__pk"], waiting)
+        request = row["open__pk"], waiting, bool(row["open__review"])
+        yield StoredTenant(row["pk"], row["slug"], row["status"], row["revision"], terms, *request)

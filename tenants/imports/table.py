@@ -27,6 +27,10 @@ class Row:
     #: The text of those cells. It is no error if it equals the stored value.
     unread: dict[str, str] = field(default_factory=dict)
     marked_ended: bool = False
+    #: Its own, in place of the import's.
+    reason: str = ""
+    #: As `change_tenant` takes it.
+    keep_models: bool | None = None
 
 
 @dataclass
@@ -40,6 +44,8 @@ class Table:
     #: One for each column of the sheet, imported or not.
     headings: list[str] = field(default_factory=list)
     heading_row: int = 0
+    #: Whether each row holds all of a tenant's terms, and so replaces whatever waits for approval.
+    is_declarative: bool = False
 
     @property
     def fields_by_letter(self) -> dict[str, str]:
