@@ -22,7 +22,8 @@ class TooLarge(exceptions.APIException):
 
 
 class JsonParser(parsers.JSONParser):
-    max_bytes = MAX_BYTES
+    def __init__(self, max_bytes: int = MAX_BYTES) -> None:
+        self.max_bytes = max_bytes
 
     def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
         if int(parser_context["request"].META.get("CONTENT_LENGTH") or 0) > self.max_bytes:

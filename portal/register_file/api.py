@@ -3,7 +3,7 @@ from typing import Any
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, views
+from rest_framework import parsers, serializers, views
 from rest_framework.response import Response
 
 from audit.actors import can_see_all, require
@@ -70,8 +70,13 @@ class RegisterReportSerializer(RefusedRegisterSerializer):
     digest = serializers.CharField()
 
 
-class _LargeJsonParser(JsonParser):
-    max_bytes = MAX_BYTES
+class _LargeJsonParser(parsers.BaseParser):
+    """Not a `JSONParser`, for which DRF reads the body under Django's limit of 2.5 MB."""
+
+    media_type = JsonParser.media_type
+
+    def parse(self, stream: Any, media_type: str | None = None, parser_context: Any = None) -> Any:
+        return JsonParser(MAX_BYTES).parse(stream, media_type, parser_context)
 
 
 class Apply(views.APIView):

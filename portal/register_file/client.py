@@ -93,10 +93,10 @@ class Portal:
             raise _refusal([f"{name}:1: As JSON, the file is over {reading.MAX_BYTES // 2**20} MB. Split it."])
         report = self.call("register/apply/", expect="errors", body=body, **query)
         errors = []
-        for error in report["errors"]:
-            field = next((f"{part}: " for part in reversed(error["path"]) if isinstance(part, str)), "")
-            line = 0 if field[:-2] in fields and len(error["path"]) == 1 else root.line_of(error["path"])
-            errors.append((line, f"{f'{name}:{line}: ' if line else ''}{field}{error['message']}"))
+        for fault in report["errors"]:
+            field = next((f"{part}: " for part in reversed(fault["path"]) if isinstance(part, str)), "")
+            line = 0 if field[:-2] in fields and len(fault["path"]) == 1 else root.line_of(fault["path"])
+            errors.append((line, f"{f'{name}:{line}: ' if line else ''}{field}{fault['message']}"))
         if errors:
             # An error in an anchor's value comes back for each entry that uses it.
             raise _refusal([text for _, text in sorted(set(errors))])

@@ -205,4 +205,5 @@ def _flattened(detail: Any, path: Path) -> Iterator[Fault]:
         for name, inner in detail.items():
             yield from _flattened(inner, path if name == api_settings.NON_FIELD_ERRORS_KEY else (*path, name))
     else:
-        yield Fault(path, " ".join(map(str, detail)))
+        # A message can quote its input, and half of a surrogate pair cannot be sent as UTF-8.
+        yield Fault(path, " ".join(map(str, detail)).encode(errors="replace").decode())

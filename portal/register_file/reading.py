@@ -21,6 +21,7 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map"))}
 _TABS_BEFORE_NOTHING = re.compile(r"(?m)^(?:[ \t]+$|\t[ \t]*(?=#))")
+_BAD_INDENTATION = "This line is indented with a tab or a no-break space. YAML takes plain spaces alone."
 _ESCAPED_PAIR = re.compile(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}")
 
 
@@ -107,9 +108,16 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> FileError:
     line = min(error.problem_mark.line + 1 if error.problem_mark else 1, len(lines))
     indentation = lines[line - 1].removesuffix(lines[line - 1].lstrip())
     if indentation.strip(" ") and not text.lstrip().startswith("{"):
-        return FileError("This line is indented with a tab or a no-break space. YAML takes plain spaces alone.", line)
+        return FileError(_BAD_INDENTATION, line)
+    for near in line, max(line - 1, 1):  # The parser can stumble a line late.
+        if ":\N{NO-BREAK SPACE}" in lines[near - 1]:
+            return FileError("A no-break space follows the colon, as in text from a web page. Type it again.", near)
+    if lines[line - 1].startswith("```"):
+        return FileError("This line is Markdown, not YAML. Delete it.", line)
     context = f", {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     advice = "Check the indentation, and put quotation marks around text that holds “: ” or starts with a sign."
+    if text.lstrip().startswith("{"):
+        advice = "Check commas and brackets here and above. JSON has no // comments."
     return FileError(f"This is not valid YAML or JSON: {error.problem}{context}. {advice}", line)
 
 
@@ -172,6 +180,8 @@ class _Builder:
         for key in children:
             if not isinstance(key.value, str):
                 raise FileError("A field's name must be text. Is this a template that was not filled in?", key.line)
+            if key.value.startswith("\N{NO-BREAK SPACE}"):
+                raise FileError(_BAD_INDENTATION, key.line)
             if key.value in fields:
                 first = fields[key.value].line
                 advice = "Keep one, or start the next entry with “- ”."

@@ -179,7 +179,7 @@ def test_whoever_applied_a_file_cannot_confirm_it(cast):
 def test_every_change_names_the_commit(cast, ci):
     cast.tenant(rpm=600, tpm=10), cast.tenant("old")
     last = ChangeRecord.objects.first().number
-    tenants = entry(rpm=700, tpm=5), entry("new", reason="For the pilot.", schedule={"every_days": 7})
+    tenants = entry(rpm=700, tpm=5), entry("pilot", reason="For the pilot.", schedule={"every_days": 7})
     ci.apply(*tenants, prices=[PRICE], offboard=["old"], source_url=COMMIT, reason="Second quarter.")
     reasons = dict(ChangeRecord.objects.filter(number__gt=last).values_list("action", "reason"))
     assert reasons["tenant.requested"] == f"For the pilot. Applied from {COMMIT}"
@@ -310,6 +310,14 @@ def test_one_run_finds_the_errors_of_every_entry_and_changes_nothing(cast, ci):
 @pytest.mark.parametrize("url", ["javascript:alert(1)", "https://ci:secret@git.example.org/commit/1"])
 def test_the_commit_is_a_plain_web_address(operator, url):
     assert list(operator.errors(entry(), source_url=url)) == ["source_url"]
+
+
+@pytest.mark.parametrize(
+    "body", ["null", "[]", "{}", '{"tenants": {}}', '{"tenants": [null, {"sensitivity": "\\ud800"}]}', '{"\\ud800": 1}']
+)
+def test_a_body_of_another_shape_is_refused(operator, body):
+    reply = operator.api.post("/api/v1/register/apply/", body, content_type="application/json")
+    assert (reply.status_code, bool(reply.json()["errors"])) == (400, True)
 
 
 def test_only_a_security_owner_changes_a_schedule(operator):

@@ -75,7 +75,10 @@ REFUSED = {
     "a control character": (CLEAN + "\x1a", 6, "U+001A"),
     "many values through aliases": (doubling("x", 15), 11, "aliases written out"),
     "long text through aliases": (doubling("x" * 100_000, 5), 5, "aliases written out"),
-    "deep nesting": ("a: " + "[" * 1_000_000, 1, "nested"),
+    "deep nesting": ("a: " + "[" * 30, 1, "nested"),
+    "endless nesting": ("a: " + "[" * 1_000_000, 1, "nest"),
+    "a no-break space after a colon": (CLEAN.replace("slug: ", "slug:\xa0"), 2, "no-break space"),
+    "a fence from Markdown": (f"```yaml\n{CLEAN}```\n", 1, "Markdown"),
     "deep nesting through aliases": ("a0: &a x\n" + "".join(f"a{n}: &a [*a]\n" for n in range(1, 50)), 21, "nested"),
     "too many bytes": ("#" * (reading.MAX_BYTES + 1), 1, "over 10 MB"),
 }
