@@ -36,7 +36,7 @@ def targets_of(server: Server, known: Collection[Target]) -> dict[str, list[Targ
     for url, count in engines.items():
         count = max(min(count, server.capacity or count), 1)
         ranks: Sequence[int | None] = range(count) if count > 1 else [None]
-        targets[url] = [kept.pop((url, rank), None) or Target(url, rank) for rank in ranks]
+        targets[url] = [kept.pop((url, rank), Target(url, rank)) for rank in ranks]
         share, left_over = divmod(server.capacity or 0, count)
         for position, target in enumerate(targets[url]):
             target.capacity, target.takes_rank = share + (position < left_over), count > 1
