@@ -65,6 +65,11 @@ class Admission:
         self.memory.hold(visit.sender, size)
         visit.held += size
 
+    def drop_body(self, visit: Visit) -> None:
+        """Call when what was received of a body has been thrown away."""
+        self.memory.free(visit.sender, visit.held - REQUEST_BYTES)
+        visit.held = REQUEST_BYTES
+
     async def admit(self, visit: Visit, caller: Caller, raw: bytes) -> tuple[Call, list[str]]:
         visit.raw = raw
         call = await self._check(visit, caller)

@@ -23,6 +23,8 @@ from gateway.policy.tokens import Tokens
 #: The most bytes, and roughly the most values, of a light body and of one that is not heavy.
 LIGHT_BYTES, LIGHT_VALUES = 16 * 1024, 256
 INLINE_BYTES, INLINE_VALUES = 512 * 1024, 4096
+#: Past this, a body or a reply is also read by turns, a piece at a time.
+BULK_BYTES = 128 * 1024
 
 _NOT_COUNTED = bytes(set(range(256)) - set(b",[{"))
 
@@ -42,16 +44,18 @@ class Checker:
         self._places_in_line: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.child = Child()
 
-    async def check_in_turn(self, sender: str, raw: bytes, submit: Callable[[], Submission]) -> Checked:
-        """`submit` is called whenever a turn comes, and may refuse the request unparsed."""
+    async def turn(self, sender: str) -> None:
+        """Lets one of a tenant's requests go on in each pass of the event loop."""
         turn = self._turns.setdefault(sender, asyncio.Lock())
         await turn.acquire()
-        try:
-            given = submit()
-            if len(raw) <= INLINE_BYTES and _values(raw) <= INLINE_VALUES:
-                return check(given, self._register)
-        finally:
-            asyncio.get_running_loop().call_soon(turn.release)
+        asyncio.get_running_loop().call_soon(turn.release)
+
+    async def check_in_turn(self, sender: str, raw: bytes, submit: Callable[[], Submission]) -> Checked:
+        """`submit` is called whenever a turn comes, and may refuse the request unparsed."""
+        await self.turn(sender)
+        given = submit()
+        if len(raw) <= INLINE_BYTES and _values(raw) <= INLINE_VALUES:
+            return check(given, self._register)
         return await self._check_in_child(sender, raw, submit)
 
     async def clean(self, sender: str, reply: Reply, pieces: deque[bytes]) -> tuple[Tokens, deque[bytes]]:

@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from gateway.admission import fairness_headers
+from gateway.checker import BULK_BYTES
 from gateway.contract import ENDPOINT_HEADER
 from gateway.policy import endpoints
 from gateway.policy.errors import Refusal, RequestError
@@ -118,14 +119,31 @@ class Front:
     async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts = []
+        parts: list[bytes] = []
+        refusal = None
         try:
             async with asyncio.timeout(self._settings.client_timeout):
                 while chunk := await request.content.readany():
-                    parts.append(chunk)
-                    self._replica.receive(visit, caller, len(chunk))
+                    refusal = refusal or self._keep(visit, caller, parts, chunk)
+                    if visit.size > BULK_BYTES:
+                        await self._admission.checker.turn(visit.sender)
         except TimeoutError:
             raise endpoints.too_slow(self._settings.client_timeout) from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, ConnectionError):
             raise Refusal(400, Reason.BODY, "The body was cut off or its chunks are malformed.") from None
+        if refusal:
+            raise refusal
         return b"".join(parts)
+
+    def _keep(self, visit: Visit, caller: Caller, parts: list[bytes], chunk: bytes) -> Refusal | None:
+        """Gives the refusal of a large body that must still be read, which aiohttp would do without taking turns."""
+        try:
+            self._replica.receive(visit, caller, len(chunk))
+        except Refusal as refusal:
+            if refusal.status != 429 or not parts or visit.size <= BULK_BYTES:
+                raise
+            parts.clear()
+            self._admission.drop_body(visit)
+            return refusal
+        parts.append(chunk)
+        return None

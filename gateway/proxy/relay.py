@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 from aiohttp import web
 from msgspec.structs import replace
 
-from gateway.checker import INLINE_BYTES, Checker
+from gateway.checker import BULK_BYTES, INLINE_BYTES, Checker
 from gateway.policy.audio import AudioReply, reply_to
 from gateway.policy.endpoints import is_anthropic
 from gateway.policy.errors import RequestError
@@ -63,7 +64,8 @@ async def relay(
     if kind.startswith("text/event-stream") and (call.stream or not isinstance(reply, AudioReply)):
         return await _stream(request, visit, answer, reply, hold)
 
-    pieces = await _read(answer.content, MAX_REPLY_BYTES, hold)
+    turn = partial(checker.turn, visit.sender) if checker else None
+    pieces = await _read(answer.content, MAX_REPLY_BYTES, hold, turn)
     if (size := sum(map(len, pieces))) > MAX_REPLY_BYTES:
         raise RequestError(502, "The model server's reply is too large to relay. Ask for less at once.")
     if call.route == "embeddings" and kind.startswith("application/octet-stream"):
@@ -100,13 +102,18 @@ class LargeResponse(web.StreamResponse):
                 await asyncio.sleep(0)  # A caller that keeps up would otherwise never let another request run.
 
 
-async def _read(content: aiohttp.StreamReader, limit: int, hold: Hold) -> deque[bytes]:
+async def _read(
+    content: aiohttp.StreamReader, limit: int, hold: Hold, turn: Callable[[], Awaitable[None]] | None = None
+) -> deque[bytes]:
     """All of it, or a little more than the limit."""
     pieces: deque[bytes] = deque()
-    while limit >= 0 and not content.at_eof():
+    size = 0
+    while size <= limit and not content.at_eof():
+        if turn and size > BULK_BYTES:
+            await turn()
         pieces.append(piece := await content.readany())
         hold(len(piece))
-        limit -= len(piece)
+        size += len(piece)
     return pieces
 
 

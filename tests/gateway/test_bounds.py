@@ -105,6 +105,18 @@ def test_an_open_request_holds_its_body_once_and_encoded(rig, shared, held_serve
     assert 400_000 < gateway.replica.admission.memory.held < 600_000
 
 
+def test_an_upload_that_outgrows_the_tenants_share_is_refused_and_leaves_nothing_held(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url)])
+    gateway = rig.start(max_body_bytes=MB, buffer_bytes=8 * MB)
+    memory, text = gateway.replica.admission.memory, "x" * (MB - 1000)
+    memory.hold("a", 3 * MB + MB // 4)
+    refused = gateway.post(text=text)
+    assert (refused.status_code, "memory" in refused.text, memory.held) == (429, True, 3 * MB + MB // 4)
+    send(gateway, "b", text=text)
+    server.wait_for(1)
+
+
 @pytest.fixture
 def large_replies(rig, shared):
     async def answer(request):
