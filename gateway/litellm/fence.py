@@ -79,7 +79,7 @@ class Fence:
             placed.cancel()
 
     async def _forward(
-        self, visit: Visit, call: Call, scope: Message, answer: "_Answer", hang_up: "asyncio.Future[Message]"
+        self, visit: Visit, call: Call, scope: Message, answer: "_Answer", hang_up: "asyncio.Future[Any]"
     ) -> None:
         headers, api_keys = visit.headers, self._replica.admission.api_keys(call)
         body = _for_litellm(call, visit)
