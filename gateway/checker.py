@@ -21,7 +21,7 @@ from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
 
 #: The most bytes, and roughly the most values, of a light body and of one that is not heavy.
-LIGHT_BYTES, LIGHT_VALUES = 16 * 1024, 256
+LIGHT_BYTES, LIGHT_VALUES = 128 * 1024, 256
 INLINE_BYTES, INLINE_VALUES = 512 * 1024, 4096
 #: Past this, a body or a reply is also read by turns, a piece at a time.
 BULK_BYTES = 128 * 1024

@@ -20,7 +20,7 @@ MAX_HEAD_BYTES = 32 * 1024
 #: Connections without an open request cost nothing to make and need no key. Beyond this many, the oldest is closed.
 MAX_IDLE_CONNECTIONS = 2048
 
-_READ_BUFFER_BYTES = 32 * 1024
+_READ_BUFFER_BYTES = 64 * 1024
 _HEAD_TOO_LARGE = RequestError(431, f"The headers are larger than {MAX_HEAD_BYTES:,} bytes.").body(anthropic=False)
 
 

@@ -33,12 +33,19 @@ def measure(folder, url, api_key, capacity, seconds):
             listed = requests.get(f"{url}/v1/models", headers={"Authorization": f"Bearer {api_key}"}, timeout=30)
             listed.raise_for_status()
             served = listed.json()["data"][0]["id"]
-            store(rig.vault, "servers/shared/1", api_key or "none")
         else:
             url = stack.enter_context(program(folder, "first_come", capacity))
 
+        store(rig.vault, "servers/measured/1", api_key or "none")
+
         def state(capacity):
-            rig.portal.change(servers=[server(url, models=[model(upstream_name=served)], capacity=capacity)])
+            rig.portal.change(
+                servers=[
+                    server(
+                        url, models=[model(upstream_name=served)], capacity=capacity, api_key_path="servers/measured/1"
+                    )
+                ]
+            )
             rig.push()
 
         rig.portal.change([tenant(slug, limits=LIMITS) for slug in "ab"])
