@@ -1,9 +1,12 @@
 """A tenant's status, from approval on."""
 
+from collections.abc import Sequence
+
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, urgent_transaction
+from audit.actions import Entry, audited_transaction, record, urgent_transaction
 from audit.actors import Actor, only_saltern, require
+from audit.bulk import Rows, record_many
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
@@ -11,7 +14,7 @@ from tenants.actions.keys import revoke_all_keys
 from tenants.models import Person, Status, Tenant, TenantRequest
 from tenants.queries.approvals import in_good_standing, open_request
 from tenants.queries.duties import vacant_duties
-from tenants.rollout.publishing import publish
+from tenants.rollout.publishing import publish, publish_each
 from tenants.rollout.queries import Fleet
 
 
@@ -60,16 +63,21 @@ def suspend_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """Refuse the tenant's keys at every gateway. Its salt stays, so resuming finds a warm cache."""
     tenant.refresh_from_db()
     require(actor, permissions.can_manage, tenant)
+    suspend_each([tenant], actor=actor, reason=reason)
+
+
+def suspend_each(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> None:
+    """In a fixed number of queries, since revocations wait. The caller holds the lock and has checked permission."""
     by_owner = isinstance(actor, Person) and not permissions.can_administer(actor)
-    if tenant.status == Status.SUSPENDED and tenant.suspended_by_owner and not by_owner:
+    entries = []
+    for tenant in tenants:
         # Otherwise an owner who suspended first could undo a security owner's suspension.
-        tenant.suspended_by_owner = False
-        tenant.save()
-        record(actor, "tenant.suspended", tenant, reason=reason)
-        return
-    tenant.suspended_by_owner = by_owner
-    moved = tenant.move_to(Status.SUSPENDED)
-    publish(record(actor, "tenant.suspended", tenant, reason=reason, **moved), tenants=[tenant])
+        taken_over = tenant.status == Status.SUSPENDED and tenant.suspended_by_owner and not by_owner
+        moved = {} if taken_over else tenant.set_status(Status.SUSPENDED)
+        tenant.suspended_by_owner = by_owner
+        entries.append(Entry("tenant.suspended", tenant, reason=reason, **moved))
+    Rows(tenants, updating=["status", "status_since", "suspended_by_owner"]).save()
+    publish_each(dict(zip(tenants, record_many(actor, entries), strict=True)))
 
 
 @audited_transaction

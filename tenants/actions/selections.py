@@ -18,7 +18,7 @@ from tenants.queries import approvals, inbox
 from tenants.queries.register import tenants_for
 from tenants.terms import LIMITS
 
-#: Every other writer waits meanwhile. Behind a suspension, even urgent ones do.
+#: Other writers wait meanwhile, unless they are urgent.
 MAX_TENANTS = 100
 MAX_REQUESTS = 250
 
@@ -60,15 +60,13 @@ def sign_requests(*, actor: Person, reason: str, requests: Sequence[Mapping[str,
 @urgent_transaction
 def suspend_tenants(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> None:
     """One that someone else has just suspended is no reason to leave the others running."""
-    for tenant in tenants:
+    current = list(Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]))
+    for tenant in current:
         with naming(tenant):
             require(actor, permissions.can_manage, tenant)
             if not tenant.is_approved:
                 raise Conflict(f"It is {tenant.status}, so there is nothing to suspend.")
-    for tenant in Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]):
-        if is_suspendable(tenant, actor):
-            with naming(tenant):
-                lifecycle.suspend_tenant(tenant, actor=actor, reason=reason)
+    lifecycle.suspend_each([one for one in current if is_suspendable(one, actor)], actor=actor, reason=reason)
 
 
 def is_suspendable(tenant: Tenant, actor: Actor) -> bool:

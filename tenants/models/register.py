@@ -218,10 +218,15 @@ class Tenant(Limited):
 
     def move_to(self, status: Status) -> dict[str, Any]:
         """Save a new status, and give `before` and `after` for its change record."""
+        moved = self.set_status(status)
+        self.save()
+        return moved
+
+    def set_status(self, status: Status) -> dict[str, Any]:
+        """The same without saving."""
         if status not in MOVES.get(self.status, ()):
             raise Conflict(f"{self.slug} is {self.status}, so it cannot become {status}.")
         before, self.status, self.status_since = self.status, status, timezone.now()
-        self.save()
         return {"before": {"status": before}, "after": {"status": status}}
 
 

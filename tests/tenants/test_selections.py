@@ -1,5 +1,8 @@
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
+from audit.models import ChangeRecord
 from rotation.models import Rotation
 from tenants.actions import lifecycle, policy, selections
 from tenants.models import RequestBatch, Tenant
@@ -25,6 +28,19 @@ def test_suspending_a_selection_reaches_the_config_even_if_one_was_suspended_mea
     assert [tenant["status"] for tenant in reply.json()["tenants"]] == ["suspended"] * 2
     assert [state for state, _ in served(cast).values()] == ["suspended", "suspended", "serving"]
     assert selections.suspend_tenants.urgent
+
+
+def test_suspending_many_takes_as_many_queries_as_one_and_records_each(cast):
+    """A revocation cannot pre-empt a suspension, so it must not grow with the selection."""
+    tenants, counts = [cast.tenant(slug) for slug in "abcdef"], []
+    for selection in (tenants[:1], tenants[1:2], tenants[2:]):
+        with CaptureQueriesContext(connection) as queries:
+            selections.suspend_tenants(selection, actor=cast.security, **WHY)
+        counts.append(len(queries))
+    assert counts[1] == counts[2]
+    assert {state for state, _ in served(cast).values()} == {"suspended"}
+    records = ChangeRecord.objects.filter(action="tenant.suspended", after__status="suspended")
+    assert dict(records.values_list("tenant", "number")) == dict(Tenant.objects.values_list("slug", "config_version"))
 
 
 def test_staff_take_over_an_owners_suspension_in_a_selection_too(cast):
