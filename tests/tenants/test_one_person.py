@@ -24,16 +24,19 @@ from tenants.actions import (
     maintainers,
     people,
     policy,
+    replacements,
     requests,
     selections,
     self_service,
     signing,
     tokens,
 )
-from tenants.models import Person, Role, Status, Tenant
+from tenants.models import Person, Role, ServedModel, Status, Tenant
 from tenants.queries import approvals
 from tenants.queries.register import terms_of
+from tenants.queries.replacements import open_replacements
 from tenants.terms import narrowed
+from tests.cast import SETUP
 
 REASON = {"reason": "test"}
 #: `theirs` belongs to someone else, and `own` to the person who acts.
@@ -73,6 +76,7 @@ class OnePerson(RuleBasedStateMachine):
         ("request_a_tenant_of_their_own", [0]),
         ("name_a_maintainer_and_ask_for_more", [0], ["own"], [1]),
         ("transfer", [0, 1], [0], [True]),
+        ("ask_to_replace_the_model", [0, 1]),
     )
     checked_up_to = None
 
@@ -141,6 +145,11 @@ class OnePerson(RuleBasedStateMachine):
         self.attempt(by, maintainers.name_maintainer, tenant, email=email, may_approve=True, **REASON)
         self.attempt(whom, selections.change_limits, [tenant], rpm=1000, **REASON)
 
+    @rule(by=ACCOUNTS)
+    def ask_to_replace_the_model(self, by):
+        model, successor = (ServedModel.objects.get(name=name, server__name="pool") for name in ("chat", "large"))
+        self.attempt(by, replacements.request_replacement, model, successor=successor, **REASON)
+
     @rule()
     def an_operator_asks_for_something(self):
         """The person may then edit a request of which they are not the only author."""
@@ -179,6 +188,10 @@ class OnePerson(RuleBasedStateMachine):
             for sign in SIGNATURES:
                 for by in everyone:
                     self.attempt(by, sign, request.tenant, **REASON)
+        for replacement in open_replacements():
+            for by in everyone:
+                self.attempt(by, replacements.confirm_replacement, replacement.model, **REASON)
+            replacements.complete_replacement(replacement, actor=SETUP)
         for slug in ["theirs"] if self.has_two_identities else ["theirs", "own"]:
             terms = terms_of(tenant := self.tenant(slug))
             # Releasing a leaver's address renames them.
@@ -200,6 +213,9 @@ class TwoIdentities(OnePerson):
         ("transfer", [2, 1, 0], [1], [True, False]),
         ("name_a_maintainer_and_ask_for_more", [0], ["theirs"], [1]),
     )
+
+    def ask_to_replace_the_model(self, by):
+        """An operator and a security owner may do so, and no tenant's owner is asked."""
 
 
 @pytest.fixture
@@ -242,12 +258,14 @@ def transfers_from_active_owners():
     ("machine", "name", "faulty"),
     [
         (OnePerson, "tenants.permissions.can_confirm", lambda person, request: person.is_automation),
+        (OnePerson, "tenants.permissions.can_confirm_replacement", lambda person, replacement: person.is_security),
         (TwoIdentities, "tenants.models.Person.people_behind", lambda person: set()),
         (TwoIdentities, "tenants.queries.approvals._needing_handover", transfers_from_active_owners),
         (TwoIdentities, "tenants.permissions.can_name_maintainers", permissions.can_manage),
     ],
     ids=[
         "automation confirms",
+        "whoever asks for a replacement confirms it",
         "an issuer is no author",
         "a leaver's tenant needs no third person",
         "staff name maintainers",
