@@ -30,6 +30,7 @@ _FIELDS = {
     "servedmodel": ("cleared_routes", "clearances"),
     "webhook": ("removed_at",),
     "maintainer": ("removed_at", "may_approve"),
+    "selfservicepolicy": ("enabled",),
     "sensitivityrule": ("needs_dedicated", "may_share"),
 }
 #: These rows' ids are reused after a restore, so they are identified by name.

@@ -33,7 +33,7 @@ LISTED = {
     "webhook.added": "This webhook gets nothing more. Add it again.",
     "maintainer.named": "They were named a maintainer. The owner must name them again.",
     "maintainer.changed": "Their right to approve changed. If it was taken it stays so; if given, give it again.",
-    "policy.self_service_changed": "Self-service was changed. A security owner must set it again.",
+    "policy.self_service_changed": "Self-service changed. If turned off it stays so; the rest must be set again.",
     "group.created": "The sharing group was created. Create it again.",
     "server.changed": "Its settings changed. What was closed stays so, and the rest must be set again.",
     "model.changed": "Its name or prices changed. An operator must set them again.",

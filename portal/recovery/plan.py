@@ -40,6 +40,7 @@ def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool =
         *decisions.signatures(evidence),
         *decisions.freezes(evidence),
         *decisions.statements(evidence),
+        *decisions.self_service(evidence),
         *credentials.keys(evidence, every=every_key or blind),
         *tenants.tenants(evidence),
         *servers.routes(evidence),

@@ -1,4 +1,4 @@
-"""Change freezes, withdrawn statements and void signatures, and the list of all else. Only Vault's journal has them."""
+"""Freezes, withdrawn statements, void signatures, self-service, and the list of all else, from Vault's journal."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -18,9 +18,10 @@ from portal.recovery.outcomes import remedy_for
 from portal.recovery.steps import Loss, Step
 from rotation.actions.schedules import save_freeze
 from rotation.models import Freeze
+from tenants.actions.self_service import change_self_service
 from tenants.actions.voiding import void_all_signatures
 from tenants.models import Person, Server, Tenant, TenantRequest
-from tenants.queries import approvals
+from tenants.queries import approvals, policy
 from web.templatetags.display import plain, words
 from web.times import stamp
 
@@ -58,6 +59,12 @@ def signatures(evidence: Evidence) -> Iterator[Step]:
     for request in signed.distinct():
         slug = request.tenant.slug
         yield Step("Request", slug, "Void its signatures", VAULT, partial(_void, request), slug)
+
+
+def self_service(evidence: Evidence) -> Iterator[Step]:
+    turned_off = any(not fact.values["enabled"] for fact in evidence.of("selfservicepolicy").values())
+    if turned_off and policy.self_service().enabled:
+        yield Step("Policy", "Self-service", "Turn off", VAULT, partial(change_self_service, enabled=False))
 
 
 def listed(evidence: Evidence) -> Iterator[Loss]:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 
+import pytest
 from django.apps import apps
 from django.utils import timezone
 
@@ -21,6 +22,8 @@ from rotation.models import Freeze, Rotation
 from rotation.queries.schedules import schedule_at
 from tenants.actions import servers, signing, tokens
 from tenants.actions.requests import change_tenant
+from tenants.actions.self_service import change_self_service
+from tenants.queries.policy import self_service
 from tests.cast import SETUP
 
 ROOT = Path(outcomes.__file__).parents[2]
@@ -92,6 +95,19 @@ def test_what_people_decided_after_the_backup_is_kept_or_listed(cast, losing, va
     reconcile(actor=cast.security, reason="Restored")
     assert [(freeze.name, freeze.ends_at) for freeze in Freeze.objects.all()] == [("Launch", week["ends_at"])]
     assert Statement.objects.get().state == "withdrawn"
+
+
+@pytest.mark.parametrize(
+    ("backup", "lost", "enabled"), [(True, [False], False), (True, [False, True], True), (False, [True], False)]
+)
+def test_self_service_stays_off_and_is_never_turned_on(cast, losing, backup, lost, enabled):
+    change_self_service(enabled=backup, **BY_SETUP)
+    with losing():
+        cast.tenant()
+        for value in lost:
+            change_self_service(enabled=value, **BY_SETUP)
+    reconcile(actor=cast.security, reason="Restored")
+    assert self_service().enabled == enabled
 
 
 def test_a_scheduled_rotation_does_not_switch_until_the_restore_is_reconciled(cast, losing):
