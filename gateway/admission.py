@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from gateway.checker import Checker, is_light
-from gateway.contract import DROPPED_HEADER, PROBE_PREFIX, Server
+from gateway.contract import DROPPED_HEADER, PROBE_PREFIX, Model, Server
 from gateway.limits.limiter import Limiter
 from gateway.limits.memory import REQUEST_BYTES, Memory
 from gateway.limits.meter import rate_headers
@@ -94,7 +94,7 @@ class Admission:
             self.vacate(visit)
             call = _admitted(visit)
             target = await self._wait(visit, call)
-            if (visit.tried and not visit.waited) or not self._is_outdated(visit, call):
+            if not self._is_outdated(visit, call):
                 break
             # The salt, the allowlist or the server's policy may have changed, and the change may have been confirmed.
             if not visit.raw:
@@ -118,7 +118,9 @@ class Admission:
         if self._register.servers.get(call.server.name) is call.server:
             return call.urls
         routing = self._register.routing.get((call.server.name, call.model.name))
-        return [url for url in routing.urls(call.route, call.shapes) if url in call.urls] if routing else []
+        urls = routing.urls(call.route, call.shapes) if routing else []
+        # One that has joined since can take a request whose body is still there to be checked again.
+        return urls if visit.raw else [url for url in urls if url in call.urls]
 
     def pass_over(self, visit: Visit) -> bool:
         """The endpoint has not started on the request. Gives whether another is open for it."""
@@ -190,8 +192,13 @@ class Admission:
         if generation == self._generation and not visit.waited:
             return False
         caller = self._authenticate(visit)
-        same_terms = caller == checked_for and self._register.servers.get(call.server.name) is call.server
-        return not same_terms or self._keyring.salt(caller.tenant) != salt
+        found = self._register.placement(caller, call.model.name)
+        if found is None or self._keyring.salt(caller.tenant) != salt:
+            return True
+        if visit.raw:
+            return caller != checked_for or found[0] is not call.server
+        # A repeat cannot be checked again, and follows a pod's leaving often, so only what shaped its body counts.
+        return _fenced_by(caller, *found) != _fenced_by(checked_for, call.server, call.model)
 
     async def _wait(self, visit: Visit, call: Call) -> Target:
         assert visit.checked_with  # noqa: S101
@@ -227,6 +234,11 @@ class Admission:
         if size := len(visit.raw):
             visit.raw, visit.held = b"", visit.held - size
             self.memory.free(visit.sender, size)
+
+
+def _fenced_by(caller: Caller, server: Server, model: Model) -> tuple[object, ...]:
+    tenant = caller.tenant
+    return tenant.scope, tenant.user_source, server.name, server.extra_fields, server.media_hosts, model.upstream_name
 
 
 def _changed(call: Call) -> Refusal:

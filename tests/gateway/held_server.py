@@ -19,6 +19,7 @@ class Held:
     headers: dict
     released: asyncio.Event = field(default_factory=asyncio.Event)
     tokens: int = 100
+    status: int = 200
 
     @property
     def text(self):
@@ -68,7 +69,8 @@ class HeldServer:
                 await held.released.wait()
             finally:
                 self.open = [each for each in self.open if each is not held]
-        return web.json_response({"usage": {"prompt_tokens": 0, "completion_tokens": held.tokens}} | self.more)
+        usage = {"prompt_tokens": 0, "completion_tokens": held.tokens}
+        return web.json_response({"usage": usage} | self.more, status=held.status)
 
 
 class Pending:

@@ -155,6 +155,16 @@ def test_a_request_that_waited_through_a_rotation_carries_the_new_salt(rig, full
     assert [held.body["cache_salt"] for held in full.seen] == [SALTS["salts/a/1"], SALTS["salts/a/2"]]
 
 
+@pytest.mark.parametrize("old_stays", [True, False])
+def test_a_waiting_request_takes_an_endpoint_that_joins(rig, full, shared, held_server, send, old_stays):
+    gateway, joined = rig.start(), held_server()
+    send(gateway, "a", 2)
+    full.wait_for(1), wait_until_waiting(gateway, 1)
+    rig.publish(servers=[shared(joined.url, *[full.url] * old_stays, capacity=1)])
+    joined.wait_for(1)
+    assert joined.seen[0].body["cache_salt"] == SALTS["salts/a/1"]
+
+
 def test_a_capacity_counts_what_is_already_open_and_lets_all_go_when_it_is_removed(rig, shared, held_server, send):
     server = held_server()
     rig.portal.change(servers=[shared(server.url)])

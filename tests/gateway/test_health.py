@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER
+from gateway.contract import ENDPOINT_HEADER, ENGINE_HEADER, Salt
 from gateway.sharing.targets import SPILL_MARGIN, affinity
 from tests.gateway.configs import SALT, key, opened, tenant
 from tests.polling import wait_for
@@ -122,6 +122,22 @@ def test_an_endpoint_that_hangs_is_passed_over_and_nobody_pays_for_it(
     stuck.close()
     gateway.stop()
     assert (rig.portal.ledger("requests"), rig.portal.ledger("estimated_requests")) == (1, 0)
+
+
+@pytest.mark.parametrize("capacity", [None, 1])
+@pytest.mark.parametrize(("change", "status"), [("pod left", 200), ("revoked", 401), ("rotated", 503)])
+def test_a_repeat_follows_the_config_of_its_own_time(rig, pair, shared, send, capacity, change, status):
+    first, second = pair
+    rig.portal.change(servers=[shared(first.url, second.url, capacity=capacity)])
+    (pending,) = send(rig.start(), "a")
+    first.wait_for(1)
+    if change == "pod left":
+        rig.publish(servers=[shared(second.url, capacity=capacity)])
+    else:
+        rig.publish(tenant(keys=[]) if change == "revoked" else tenant(salt=Salt("salts/a/2")))
+    first.open[0].status = 503
+    first.release()
+    assert (pending.reply().status, len(second.seen)) == (status, status == 200)
 
 
 def test_a_slow_request_ejects_nothing_and_leaving_it_is_still_charged(rig, pair, gateway, send):
