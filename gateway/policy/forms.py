@@ -27,7 +27,7 @@ def parse_form(raw: bytes, content_type: str) -> dict[str, Any]:
     """`file` is bytes, a name that ends in `[]` a list, and a flag a bool. Of any other name the last value wins."""
     header = Message()
     header["Content-Type"] = content_type[:_MAX_HEADER_BYTES]
-    boundary = header.get_boundary("")
+    boundary = _parameter(header, "content-type", "boundary").rstrip()
     if header.get_content_type() != "multipart/form-data" or not _BOUNDARY.fullmatch(boundary):
         raise Refusal(415, Reason.BODY, "This route takes multipart/form-data, with the fields `model` and `file`.")
     _, *parts = (b"\r\n" + raw).split(b"\r\n--" + boundary.encode(), MAX_PARTS + 1)
@@ -59,9 +59,17 @@ def encode_form(form: dict[str, Any], content_type: str) -> bytes:
 def _read_part(part: bytes) -> tuple[str, bytes]:
     end = part.find(b"\r\n\r\n", 0, _MAX_HEADER_BYTES)
     headers = HeaderParser().parsestr(part[: max(end, 0)].lstrip().decode("latin-1"))
-    if not (name := headers.get_param("name", header="content-disposition")):
+    if not (name := _parameter(headers, "content-disposition", "name")):
         raise Refusal(400, Reason.BODY, "Each part of the form needs a Content-Disposition with its name.")
-    return collapse_rfc2231_value(name), part[end + 4 :]
+    return name, part[end + 4 :]
+
+
+def _parameter(headers: Message, header: str, name: str) -> str:
+    """Empty if it is missing, or encoded in a way that the standard library fails on."""
+    try:
+        return collapse_rfc2231_value(headers.get_param(name, "", header))
+    except (TypeError, ValueError):
+        return ""
 
 
 def _text(name: str, content: bytes) -> str:

@@ -129,3 +129,12 @@ def test_a_malformed_or_costly_form_is_refused(raw, content_type, status):
     with pytest.raises(Refusal) as caught:
         parse_form(raw, content_type)
     assert caught.value.status == status
+
+
+@pytest.mark.parametrize("parameter", ["{0}*0*=a; {0}*=b", "{0}*=idna''b"])
+def test_a_badly_encoded_name_or_boundary_is_refused(parameter):
+    raw = f"--b\r\nContent-Disposition: form-data; {parameter.format('name')}\r\n\r\nx\r\n--b--".encode()
+    for boundary, status in ("boundary=b", 400), (parameter.format("boundary"), 415):
+        with pytest.raises(Refusal) as caught:
+            parse_form(raw, f"multipart/form-data; {boundary}")
+        assert caught.value.status == status
