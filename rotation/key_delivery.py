@@ -39,16 +39,19 @@ def deliver_due() -> datetime | None:
     batch = due().filter(retry_at__lte=timezone.now())[:BATCH]
     issued = [(delivery, *made) for delivery in batch if (made := _issue(delivery))]
     deadline = time.monotonic() + CONFIRM_SECONDS
-    for delivery, key, secret in issued:
+    for delivery, key, secret, version in issued:
         if _is_accepted(key, deadline):
-            _write(delivery, key, secret)
+            _write(delivery, key, secret, version)
         else:
             _withdraw(delivery, key, f"Not every gateway accepted the new key within {CONFIRM_SECONDS} seconds.")
     return earliest(due(), "retry_at") or earliest(in_use().filter(due_at__gt=timezone.now()), "due_at")
 
 
-def _issue(delivery: KeyDelivery) -> tuple[Key, str] | None:
-    """Looks at Vault and the gateways first, so that an outage does not fill the register with unused keys."""
+def _issue(delivery: KeyDelivery) -> tuple[Key, str, int] | None:
+    """Gives the key, its secret, and the version in Vault that it is to follow.
+
+    Looks at Vault and the gateways first, so that an outage does not fill the register with unused keys.
+    """
     failures = delivery.failures + 1
     # Counted as failed until it has succeeded, so that a crash backs off too.
     KeyDelivery.objects.filter(pk=delivery.pk).update(failures=failures, retry_at=BACKOFF.retry_at(failures))
@@ -58,8 +61,8 @@ def _issue(delivery: KeyDelivery) -> tuple[Key, str] | None:
             raise Conflict("A gateway is not reporting, and would refuse the new key. An operator must see to it.")
         if is_frozen():
             raise Conflict("Config is frozen until a restored database has been reconciled.")
-        vault().metadata(delivery.path)
-        return issue_next(delivery, actor=ACTOR)
+        version = (vault().metadata(delivery.path) or {}).get("current_version", 0)
+        return *issue_next(delivery, actor=ACTOR), version
     except VaultRefusedError as error:
         _note(delivery, f"{error} {_POLICY_HINT}")
     except VaultError as error:
@@ -75,13 +78,17 @@ def _is_accepted(key: Key, deadline: float) -> bool:
     return confirmed
 
 
-def _write(delivery: KeyDelivery, key: Key, secret: str) -> None:
+def _write(delivery: KeyDelivery, key: Key, secret: str, version: int) -> None:
     if not Key.objects.filter(pk=key.pk, revoked_at=None).exists():
         _note(delivery, "The new key was revoked before it was delivered.")
         return
+    if not due().filter(pk=delivery.pk).exists():
+        _withdraw(delivery, key, "The delivery was paused while the gateways were accepting the new key.")
+        return
     content, mount = {KEY_FIELD: secret, "key_id": str(key.pk)}, vault().access.mount
     try:
-        vault().call(lambda hvac: hvac.secrets.kv.v2.create_or_update_secret(delivery.path, content, mount_point=mount))
+        # Check-and-set, which a mount may require, also keeps a write that arrives late from replacing a newer key.
+        vault().call(lambda hvac: hvac.secrets.kv.v2.create_or_update_secret(delivery.path, content, version, mount))
     except VaultRefusedError as error:
         _withdraw(delivery, key, f"{error} {_POLICY_HINT}")
     except VaultError as error:

@@ -87,8 +87,9 @@ def issue_next(delivery: KeyDelivery, *, actor: Actor) -> tuple[Key, str]:
     require(actor, only_saltern)
     if not due().filter(pk=delivery.pk).exists():
         raise Conflict("The delivery was stopped or paused.")
-    inherited = {name: getattr(delivery, name) for name in ("name", "only_models", *LIMITS)}
-    key = Key(tenant=Tenant.objects.get(pk=delivery.tenant_id), account=delivery.pk, **inherited)
+    tenant = Tenant.objects.get(pk=delivery.tenant_id)
+    inherited = {name: getattr(delivery, name) for name in ("name", *LIMITS)}
+    key = Key(tenant=tenant, account=delivery.pk, only_models=_current_names(tenant, delivery.only_models), **inherited)
     return key, keys.issue_unseen(key, actor=actor)
 
 
@@ -105,6 +106,12 @@ def mark_delivered(delivery: KeyDelivery, key: Key, *, actor: Actor) -> None:
     for earlier in _unseen_keys(delivery):
         if earlier.pk != key.pk and not earlier.replaced_at:
             keys.begin_grace(earlier, actor=actor, reason=reason, grace=grace)
+
+
+def _current_names(tenant: Tenant, names: Sequence[str]) -> list[str]:
+    """A model may have been replaced since the delivery was set up, and gateways know a key's by its new name."""
+    allowed = {model.name for model in tenant.allowlist.all()}
+    return sorted({name if name in allowed else tenant.model_aliases.get(name, name) for name in names})
 
 
 def _unseen_keys(delivery: KeyDelivery) -> list[Key]:

@@ -123,6 +123,31 @@ def test_a_revoked_key_is_replaced_only_when_the_owner_asks(workload):
     assert Key.presented(workload.run())
 
 
+def test_a_key_that_is_revoked_while_its_successor_is_being_confirmed_is_not_replaced(workload, monkeypatch):
+    first = workload.run()
+
+    def revoke_meanwhile(key, deadline):
+        revoke_key(workload.delivery.key, **workload.signed)
+        return True
+
+    monkeypatch.setattr(key_delivery, "_is_accepted", revoke_meanwhile)
+    assert (workload.run(days=8), workload.delivery.status) == (first, "revoked")
+    assert {key.state for key in Key.objects.all()} == {"revoked"}
+
+
+def test_the_next_key_follows_a_model_that_was_replaced(workload):
+    successor = workload.tenant.allowlist.first().name
+    KeyDelivery.objects.update(only_models=["former"])
+    Tenant.objects.update(model_aliases={"former": successor})
+    assert Key.presented(workload.run()).only_models == [successor]
+
+
+def test_a_path_that_requires_check_and_set_gets_its_keys(rig, workload):
+    rig.kv.update_metadata(workload.delivery.path, cas_required=True, mount_point="saltern")
+    assert workload.run() != workload.run(days=8)
+    assert Key.presented(workload.secret) == workload.delivery.key
+
+
 def test_replacing_it_by_hand_does_not_leave_the_workload_with_a_dying_key(workload):
     workload.run()
     _, shown = replace_key(workload.delivery.key, grace=timedelta(hours=1), **workload.signed)
