@@ -37,7 +37,7 @@ _PREEMPT = f"""
 
 def acquire(*, urgent: bool, preempt: bool = False) -> str:
     """Hold the lock until the transaction ends, and return the transaction's id."""
-    values = {
+    values: dict[str, str | float] = {
         "lock": WRITERS_LOCK,
         "idle": f"{settings.WRITER_IDLE_SECONDS}s",
         "wait": str(URGENT_LOCK_TIMEOUT_MS if urgent else LOCK_TIMEOUT_MS),

@@ -154,7 +154,7 @@ def _save_webhook(webhook: Webhook, changes_after: int | None, *, actor: Actor) 
     after = {"tenant": webhook.tenant or "all", "topics": webhook.topics or "all", "path": webhook.path}
     if changes_after is not None:
         ChangeFeed.objects.create(webhook=webhook, position=changes_after)
-        after = {"changes_after": changes_after, "path": webhook.path}
+        after["topics"] = f"change records after {changes_after}"
     record(actor, "webhook.added", webhook, after=after)
 
 

@@ -54,7 +54,7 @@ def notices_for(viewer: Person) -> QuerySet[Notice]:
 def webhooks_in_use() -> QuerySet[Webhook]:
     """Each with the outcome of its latest attempt."""
     latest = Delivery.objects.filter(webhook=OuterRef("pk"), tried_at__isnull=False).order_by("-tried_at")
-    outcome = {
+    outcome: dict[str, Any] = {
         "last_tried_at": Coalesce("feed__tried_at", Subquery(latest.values("tried_at")[:1])),
         "last_error": Coalesce("feed__error", Subquery(latest.values("error")[:1])),
         "changes_after": F("feed__position"),
@@ -66,9 +66,10 @@ def webhooks_in_use() -> QuerySet[Webhook]:
 def feeds_behind() -> QuerySet[Any]:
     """Each with the number of records `waiting`, and the time of the oldest as `since`."""
     following = ChangeRecord.objects.filter(number__gt=OuterRef("position")).order_by("number")
-    lag = {"waiting": _newest_change() - F("position"), "since": Subquery(following.values("at")[:1])}
     feeds = ChangeFeed.objects.filter(webhook__removed_at=None).select_related("webhook")
-    return feeds.annotate(**lag).filter(waiting__gt=0)
+    return feeds.annotate(waiting=_newest_change() - F("position"), since=Subquery(following.values("at")[:1])).filter(
+        waiting__gt=0
+    )
 
 
 def lagging_feeds() -> QuerySet[Any]:

@@ -91,7 +91,8 @@ class Fence:
         work = asyncio.ensure_future(self._app(scope, inbox.get, answer.relay(call, api_keys)))
         current.reset(token)
         try:
-            await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [work, hang_up]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if answer.complete or work.done():
                 await work
         finally:

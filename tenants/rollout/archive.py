@@ -36,7 +36,7 @@ def compact() -> bool:
 def entries(*, after: int, up_to: int) -> Iterator[ConfigEntry]:
     """Those that started at or before version `up_to` and ended later than `after`, in the order of `oldest_first`."""
     blocks = ConfigArchive.objects.filter(since__lte=up_to, until__gt=after).values_list("lines", flat=True)
-    return heapq.merge(*(_read(block, after, up_to) for block in blocks), key=oldest_first)
+    return heapq.merge(*(_read(bytes(block), after, up_to) for block in blocks), key=oldest_first)
 
 
 def oldest_first(entry: ConfigEntry) -> tuple[int, int]:
