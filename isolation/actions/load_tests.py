@@ -46,8 +46,8 @@ def request_load_test(
     server.refresh_from_db()
     if server.retired_at:
         raise Conflict(f"{server} is retired.")
-    if not ((models := usable_models(server)) and server.routes):
-        raise Conflict(f"{server} offers no model or no route, so there is nothing to send to.")
+    if not (models := usable_models(server)):
+        raise Conflict(f"{server} offers no model on a route that takes text, so there is nothing to send to.")
     if server.load_tests.filter(status=Status.RUNNING).exists():
         raise Conflict(f"{server} already has a load test under way. Wait for it, or stop it.")
     _check_entered(workloads, models)

@@ -92,7 +92,7 @@ class RunLoadTest(Operation):
         """A form for each workload that may be entered. One that is left empty is no error."""
         data, options = posted(self.request), {"empty_permitted": True, "use_required_attribute": False}
         entered = self.earlier.entered if self.earlier and data is None else []
-        initial = [*entered, *[{}] * (actions.MAX_ENTERED - len(entered))]
+        initial: list[dict[str, Any]] = [*entered, *[{}] * (actions.MAX_ENTERED - len(entered))]
         rows = [form_for(WorkloadInput, data, prefix=f"w{n}", initial=row, **options) for n, row in enumerate(initial)]
         for field in (field for row in rows for field in row.fields.values()):
             field.help_text = ""

@@ -31,7 +31,12 @@ class TooMuch(Exception):
 
 def usable_models(server: Server) -> list[ServedModel]:
     """Those with an open route come first."""
-    return sorted(server.served_models.filter(offered=True), key=lambda model: not model.open_routes)
+    return sorted(filter(_route_of, server.served_models.filter(offered=True)), key=lambda model: not model.open_routes)
+
+
+def _route_of(model: ServedModel) -> str:
+    """Empty for a model that takes only audio."""
+    return next((route for route in model.open_routes or model.server.routes if route in ROUTES), "")
 
 
 def room_in(model: ServedModel) -> int | None:
@@ -99,7 +104,7 @@ def _entered(
 
 
 def _workload(test: LoadTest, source: str, model: ServedModel, tenant: Tenant | None, **figures: Any) -> Workload:
-    route = next(route for route in (*model.open_routes, *test.server.routes) if route in ROUTES)
+    route = _route_of(model)
     if tenant:
         terms = {"objective_ms": tenant.latency_objective_ms, "concurrency": tenant.concurrency}
         figures = {"name": tenant.slug, "weight": tenant.weight or 1, **terms, **figures}

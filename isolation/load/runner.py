@@ -110,7 +110,7 @@ class Run:
 
     def _prepare(self) -> tuple[list[Sender], list[str]]:
         test = self.test
-        if test.server.retired_at or not (planning.usable_models(test.server) and test.server.routes):
+        if test.server.retired_at or not planning.usable_models(test.server):
             raise Interrupted(f"{test.server} no longer offers a model.")
         workloads = planning.plan(test)
         vault().create(test.salt_path, {SALT_FIELD: secrets.token_urlsafe(32)})

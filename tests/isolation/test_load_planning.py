@@ -8,7 +8,7 @@ from django.utils import timezone
 from evidence.actions.statements import sign_statement
 from isolation.load import planning
 from isolation.models import LoadTest
-from tenants.models import Tenant
+from tenants.models import Server, Tenant
 from tests.isolation.load import finished_test, used
 
 ENTRY = {"name": "next", "rpm": 60, "prompt_tokens": 100, "output_tokens": 10}
@@ -92,6 +92,12 @@ def test_bad_requests_are_refused_with_their_cause(cast):
     assert api.post("/api/v1/load-tests/", asked).json()["status"] == "running"
     assert api.post("/api/v1/load-tests/", asked).status_code == 409
     assert LoadTest.objects.count() == 1
+
+
+def test_a_server_that_takes_only_audio_is_refused(cast):
+    Server.objects.filter(pk=cast.server.pk).update(routes=["transcriptions"])
+    reply = cast.api(cast.operator).post("/api/v1/load-tests/", {"server": "pool", "reason": "Growth"})
+    assert (reply.status_code, "takes text" in reply.text) == (409, True)
 
 
 def test_the_form_takes_entered_tenants_names_who_is_affected_and_can_be_run_again(cast):
