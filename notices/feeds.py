@@ -42,7 +42,8 @@ def _push(feed: ChangeFeed) -> None:
     row = ChangeFeed.objects.filter(pk=feed.pk, webhook__removed_at=None)
     deadline = time.monotonic() + TURN_SECONDS
     while changes := _next_changes(feed.position):
-        call = f"{feed.pk}:{changes[0].number}-{changes[-1].number}"
+        # A restored database uses numbers again, and a receiver must not drop those records as a repeat.
+        call = f"{feed.pk}:{changes[0].number}-{changes[-1].number}:{changes[-1].digest[:16]}"
         try:
             webhooks.post(feed.webhook.path, _body(changes), call)
         except DeliveryError as error:

@@ -93,3 +93,10 @@ def test_a_feed_starts_where_it_is_told_takes_no_notices_and_ends_with_its_webho
 def test_a_feed_that_could_not_be_verified_is_refused(hook, options, message):
     with pytest.raises(ValidationError, match=message):
         hook(**options)
+
+
+def test_another_record_with_a_known_number_is_not_sent_as_a_repeat(cast, hook, receiver):
+    hook(changes_after=0)
+    push_changes()
+    (call,) = receiver.calls
+    assert call.headers["X-Saltern-Delivery"].endswith(json.loads(call.body)["changes"][-1]["digest"][:16])
