@@ -51,6 +51,8 @@ class Allowlist:
             "    proxy_set_header Content-Type $content_type;",
             "    proxy_set_header traceparent $http_traceparent;",
             "    proxy_set_header anthropic-version $http_anthropic_version;",
+            "    proxy_set_header X-data-parallel-rank $http_x_data_parallel_rank;",
+            "    proxy_set_header x-gateway-inference-fairness-id $http_x_gateway_inference_fairness_id;",
             "    # Embeddings as bytes are described in a header that grows with the number of inputs.",
             "    proxy_buffer_size 256k;",
             "    proxy_buffers 4 256k;",

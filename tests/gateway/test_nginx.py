@@ -76,6 +76,12 @@ def test_the_server_sees_the_matched_path_and_no_stray_header(sim, port):
     assert "X-Cache-Salt" not in sim.requests[-1].headers
 
 
+def test_the_engine_and_the_tenant_that_the_gateway_names_reach_the_server(sim, port):
+    named = {"X-data-parallel-rank": "0", "x-gateway-inference-fairness-id": "alpha"}
+    assert ask(port, GATEWAY, "POST", ROUTES["chat"], **named) == 200
+    assert {name: sim.requests[-1].headers.get(name) for name in named} == named
+
+
 def self_signed(folder):
     private = ec.generate_private_key(ec.SECP256R1())
     name, now = x509.Name.from_rfc4514_string("CN=vllm.test"), datetime.now(UTC)
