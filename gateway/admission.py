@@ -20,6 +20,7 @@ from gateway.policy.routing import pinned_engine, pinned_url
 from gateway.policy.tokens import Tokens
 from gateway.series import Reason
 from gateway.settings import Settings
+from gateway.sharing.counting import CountingTurns
 from gateway.sharing.places import Places
 from gateway.sharing.queue import Ticket
 from gateway.sharing.targets import Target, ranked
@@ -45,6 +46,7 @@ class Admission:
         self._settings, self._register, self._keyring, self._limiter = settings, register, keyring, limiter
         self._places, self._authenticate = places, authenticate
         self._waste = Waste()
+        self._counting = CountingTurns()
         #: How many configs have been applied. One that only takes away has no version of its own.
         self._generation = 0
         self.memory = Memory(settings.buffer_limit)
@@ -130,6 +132,9 @@ class Admission:
 
     def vacate(self, visit: Visit) -> None:
         """Call as soon as the server has finished, which may be long before the caller has read the reply."""
+        if visit.counting_turn:
+            visit.counting_turn.release()
+            visit.counting_turn = None
         if visit.place is None:
             return
         (queue, ticket), visit.place, used = visit.place, None, 0.0
@@ -207,6 +212,12 @@ class Admission:
         size = call.sequences if call.uses_engine else 0
         ticket = Ticket(size, 0, (), tenant, weight, size)
         visit.place = queue, ticket
+        if queue.server.capacity and not call.uses_engine:
+            started = visit.elapsed
+            try:
+                visit.counting_turn = await self._counting.take(tenant, self._settings.queue_timeout - visit.waited)
+            finally:
+                visit.waited += visit.elapsed - started
         # An isolation probe times its request, so it must not wait here. It still takes a place from those that do.
         if not (queue.server.capacity and size) or visit.pinned_url:
             queue.take_now(ticket, self._targets(visit, call))

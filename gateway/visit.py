@@ -1,5 +1,6 @@
 """One request, from its first byte to its log line."""
 
+import asyncio
 import logging
 import random
 import time
@@ -50,6 +51,7 @@ class Visit:
     endpoint = ""
     waited = 0.0
     place: tuple[Queue, Ticket] | None = None
+    counting_turn: asyncio.Semaphore | None = None
     #: The URLs that did not start on it, when it went to the present one, and its sequences times their time there.
     tried: tuple[str, ...] = ()
     sent_at: float | None = None

@@ -90,7 +90,7 @@ class Queue:
         """Returns once `ticket.target` is set. However it ends, the ticket must be released."""
         tenant, loop = ticket.tenant, asyncio.get_running_loop()
         if self._waiting[tenant] >= (most := max(MAX_BACKLOG * sum(self._capacities.values()), MIN_WAITING)):
-            raise _full(f"{most:,} of the tenant's requests are already waiting for it")
+            raise server_full(f"{most:,} of the tenant's requests are already waiting for it")
         self._line_up(ticket, options())
         ticket.options = options
         if not self._waiting[tenant]:
@@ -243,7 +243,7 @@ class Queue:
         self._lines.setdefault(ticket.line, {})[ticket] = None
 
     def _expire(self, ticket: Ticket) -> None:
-        self._step_out(ticket, _full(f"the request found no place in {self._settings.queue_timeout:g} seconds"))
+        self._step_out(ticket, server_full(f"the request found no place in {self._settings.queue_timeout:g} seconds"))
 
     def _step_out(self, ticket: Ticket, error: RequestError | None = None) -> None:
         if (turn := ticket.turn) is None:
@@ -284,6 +284,6 @@ def _subtract(counter: Counter[str], name: str, amount: int) -> None:
         del counter[name]
 
 
-def _full(cause: str) -> Refusal:
+def server_full(cause: str) -> Refusal:
     message = f"The model's server is full, and {cause}. Try again in 5 s, or send fewer at once."
     return Refusal(429, Reason.CAPACITY, message, headers={"Retry-After": "5"})

@@ -189,6 +189,21 @@ def test_a_probe_of_one_endpoint_and_token_counting_do_not_wait(rig, sim, shared
         assert (probe.status_code, gateway.post("tokenize").status_code) == (200, 200)
 
 
+def test_one_tenant_cannot_flood_the_tokenizer(rig, full, send):
+    gateway = rig.start()
+    leaver, *_ = send(gateway, "a", path="/tokenize")
+    full.wait_for(1)
+    send(gateway, "a", 4, path="/tokenize")
+    full.wait_for(2), wait_for(lambda: gateway.replica.open_requests == 5)
+    send(gateway, "b", path="/tokenize")
+    full.wait_for(3)
+    assert [held.text for held in full.seen] == ["a", "a", "b"]
+    leaver.close()
+    full.wait_for(4)
+    full.release(position=-1)
+    full.wait_for(5)
+
+
 def test_without_redis_a_replica_shares_alone_and_joins_in_again(rig, full, send, private_redis):
     gateway = rig.start(limits_url=private_redis.url(0))
     send(gateway, "a", 3)
