@@ -88,7 +88,7 @@ def confirm(request: Any) -> HttpResponse:
         previews.discard(sealed)
     waits = " New tenants and widening changes now wait for approval." * any(step.waiting for step in plan.steps)
     messages.success(request, f"Imported: {plan.summary}.{waits}")
-    return redirect("tenants:tenants")
+    return redirect(plan.filed or "tenants:tenants")
 
 
 @require_safe

@@ -2,7 +2,7 @@ from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from tenants.models import Person, Tenant
+from tenants.models import Person, RequestBatch, Tenant
 from tests.tenants.imports.samples import HEADINGS, lines, new
 
 FILE = lines(f"{HEADINGS},budget,API key", new("lab", "2.50", "sk-kept-in-the-sheet"))
@@ -22,9 +22,18 @@ def test_a_preview_is_confirmed_once_and_only_by_who_made_it(cast):
     other = cast.browser(Person.objects.create(email="second@saltern.test", granted_roles=["operator"]))
     fields = preview(browser)
     assert (confirm(other, fields).url, Tenant.objects.count()) == ("/tenants/import/", 0)
-    assert [confirm(browser, fields).url for _ in range(2)] == ["/tenants/", "/tenants/import/"]
+    first, second = confirm(browser, fields).url, confirm(browser, fields).url
+    assert (first, second) == (RequestBatch.objects.get().get_absolute_url(), "/tenants/import/")
+    assert [turn.request.tenant.slug for turn in browser.get(first).context["turns"]] == ["lab"]
     tenant = Tenant.objects.get()
     assert (str(tenant.budget), tenant.requests.get().reason) == ("2.50", "Imported from teams.csv.")
+
+
+def test_an_import_that_needs_no_signature_ends_on_the_tenant_list(cast):
+    cast.tenant("lab", budget=10)
+    browser, file = cast.browser(cast.operator), SimpleUploadedFile("teams.csv", lines("slug,budget", "lab,5"))
+    assert confirm(browser, browser.post("/tenants/import/", {"file": file}).context["form"].initial).url == "/tenants/"
+    assert Tenant.objects.get().budget == 5
 
 
 def test_a_column_that_is_not_imported_is_not_kept_either(cast):
