@@ -119,6 +119,8 @@ class Cautions:
             yield "Has no limits."
         elif request.self_service and (above := _above(self._defaults, terms)):
             yield f"Asks for more than the default: {above}."
+        if request.self_service and (terms.weight or 1) > 1:
+            yield f"Asks for {terms.weight} times the usual share of a busy server."
         if not terms.models:
             yield "Has no models."
         if self._names[terms.name] > 1:

@@ -55,6 +55,13 @@ def test_the_form_signs_as_the_owner_and_leads_to_the_requests_progress(cast):
     assert "Asks for more than the default: requests a minute." in cast.browser(cast.security).get(url).text
 
 
+def test_a_weight_that_the_requester_adds_afterwards_stands_out(cast):
+    url, inbox = f"/api/v1/tenants/{ask(cast).json()['slug']}/", cast.browser(cast.security)
+    assert "usual share" not in inbox.get("/approvals/sign/").text
+    cast.api(cast.outsider).patch(url, {"weight": 50, "reason": "x"})
+    assert "Asks for 50 times the usual share" in inbox.get("/approvals/sign/").text
+
+
 def test_a_security_owner_cannot_confirm_a_tenant_of_their_own_and_is_told_beforehand(cast):
     assert "cannot confirm a tenant of your own" in cast.browser(cast.security).get("/catalogue/request/").text
     slug = ask(cast, cast.security, approve=True).json()["slug"]
