@@ -1,5 +1,7 @@
 from typing import Any
 
+from django.conf import settings
+
 from tenants import permissions
 from tenants.actions.self_service import can_request_own
 from tenants.queries.catalogue import catalogue, connection
@@ -25,6 +27,7 @@ def connect(request: Any, slug: str) -> dict[str, Any]:
     return {
         "tenant": tenant,
         "connection": connection(tenant, request.GET.get("model", "")),
+        "address_is_set": bool(settings.GATEWAY_URLS),
         "variable": KEY_VARIABLE,
         "can_issue": permissions.can_issue_keys(request.user, tenant) and tenant.is_approved,
     }

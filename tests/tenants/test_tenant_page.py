@@ -86,3 +86,11 @@ def test_a_page_past_the_end_does_not_say_that_there_is_nothing(cast, path):
     cast.tenant()
     page = text(cast, cast.operator, f"{path}?q=a&page=99")
     assert ("The list ends before this page" in page, 'href="?q=a&amp;page=1"' in page) == (True, True)
+
+
+def test_the_connect_page_says_when_its_address_is_a_placeholder(cast, settings):
+    cast.tenant()
+    for urls in ([], ["https://llm.example.org"]):
+        settings.GATEWAY_URLS = urls
+        page = cast.browser(cast.owner).get("/tenants/alpha/connect/").text
+        assert ("https://GATEWAY" in page) == ("does not know the gateway" in page) == (not urls)
