@@ -14,11 +14,14 @@ from web.operations import Operation
 
 class KeyDeliveryInput(Input, Narrowing):
     name = serializers.SlugField(max_length=50, help_text="What will use it. This is the last part of the Vault path.")
-    every_days = serializers.IntegerField(min_value=1, max_value=MAX_DAYS, default=30, label="Days between keys")
+    every_days = serializers.IntegerField(
+        min_value=1, max_value=MAX_DAYS, default=30, initial=30, label="Days between keys"
+    )
     grace_hours = serializers.IntegerField(
         min_value=1,
         max_value=MAX_GRACE_HOURS,
         default=24,
+        initial=24,
         label="Grace period in hours",
         help_text="How long the old key keeps working. Your workload must read Vault again within this time.",
     )
