@@ -141,12 +141,16 @@ def test_every_write_that_is_sent_twice_acts_once(world, undone):
     assert repeated >= COSTLY_TO_REPEAT
 
 
-def test_anothers_tenant_answers_like_one_that_does_not_exist(world):
+def test_anothers_tenant_answers_like_one_that_does_not_exist(world, undone):
     for rule in READS:
-        if "owner" in rule.who and "outsider" not in rule.who and rule.args(world, world.alpha) == ["alpha"]:
-            nowhere = replace(rule, args=lambda *_: ["nonesuch"])
-            theirs, none = world.call(rule, "owner", world.other), world.call(nowhere, "owner", world.other)
-            assert (theirs.status, len(theirs.content)) == (404, len(none.content)), rule
+        if "owner" not in rule.who or "outsider" in rule.who:
+            continue
+        with undone():
+            rule.prepare(world, world.alpha)
+            if rule.args(world, world.alpha) == ["alpha"]:
+                nowhere = replace(rule, args=lambda *_: ["nonesuch"])
+                theirs, none = world.call(rule, "owner", world.other), world.call(nowhere, "owner", world.other)
+                assert (theirs.status, len(theirs.content)) == (404, len(none.content)), rule
 
 
 def test_query_counts_do_not_grow_with_the_number_of_tenants(world, undone):

@@ -22,7 +22,7 @@ def furnish(world, tenant):
     path = tenant.salt.path or f"salts/{tenant.salt_id}"
     emergency = emergencies.declare(tenant=tenant, **signed)
     Salt.objects.filter(pk=tenant.salt_id).update(path=path)
-    Rotation.objects.filter(tenants=tenant).update(status="completed")
+    Rotation.objects.filter(tenants=tenant).update(status="completed", live_at=timezone.now())
     rotation = actions.rotate(tenant, **signed)
     Rotation.objects.filter(pk=rotation.pk).update(status="completed")
     schedules.set_schedule(schedule_at("tenant", tenant.slug), every_days=2, **signed)
