@@ -56,6 +56,7 @@ def test_a_bad_renewal_names_its_field_and_leaves_the_statement_standing(cast):
 
 def test_an_automation_account_cannot_give_its_word(cast):
     cast.security.is_automation = True
+    cast.security.save()
     with pytest.raises(PermissionDenied, match="in person"):
         sign_statement(actor=cast.security, kind="licence", note="Read them.")
 
