@@ -14,6 +14,8 @@ Form = tuple[str, ...]
 
 #: A server without a tool parser takes tools only if the model may not call them.
 NO_TOOL_CHOICE = f"{Shape.TOOLS}:none"
+#: A list in which only the last prompt is long, so that it alone sets the time.
+LAST_PROMPT_ONLY = f"{Shape.LIST}:last"
 
 _MEDIA = (Shape.IMAGE, Shape.AUDIO, Shape.VIDEO)
 _GENERATING = (Shape.STREAM, Shape.TOOLS, Shape.STRUCTURED)
@@ -53,6 +55,11 @@ def unstreamed(form: Form) -> Form:
     return tuple(item for item in form if item not in (Shape.STREAM, Shape.SEQUENCES)) if Shape.STREAM in form else ()
 
 
+def on_one_rank(form: Form) -> Form:
+    """A request's sequences are spread over ranks and the slowest sets the time, which would hide a hit on one."""
+    return tuple(LAST_PROMPT_ONLY if item == Shape.LIST else item for item in form if item != Shape.SEQUENCES)
+
+
 def fields_for(route: str, prompt: str, form: Form = (), *, padded: bool = False) -> dict[str, Any]:
     """The least that makes a route read the prompt. With one token of output, a reply's time is that of the first.
 
@@ -67,8 +74,12 @@ def fields_for(route: str, prompt: str, form: Form = (), *, padded: bool = False
             fields["stream_options"] = {"include_usage": True}
     if Shape.SEQUENCES in shapes:
         fields["n"] = 3 if padded else 2
-    if Shape.LIST in shapes and padded:
-        next(value for value in fields.values() if isinstance(value, list)).insert(1, "probe")
+    if Shape.LIST in shapes:
+        prompts = next(value for value in fields.values() if isinstance(value, list))
+        if LAST_PROMPT_ONLY in form:
+            prompts[:] = ["probe", prompt]
+        if padded:
+            prompts.insert(1, "probe")
     if NO_TOOL_CHOICE in form:
         fields["tool_choice"] = {"type": "none"} if route == "messages" else "none"
     return fields

@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.contract import Closure, Shape
 from isolation.probes import survey
-from isolation.probes.bodies import COMBINATIONS, Form, shapes_of, spellings, unstreamed
+from isolation.probes.bodies import COMBINATIONS, Form, on_one_rank, shapes_of, spellings, unstreamed
 from isolation.probes.caches import MAKE_HITS_VISIBLE, NO_CONTROL
 from isolation.probes.client import NoGateway, OutOfTime, Sender, Unanswered
 from isolation.probes.comparison import Sighting
@@ -231,9 +231,8 @@ class RouteProber:
         """Try shapes together, and one by one if they do not pass. Adds what passes to `passed`."""
         words = self._gauge.words
         together = self._try(form, words, design=design)
-        single = tuple(item for item in form if item != Shape.SEQUENCES)
+        single = on_one_rank(form)
         if together.shared is False and together.method == Method.TIMING and self._gauge.caches > 1 and single != form:
-            # Sequences are spread over ranks and the slowest sets the time, which would hide a hit on one rank.
             together = self._try(single, words) if single else together
         if together.shared is False:
             passed.append(form)

@@ -107,6 +107,8 @@ class _OneAtATime:
 
 
 def _prompts(body):
+    if "text_1" in body:
+        return _prompts({"query": body["text_1"], "documents": body["text_2"]})
     if "query" in body:
         documents = body["documents"] if isinstance(body["documents"], list) else ["image"]
         return [f"{body['query']} {document}".split() for document in documents]

@@ -93,6 +93,12 @@ def test_an_external_cache_that_ignores_the_salt_is_not_served(monkeypatch, pool
     assert (finding.outcome, is_open(finding)) == ("failed", False)
 
 
+def test_a_list_spread_over_ranks_does_not_hide_a_leak_in_its_later_prompts_from_timing(monkeypatch):
+    faults = Faults(ranks=4, block_size=128, leaks=[Leak(engines={1}, shape="later-prompts")])
+    finding = Deployment(monkeypatch, faults, route="rerank", other_traffic=0.2).check()
+    assert (finding.outcome, finding.evidence["closed_shapes"]["list"]) == ("failed", "leaks")
+
+
 @pytest.mark.parametrize("routing", ROUTINGS)
 def test_two_light_probes_find_an_engine_that_starts_to_leak(monkeypatch, routing):
     deployment = Deployment(monkeypatch, Faults(workers=8, routing=routing, block_size=64))
