@@ -20,4 +20,6 @@ def test_of_what_only_its_owner_may_do_a_maintainer_gets_keys_changes_and_alerts
         *("tenants:issue-key", "tenants:replace-key", "tenants:revoke-key", "tenants:change", "tenants:change-limits"),
         *("api:tenant-keys", "api:key-replace", "api:key-revoke", "api:tenant-detail", "api:selection-limits"),
         *("usage:acknowledge", "api:alert-acknowledge"),
+        *("rotation:deliver-key", "rotation:renew-delivery", "rotation:stop-delivery"),
+        *("api:deliver-key", "api:key-delivery-replace", "api:key-delivery-stop"),
     }

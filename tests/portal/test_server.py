@@ -67,7 +67,7 @@ def site():
         site.stall(b"")
         loop.join()
         for each in list(site.server._map.values()):
-            each.close()
+            getattr(each, "handle_close", each.close)()
 
 
 def is_closed(client):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from audit.actions import audited_transaction, record
 from audit.models import ChangeRecord
 from gateway import contract
+from gateway.contract import ROUTES
 from notices.actions import remove_webhook
 from notices.models import Notice, Webhook
 from portal.recovery import journal
@@ -117,7 +118,8 @@ def test_a_replaced_salt_is_never_sent_out_again(cast, losing_to_one):
 
 def test_closed_routes_and_retired_servers_stay_so(cast, losing_to_one):
     spare, model = cast.add_server("spare"), cast.server.served_models.get(name="chat")
-    servers.change_server(cast.server, media_hosts=["images.saltern.test"], **BY_SETUP)
+    # A gateway's config shows only the withdrawal of routes that were open, which the audio routes are not.
+    servers.change_server(cast.server, routes=list(ROUTES), media_hosts=["images.saltern.test"], **BY_SETUP)
     with losing_to_one() as lost:
         servers.clear_routes(model, routes=["chat", "rerank"], **BY_SETUP)
         servers.change_server(cast.server, routes=["chat", "completions"], media_hosts=[], **BY_SETUP)
