@@ -195,12 +195,12 @@ def remove(probes: ProbeTenants) -> None:
 
 def await_replicas(version: int, *salt_paths: str) -> list[Replica]:
     """A silent replica is not waited for. The check of the replicas' salts reports it."""
-    deadline = time.monotonic() + CONFIRMATION_SECONDS
+    deadline, paths = time.monotonic() + CONFIRMATION_SECONDS, salt_paths or ("",)
     while True:
         heard = [replica for replica in Fleet.now().replicas if not replica.is_silent]
         if not heard:
             raise Unanswered("No gateway is reporting to the portal.")
-        behind = [replica.name for replica in heard if not all(replica.has(version, path) for path in salt_paths)]
+        behind = [replica.name for replica in heard if not all(replica.has(version, path) for path in paths)]
         if not behind:
             return heard
         if time.monotonic() > deadline:

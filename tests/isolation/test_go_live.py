@@ -7,11 +7,13 @@ from gateway.sync.keyring import Keyring
 from isolation import tasks
 from isolation.actions import probes, runs
 from isolation.models import CheckRun, ProbeTenants, Trigger
+from isolation.probes.client import Unanswered
 from isolation.suite import session
 from isolation.suite import tenants as roll
 from tenants.actions.policy import create_group
 from tenants.models import Key, Tenant
 from tenants.rollout.models import Divergence
+from tenants.rollout.queries import newest_version
 from tests.cast import SETUP
 from tests.isolation.bench import open_routes, outcomes
 
@@ -153,3 +155,11 @@ def test_probes_are_removed_when_a_check_meets_a_fault(bench):
     with pytest.raises(ZeroDivisionError), session.probing(subject):
         raise ZeroDivisionError
     assert bench.cast.config().tenants == []
+
+
+def test_a_replica_that_lacks_a_probe_key_is_waited_for_even_if_no_salt_is_new(cast, monkeypatch):
+    cast.tenant("alpha")
+    cast.report()
+    monkeypatch.setattr(session, "CONFIRMATION_SECONDS", 0)
+    with pytest.raises(Unanswered, match="replica-1 did not confirm"):
+        session.await_replicas(newest_version().number + 1)
