@@ -14,7 +14,7 @@ from queue import Empty, SimpleQueue
 
 from gateway.contract import ALL_ROUTES, AUDIO_ROUTES, Closure
 from isolation.actions.probes import SPENT_LIMITS
-from isolation.actions.routes import ACTOR, Evidence, accept_by_endpoint
+from isolation.actions.routes import ACTOR, Evidence, accept_by_endpoint, retry_soon
 from isolation.actions.runs import store
 from isolation.models import Standing
 from isolation.probes import audio, caches, comparison, guards
@@ -24,15 +24,22 @@ from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge, Probe
 from isolation.probes.profile import Leak
 from isolation.probes.separation import RUN_MISS_CHANCE, Pool, RouteProber, trials_for
-from isolation.queries.routes import failed_by_timing, is_settled, is_too_old_to_share, standings
+from isolation.queries.routes import failed_by_timing, is_settled, is_too_old_to_share, policies_of, standings
 from isolation.suite.session import Session, Subject, probing, published_urls, unanswered
 from isolation.weighing import fails_whole_route
 from tenants.models import Endpoint, Isolation, ServedModel
+from tenants.rollout.queries import Fleet
 
 MAX_ENDPOINTS_AT_ONCE = 16
 #: Routes that pass within this time open together, in one change. Later ones open as they pass.
 GATHERING_SECONDS = 12
+#: Between looks at whether the run's evidence would still count.
+BASIS_SECONDS = 2
 _DEDICATED = "The server is dedicated to one tenant, so there is nobody to keep apart."
+
+
+class OutdatedRun(Exception):
+    """What the run would go on to measure is stale already, and new tenants would wait for it in vain."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,12 @@ def blame_route(session: Session, standing: Standing, finding: Finding) -> Findi
     return Finding(finding.check, Outcome.INCONCLUSIVE, summary, remedy, Method.ROUTE_LEAKS)
 
 
+def _require_same_gateways(subject: Subject) -> None:
+    if (policies := policies_of(Fleet.now())) and policies != subject.basis["gateway_policy"]:
+        retry_soon(subject.server)
+        raise OutdatedRun("The gateways' release changed during the run, so another run takes its place.")
+
+
 def _check_places(session: Session, places: Sequence[Place]) -> None:
     subject, reports = session.subject, SimpleQueue[_Report]()
     chance = RUN_MISS_CHANCE / max(sum(trials_for(place.route) for place in places), 1) / subject.servers_in_run
@@ -123,7 +136,7 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
             reports.put(_Report(place, _check(session, clients[endpoint], place, prober)))
 
     held: list[_Report] = []
-    gathering_ends = time.monotonic() + GATHERING_SECONDS
+    gathering_ends, next_look = time.monotonic() + GATHERING_SECONDS, time.monotonic() + BASIS_SECONDS
     with ThreadPoolExecutor(MAX_ENDPOINTS_AT_ONCE) as threads:
         jobs = [threads.submit(work, endpoint) for endpoint in clients]
         try:
@@ -142,6 +155,9 @@ def _check_places(session: Session, places: Sequence[Place]) -> None:
                     gathering_ends = time.monotonic() + len(subject.endpoints) // 10
                 _accept(subject, due)
                 held = [report for report in held if report not in due]
+                if time.monotonic() > next_look:
+                    _require_same_gateways(subject)
+                    next_look = time.monotonic() + BASIS_SECONDS
         finally:
             for client in clients.values():
                 client.close()

@@ -32,6 +32,8 @@ def execute(run: CheckRun, newcomers: list[Tenant] | None = None) -> None:
             onboarding.verify(run, tenants)
         else:
             _check_servers(run)
+    except routes.OutdatedRun as error:
+        runs.finish_run(run, actor=ACTOR, cut_short=str(error))
     except Exception:
         logger.exception("The %s failed with an unexpected error.", run)
         runs.finish_run(

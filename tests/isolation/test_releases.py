@@ -100,3 +100,13 @@ def test_a_staging_server_is_compared_with_production(bench):
         (d.check, d.route, d.before, d.after) for d in differences
     }
     assert open_routes("pool") == {"chat"}
+
+
+def test_a_run_gives_way_to_another_when_the_gateways_are_upgraded_during_it(bench, monkeypatch):
+    bench.serve()
+    with monkeypatch.context() as upgrade:
+        upgrade.setattr("isolation.suite.routes.BASIS_SECONDS", 0)
+        upgrade.setattr("isolation.suite.routes.policies_of", lambda fleet: ["fence-99"])
+        run = bench.check()
+    assert (run.status, "release changed" in run.note) == ("inconclusive", True)
+    assert bench.work().status == "passed"

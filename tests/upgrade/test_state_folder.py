@@ -197,7 +197,7 @@ def test_half_signed_requests_need_only_the_signature_that_they_lacked(upgraded)
     for slug in ("half-signed", "live"):
         security.post(f"tenants/{slug}/confirm-isolation/", reason="After the upgrade")
 
-    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live", timeout=120, interval=0.2)
+    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live", timeout=600, interval=0.2)
     assert security.get("tenants/half-signed/")["rollout"]["confirmed_by"] == ["local-1", "released"]
     wait_for(lambda: live.chat(model="sim-large", gateway=RELEASED).ok, "the added model", interval=0.2)
     assert security.get("tenants/pending/")["status"] == "pending"
