@@ -28,6 +28,8 @@ ENCODINGS = {
 #: These are unmistakable, so they outrank the option.
 _UNICODE_FORMS = ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
 _CHARDET_NAMES = {"mac-roman": "mac_roman", "big5hkscs": "cp950"}
+#: On a name or two, code pages score nearly alike ("Genève" or "Genčve"), and most such files are Western European.
+_ODDS = {"cp1252": 3, "mac-roman": 1.5, "cp850": 1.5}
 _SAVE_AGAIN = "Save it as “CSV UTF-8” or as .xlsx"
 #: A cell in plain ASCII. Slugs and addresses would outweigh the few accented cells, so chardet is not shown them.
 _PLAIN_CELL = re.compile(rb"(?<![^,;\t\r\n])[^,;\t\r\n\0\x80-\xff]*+(?:[,;\t\r\n]|\Z)")
@@ -35,13 +37,15 @@ _PLAIN_CELL = re.compile(rb"(?<![^,;\t\r\n])[^,;\t\r\n\0\x80-\xff]*+(?:[,;\t\r\n
 
 def decode(data: bytes, encoding: str = "") -> tuple[str, list[str]]:
     """The text, and the notes for the report."""
-    found = chardet.detect(
+    candidates = chardet.detect_all(
         _PLAIN_CELL.sub(b"", data),
         include_encodings=[*([encoding] if encoding else ENCODINGS), *_UNICODE_FORMS],
         no_match_encoding=encoding or "utf-8",
         empty_input_encoding=encoding or "utf-8",
         compat_names=False,
-    )["encoding"]
+        ignore_threshold=True,
+    )
+    found = max(candidates, key=lambda each: each["confidence"] * _ODDS.get(each["encoding"] or "", 1))["encoding"]
     if not found:
         raise BadFile(f"This is neither a CSV file nor an Excel workbook, or it is damaged. {_SAVE_AGAIN}.")
     found = _CHARDET_NAMES.get(found, found)

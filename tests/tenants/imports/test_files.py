@@ -66,12 +66,15 @@ def test_a_western_register_is_read_as_windows_saves_it():
     assert [row["name"] for _, row in values(text.encode("cp1252"))] == names
 
 
-@pytest.mark.parametrize("name", ["Genève", "Núñez", "Noël", "Tromsø", "Fund £", "Anaïs"])
-def test_one_accented_word_is_shown_as_read_and_the_option_settles_it(name):
-    data = f"slug,name\nlab,{name}\nops,Ops\n".encode("cp1252")
-    table = table_of(data)
-    assert f"“{table.rows[0].values['name']}”" in table.notes[0]
-    assert values(data, encoding="cp1252")[0] == ("lab", {"name": name})
+@pytest.mark.parametrize("name", ["Genève", "Núñez", "Noël", "Tromsø", "Fund £", "Anaïs", "Ciência", "Gonçalves"])
+def test_one_accented_word_is_read_as_windows_saves_it(name):
+    assert values(f"slug,name\nlab,{name}\nops,Ops\n".encode("cp1252"))[0] == ("lab", {"name": name})
+
+
+def test_a_word_that_could_be_either_is_shown_as_read_and_the_option_settles_it():
+    data = "slug,name\nlab,Genčve\n".encode("cp1250")
+    assert "“Genève”" in table_of(data).notes[0]
+    assert values(data, encoding="cp1250") == [("lab", {"name": "Genčve"})]
 
 
 @pytest.mark.parametrize("name", ["Zoë", "Genève", "Отдел", "研究"])
