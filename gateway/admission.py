@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gateway.checker import Checker, is_light
+from gateway.checker import LIGHT_BYTES, Checker, is_light
 from gateway.contract import DROPPED_HEADER, PROBE_PREFIX, Model, Server
 from gateway.limits.limiter import Limiter
 from gateway.limits.memory import REQUEST_BYTES, Memory
@@ -61,6 +61,9 @@ class Admission:
         visit.size += size
         require_within(visit.size, self._settings.max_body_bytes)
         self.hold(visit, size if visit.held else size + REQUEST_BYTES)
+        # Only keeping a burst of large bodies would stall other tenants, so those over a limit are dropped unread.
+        if visit.size > LIGHT_BYTES and visit.expected_by is None:
+            visit.expected_by = self._limiter.expect(caller, self._limiter.now())
 
     def hold(self, visit: Visit, size: int) -> None:
         """Count bytes against the tenant's memory until the request ends. Raises `Refusal`."""
@@ -71,10 +74,14 @@ class Admission:
         """Call when what was received of a body has been thrown away."""
         self.memory.free(visit.sender, visit.held - REQUEST_BYTES)
         visit.held = REQUEST_BYTES
+        self._stop_expecting(visit)
 
     async def admit(self, visit: Visit, caller: Caller, raw: bytes) -> tuple[Call, list[str]]:
         visit.raw = raw
-        call = await self._check(visit, caller)
+        try:
+            call = await self._check(visit, caller)
+        finally:
+            self._stop_expecting(visit)
         api_keys = self.api_keys(call)
         visit.reservation = await self._limiter.reserve(visit.caller or caller, call, self._limiter.now())
         visit.reply_headers |= rate_headers(visit.reservation.meters)
@@ -150,6 +157,7 @@ class Admission:
 
     def finish(self, visit: Visit, now: float) -> None:
         self.vacate(visit)
+        self._stop_expecting(visit)
         visit.raw = b""
         if visit.held:
             self.memory.free(visit.sender, visit.held)
@@ -157,6 +165,10 @@ class Admission:
             self._limiter.settle(visit.reservation, visit.call, visit.tokens, now)
         if visit.effort and visit.reason not in (None, Reason.CAPACITY):
             self._waste.add(visit.sender, visit.effort, time.monotonic())
+
+    def _stop_expecting(self, visit: Visit) -> None:
+        if visit.expected_by:
+            self._limiter.stop_expecting(visit.expected_by)
 
     async def _check(self, visit: Visit, caller: Caller) -> Call:
         raw = visit.raw

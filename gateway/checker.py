@@ -8,6 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from io import BytesIO
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -21,7 +22,7 @@ from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
 
 #: The most bytes, and roughly the most values, of a light body and of one that is not heavy.
-LIGHT_BYTES, LIGHT_VALUES = 128 * 1024, 256
+LIGHT_BYTES, LIGHT_VALUES = 32 * 1024, 256
 INLINE_BYTES, INLINE_VALUES = 512 * 1024, 4096
 #: Past this, a body or a reply is also read by turns, a piece at a time.
 BULK_BYTES = 128 * 1024
@@ -60,11 +61,12 @@ class Checker:
 
     async def clean(self, sender: str, reply: Reply, pieces: deque[bytes]) -> tuple[Tokens, deque[bytes]]:
         """What `reply.whole` makes of a large reply, and its count."""
+        cleaned: deque[bytes] = deque()
         async with self._places_in_line.setdefault(sender, asyncio.Lock()):
-            result, pieces = await self.child.run(lambda: partial(clean_apart, reply), pieces)
+            result = await self.child.run(lambda: partial(clean_apart, reply), pieces, cleaned.append)
         if isinstance(result, RequestError):
             raise result
-        return result, pieces
+        return result, cleaned
 
     async def _check_in_child(self, sender: str, raw: bytes, submit: Callable[[], Submission]) -> Checked:
         servers: dict[str, Server] = {}
@@ -77,8 +79,9 @@ class Checker:
             config = Config(Version(0, ""), [], list(servers.values()))
             return partial(check_apart, replace(given, caller=caller, headers=headers, raw=b""), config)
 
+        payload = BytesIO()  # It hands over its buffer, where joining pieces would copy them all at once.
         async with self._places_in_line.setdefault(sender, asyncio.Lock()):
-            found, pieces = await self.child.run(prepare, deque([raw]))
+            found = await self.child.run(prepare, deque([raw]), payload.write)
         if found.call:
-            found.call = replace(found.call, server=servers[found.call.server.name], payload=b"".join(pieces))
+            found.call = replace(found.call, server=servers[found.call.server.name], payload=payload.getvalue())
         return found

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Job = Callable[[bytes], tuple[T, bytes]]
+#: Takes the bytes of a job's answer, a piece at a time.
+Sink = Callable[[bytes], object]
 
 #: The lengths of the pickle and of the bytes that follow it.
 _HEAD = struct.Struct("!QQ")
@@ -41,7 +43,7 @@ class Child:
         self._exchange: asyncio.Task[Any] | None = None
         self._used_at = 0.0
 
-    async def run(self, prepare: Callable[[], Job[T]], pieces: deque[bytes]) -> tuple[T, deque[bytes]]:
+    async def run(self, prepare: Callable[[], Job[T]], pieces: deque[bytes], keep: Sink) -> T:
         """First come, first served. `prepare` is called when the turn comes, and `pieces` are used up."""
         await self._is_free.acquire()
         try:
@@ -50,11 +52,10 @@ class Child:
             self._is_free.release()
             raise
         # A caller that leaves must not cut the exchange short, or the next would read the answer that was its.
-        self._exchange = asyncio.create_task(self._ask(job, pieces))
-        if (answer := await asyncio.shield(self._exchange)) is None:
+        self._exchange = asyncio.create_task(self._ask(job, pieces, keep))
+        if (result := await asyncio.shield(self._exchange)) is None:
             raise RequestError(503, "The gateway could not check so large a request or reply. Try again.")
-        result, pieces = answer
-        return result, pieces
+        return result
 
     async def stop_if_idle(self) -> None:
         if not self._is_free.locked() and time.monotonic() - self._used_at > _IDLE_SECONDS:
@@ -66,7 +67,7 @@ class Child:
             await asyncio.wait([self._exchange])
         await self._stop()
 
-    async def _ask(self, job: bytes, pieces: deque[bytes]) -> tuple[Any, deque[bytes]] | None:
+    async def _ask(self, job: bytes, pieces: deque[bytes], keep: Sink) -> Any:
         try:
             async with asyncio.timeout(_WORK_TIMEOUT):
                 if self._process is None or self._process.returncode is not None:
@@ -80,8 +81,8 @@ class Child:
                 pickled, left = _HEAD.unpack(await answers.readexactly(_HEAD.size))
                 result = pickle.loads(await answers.readexactly(pickled))  # noqa: S301
                 for start in range(0, left, _PIECE_BYTES):
-                    pieces.append(await answers.readexactly(min(left - start, _PIECE_BYTES)))
-                return result, pieces
+                    keep(await answers.readexactly(min(left - start, _PIECE_BYTES)))
+                return result
         except (OSError, EOFError, RuntimeError) as error:
             logger.warning("The process that checks large requests and replies failed with %s.", type(error).__name__)
             await self._stop()

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 
 from gateway.limits.limiter import Reservation
+from gateway.limits.meter import Meter
 from gateway.policy.endpoints import route_of, secret_of
 from gateway.policy.errors import RequestError
 from gateway.policy.fence import Call
@@ -36,6 +37,8 @@ class Visit:
     sender = ""
     #: The bytes counted against that tenant's memory.
     held = 0
+    #: The meters that count its body, if that is large, until it has been checked.
+    expected_by: list[Meter] | None = None
     #: Its body, for as long as it may have to be checked again, and the config, caller and salt of the last check.
     raw = b""
     checked_with: tuple[int, Caller, str] | None = None

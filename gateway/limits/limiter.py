@@ -55,12 +55,20 @@ class Limiter:
     def require_room(self, caller: Caller, now: float) -> None:
         """Refuse, from the figures last seen, a caller that has no room for even the smallest request."""
         for meter in self._meters_of(caller, now):
-            meter.advance(now)
-            if reason := meter.exceeded_limit(_SMALLEST):
-                if reason is Reason.TPM:  # Another replica may have given tokens back.
-                    self._unsent.add(meter)
-                    self._due.set()
-                raise meter.refusal(reason, _SMALLEST, now)
+            self._require_room(meter, _SMALLEST, now)
+
+    def expect(self, caller: Caller, now: float) -> list[Meter]:
+        """As `require_room`, counting the caller's other bodies on their way. Give the result to `stop_expecting`."""
+        meters = self._meters_of(caller, now)
+        for meter in meters:
+            self._require_room(meter, Demand(meter.expected + 1, 1, 0), now)
+        for meter in meters:
+            meter.expected += 1
+        return meters
+
+    def stop_expecting(self, meters: list[Meter]) -> None:
+        while meters:
+            meters.pop().expected -= 1
 
     async def reserve(self, caller: Caller, call: Call, now: float) -> Reservation:
         """Raises `Refusal`. A reservation that is returned must be settled."""
@@ -171,6 +179,14 @@ class Limiter:
         if self._unsent and not self.problem:
             await self.exchange()
         await self._store.disconnect()
+
+    def _require_room(self, meter: Meter, demand: Demand, now: float) -> None:
+        meter.advance(now)
+        if reason := meter.exceeded_limit(demand):
+            if reason is Reason.TPM:  # Another replica may have given tokens back.
+                self._unsent.add(meter)
+                self._due.set()
+            raise meter.refusal(reason, _SMALLEST, now)
 
     def _meters_of(self, caller: Caller, now: float) -> list[Meter]:
         meters = [self._meter(f"key:{caller.key.account}", caller.key.limits, now)]

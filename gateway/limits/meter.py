@@ -65,6 +65,8 @@ class Meter:
         self.unsent_tokens = self.unsent_spend = 0
         #: Requests that refer to this meter, waiting or open.
         self.users = 0
+        #: Requests with a large body that is still being read or checked.
+        self.expected = 0
 
     def hold_to(self, limits: Limits) -> None:
         self.limits = limits

@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from io import BytesIO
 
 import aiohttp
 from aiohttp import web
@@ -119,12 +120,12 @@ class Front:
     async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        parts: list[bytes] = []
+        body = BytesIO()
         refusal = None
         try:
             async with asyncio.timeout(self._settings.client_timeout):
                 while chunk := await request.content.readany():
-                    refusal = refusal or self._keep(visit, caller, parts, chunk)
+                    refusal = refusal or self._keep(visit, caller, body, chunk)
                     if visit.size > BULK_BYTES:
                         await self._admission.checker.turn(visit.sender)
         except TimeoutError:
@@ -133,17 +134,17 @@ class Front:
             raise Refusal(400, Reason.BODY, "The body was cut off or its chunks are malformed.") from None
         if refusal:
             raise refusal
-        return b"".join(parts)
+        return body.getvalue()
 
-    def _keep(self, visit: Visit, caller: Caller, parts: list[bytes], chunk: bytes) -> Refusal | None:
+    def _keep(self, visit: Visit, caller: Caller, body: BytesIO, chunk: bytes) -> Refusal | None:
         """Gives the refusal of a large body that must still be read, which aiohttp would do without taking turns."""
         try:
             self._replica.receive(visit, caller, len(chunk))
         except Refusal as refusal:
-            if refusal.status != 429 or not parts or visit.size <= BULK_BYTES:
+            if refusal.status != 429 or not visit.held:
                 raise
-            parts.clear()
+            body.truncate(0)
             self._admission.drop_body(visit)
             return refusal
-        parts.append(chunk)
+        body.write(chunk)
         return None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 import pytest
 from aiohttp import web
@@ -9,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway import checker
-from gateway.contract import DROPPED_HEADER, REFUSAL_HEADER, Limits
+from gateway.contract import DROPPED_HEADER, REFUSAL_HEADER, ROUTES, Limits
 from gateway.environment import SettingError
 from gateway.limits import waste
-from gateway.limits.memory import Memory
+from gateway.limits.memory import REQUEST_BYTES, Memory
 from gateway.policy.errors import Refusal
-from tests.gateway.configs import SALT, key, tenant
+from tests.gateway.configs import SALT, key, secret, tenant
 from tests.polling import wait_for
 
 MB = 1024 * 1024
@@ -48,6 +49,21 @@ def test_a_tenant_over_its_limit_is_refused_before_its_body_is_parsed(stopped_re
     rig.publish(tenant(limits=Limits(budget=0)), tenant("b", keys=[key("b", limits=Limits(rpm=1))]))
     reasons = [gateway.post(name=name, tools=tools(270)).headers.get(REFUSAL_HEADER) for name in "abb"]
     assert (reasons, len(parsed)) == (["budget", None, "rpm"], 1)
+
+
+@pytest.mark.parametrize("limit", ["rpm", "concurrency"])
+def test_large_bodies_on_their_way_count_against_the_limits_so_a_burst_is_not_kept(rig, gateway, limit):
+    rig.publish(tenant(limits=Limits(**{limit: 1})))
+    memory, text = gateway.replica.admission.memory, "x" * 100_000
+    head = f"POST {ROUTES['chat']} HTTP/1.1\r\nHost: gateway\r\nx-api-key: {secret('a')}\r\n"
+    with socket.create_connection(gateway.settings.listen) as unfinished:
+        unfinished.sendall(f"{head}Content-Length: 200000\r\n\r\n{text}".encode())
+        wait_for(lambda: memory.held == REQUEST_BYTES + len(text))
+        assert gateway.post(text=text).headers[REFUSAL_HEADER] == limit
+        assert gateway.post(name="b", text=text[:100]).status_code == 200
+    wait_for(lambda: not memory.held)
+    assert gateway.post(text=text, chat_template="x").headers[REFUSAL_HEADER] == "field"
+    assert REFUSAL_HEADER not in gateway.post(text=text).headers
 
 
 def test_a_heavy_body_is_checked_in_another_process_by_the_same_rules(gateway, sim, monkeypatch):

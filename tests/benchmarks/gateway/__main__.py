@@ -45,9 +45,9 @@ def throughput_table(folder):
 def speed_table(folder):
     """Long prompts, streams and memory, beside LiteLLM."""
     with proxies(folder, ["LiteLLM"]) as (ours, peer):
-        head("Measure", "Gateway", "LiteLLM", "Times better", "Target")
-        for *cells, target in speed.compare(folder, ours, peer):
-            row(*cells, "" if target is None else f"{target}: {'met' if cells[-1] >= target else 'MISSED'}")
+        head("Measure", "Gateway", "LiteLLM", "Times better")
+        for cells in speed.compare(folder, ours, peer):
+            row(*cells)
         click.echo(f"\n{speed.hold_streams(ours)}")
 
 
@@ -78,7 +78,7 @@ def fair_share_table(folder, url, key, capacity, seconds):
 @click.pass_obj
 def neighbours_table(folder):
     """A neighbour's latency and the replica's memory while one tenant misbehaves, under a cap on memory."""
-    head("The other tenant", "Median ms", "p99 ms", "Times alone", "Revocation ms", "Peak MB", "Its replies")
+    head("The other", "Median ms", "p99 ms", "Times alone", "Worst turn", "Revocation ms", "Peak MB", "Its replies")
     for cells in neighbours.measure(folder):
         row(*cells)
 

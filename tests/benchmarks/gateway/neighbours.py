@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import psutil
+import redis
 import uvloop
 
 from gateway.contract import ROUTES, Limits
@@ -22,7 +23,7 @@ from tests.gateway.configs import body, key, model, secret, server, tenant
 
 #: The bound that docs/gateway.md states for the default settings. The kernel refuses either process any more.
 CAP_BYTES = 1024 * 1024 * 1024
-SECONDS, PACE = 8, 0.01
+SECONDS, PACE, TURNS = 8, 0.01, 3
 
 
 def _request(content, slug="a"):
@@ -32,6 +33,10 @@ def _request(content, slug="a"):
 
 def _chat(model="chat", **fields):
     return json.dumps(body("chat", model=model, **fields), separators=(",", ":")).encode()
+
+
+def _empty_messages():
+    return _request(_chat(messages=[{}] * 43_300))
 
 
 def _schemas():
@@ -46,12 +51,8 @@ def _long_headers():
 #: What it does: its limits, how many connections, what each sends, and whether it then reads and sends again.
 CASES = {
     "Nothing": (LIMITS, 0, bytes, False),
-    "400 at once of 127 KiB of `{},`, at 1 a minute": (
-        Limits(rpm=1),
-        400,
-        lambda: _request(_chat(messages=[{}] * 43_300)),
-        True,
-    ),
+    "400 at once of 127 KiB of `{},`, at 1 a minute": (Limits(rpm=1), 400, _empty_messages, True),
+    "The same with no limit": (LIMITS, 400, _empty_messages, True),
     "12 open with 3 MB tool schemas": (LIMITS, 12, _schemas, False),
     "40 unread 30 MB replies, 1 at once": (Limits(concurrency=1), 40, lambda: _request(_chat("large")), False),
     "40 unread 30 MB replies, no limit": (LIMITS, 40, lambda: _request(_chat("large")), False),
@@ -62,7 +63,7 @@ CASES = {
 
 
 def measure(folder):
-    """Yields the table's rows. Each case has a new replica, so that its peak is its own."""
+    """Yields the table's rows. Each turn has a new replica, so that its peak is its own."""
     numbers = ",".join(["-0.0123456789"] * 2_150_000)
     (folder / "large.json").write_text(f'{{"model":"served","data":[{numbers}],"usage":{{"prompt_tokens":1}}}}')
     large = "location /large/ { error_page 405 =200 /large.json; return 405; }"
@@ -74,22 +75,29 @@ def measure(folder):
         servers = [server(url, name=name, models=[model(name)]) for name, url in urls.items()]
         other = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         other.submit(_long_headers).result()
-        alone = None
-        for name, (limits, *_) in CASES.items():
-            models = {name: name for name in urls}
+        models, turns = {name: name for name in urls}, {name: [] for name in CASES}
+        for name, (limits, *_) in list(CASES.items()) * TURNS:
             cast = [tenant("a", limits=limits, models=models), tenant("b", limits=LIMITS, models=models)]
             rig.portal.change([*cast, tenant("c", salt=cast[0].salt, models=models)], servers)
+            with redis.Redis.from_url(rig.redis_url) as limits_store:
+                limits_store.flushall()
             with replica(folder, rig, [*pinned, "prlimit", f"--data={CAP_BYTES}"]) as gateway:
-                _times(gateway.url, 0.5)
-                misbehaving = other.submit(_misbehave, name, gateway.url)
-                revocation = []
-                threading.Timer(1, lambda: revocation.append(_revoke(rig, gateway.url))).start()  # noqa: B023
-                times = _times(gateway.url, SECONDS)
-                peak = sum(map(_peak_megabytes, [gateway.process, *gateway.process.children()]))
-                replies = ", ".join(f"{n} {what}" for what, n in sorted(misbehaving.result().items()))
-            p99 = quantiles(times, n=100)[-1]
-            alone = alone or p99
-            yield name, median(times) * 1000, p99 * 1000, p99 / alone, revocation[0] * 1000, peak, replies
+                turns[name].append(_turn(rig, gateway, other, name))
+    alone = median(turn[1] for turn in turns["Nothing"])
+    for name, own in turns.items():
+        usual, p99, revocation, peak, replies = zip(*own, strict=True)
+        ratios = median(p99) / alone, max(p99) / alone
+        yield name, median(usual), median(p99), *ratios, median(revocation), max(peak), replies[-1]
+
+
+def _turn(rig, gateway, other, name):
+    _times(gateway.url, 0.5)
+    misbehaving, revocation = other.submit(_misbehave, name, gateway.url), []
+    threading.Timer(1, lambda: revocation.append(_revoke(rig, gateway.url))).start()
+    times = _times(gateway.url, SECONDS)
+    peak = sum(map(_peak_megabytes, [gateway.process, *gateway.process.children()]))
+    replies = ", ".join(f"{n} {what}" for what, n in sorted(misbehaving.result().items()))
+    return median(times) * 1000, quantiles(times, n=100)[-1] * 1000, revocation[0] * 1000, peak, replies
 
 
 def _peak_megabytes(process):

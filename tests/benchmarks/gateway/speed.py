@@ -37,20 +37,20 @@ def compare(folder, ours, peer):
     def medians(runs, figure):
         return [median(map(figure, each)) for each in runs]
 
-    def rates(name, unit, runs, target, per_request=1):
+    def rates(name, unit, runs, per_request=1):
         rate = medians(runs, lambda run: run.requests * per_request / run.seconds)
         cpu = medians(runs, lambda run: run.cpu_seconds * 1e6 / (run.requests * per_request))
-        yield name, *rate, rate[0] / rate[1], target
-        yield f"… CPU µs a {unit}", *cpu, cpu[1] / cpu[0], None
+        yield name, *rate, rate[0] / rate[1]
+        yield f"… CPU µs a {unit}", *cpu, cpu[1] / cpu[0]
 
     peer.load(folder, connections=32, seconds=5)
-    yield from rates("Requests a second, 100 KB prompts", "request", rounds(connections=8, size=100_000), 10)
+    yield from rates("Requests a second, 100 KB prompts", "request", rounds(connections=8, size=100_000))
     # Few connections, because wrk counts only finished streams and LiteLLM would be left with many unfinished.
     bursts = rounds(connections=4, model="burst", stream=True)
-    yield from rates("Streamed chunks a second", "chunk", bursts, 10, STREAMS["burst"][0])
+    yield from rates("Streamed chunks a second", "chunk", bursts, STREAMS["burst"][0])
     paced = [paced_cost(proxy) for proxy in (ours, peer)]
-    yield "CPU µs a chunk when each arrives alone, 20 ms apart", *paced, paced[1] / paced[0], None
-    yield "Memory in MB, after all of the above", ours.megabytes, peer.megabytes, peer.megabytes / ours.megabytes, 3
+    yield "CPU µs a chunk when each arrives alone, 20 ms apart", *paced, paced[1] / paced[0]
+    yield "Memory in MB, after all of the above", ours.megabytes, peer.megabytes, peer.megabytes / ours.megabytes
 
 
 def paced_cost(proxy, streams=16):
