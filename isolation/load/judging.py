@@ -138,8 +138,8 @@ def _capacity(test: LoadTest, places: int) -> Iterator[Recommendation]:
     each = max(places // max(test.endpoints, 1), 1)
     if not test.server.fair_router and each < _CLOSE_ENOUGH * (test.capacity or math.inf):
         detail = (
-            f"The server kept up with about {places:,} at once. With a capacity, further requests wait at the gateways "
-            "in fair shares, and a light tenant goes ahead of a heavy one's backlog."
+            f"The server fell behind at about {places:,} at once. With a capacity, further requests wait at the "
+            "gateways in fair shares. A light tenant goes ahead of a heavy one's backlog, but still waits for a place."
         )
         yield Recommendation(Remedy.CAPACITY, f"State a capacity of {each:,} for each endpoint", detail, value=each)
 
@@ -152,7 +152,7 @@ def _relief(together: Together, crowded: list[Workload], places: int) -> Iterato
     limit, held = max(places - others, 1), peak((s.sent, s.ended or math.inf) for s in own if not s.throttled)
     can_limit = share > 0.5 and crowded != [heaviest] and limit < held
     if can_limit:
-        detail = f"{portion} It had up to {held:,} open, and the others need {others:,}. Its excess would get 429."
+        detail = f"{portion} It had up to {held:,} open, and the others {others:,}. Its excess would get 429."
         title = f"Limit {heaviest} to {limit:,} request{'s' * (limit != 1)} at once"
         yield Recommendation(Remedy.LIMIT, title, detail, heaviest.name, limit)
     if heaviest in crowded and _misses_alone(heaviest):

@@ -36,6 +36,14 @@ class WorkloadInput(Input):
         allow_null=True,
         help_text="By default the tenant's own.",
     )
+    concurrency = serializers.IntegerField(
+        label="Limit at once",
+        min_value=1,
+        max_value=MAX_RPM,
+        required=False,
+        allow_null=True,
+        help_text="To try a limit on requests at once. By default the tenant's own.",
+    )
     model = serializers.CharField(
         max_length=200, required=False, allow_blank=True, help_text="By default the one that it uses most."
     )

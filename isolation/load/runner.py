@@ -86,9 +86,7 @@ class Run:
     def carry_out(self) -> None:
         senders, gateways = self._prepare()
         for sender in senders:
-            warm_up = WarmUp(sender, gateways, ca_file=settings.GATEWAY_CA)
-            self._follow(warm_up, "Warming up", lambda: None)
-            if error := warm_up.samples[0][0].error:
+            if error := self._warm_up(sender, gateways, "Warming up"):
                 raise Interrupted(
                     f"No load was sent, because a first request for {sender.workload.model} failed: {error}."
                 )
@@ -104,8 +102,11 @@ class Run:
 
         budget = max(seconds / len(senders), min(seconds, LEAST_SECONDS_ALONE))
         for number, sender in enumerate(senders if len(senders) > 1 else [], 1):
-            phase = Phase([sender], gateways, seconds, ca_file=settings.GATEWAY_CA, budget=budget)
             step = f"{sender.workload} is sending alone ({number} of {len(senders)})"
+            # The server works on for a while at what the last phase left, which would count against this tenant.
+            if self._warm_up(sender, gateways, step) == measuring.TIMED_OUT:
+                raise Interrupted("Not every tenant was measured alone, because the server stopped answering.")
+            phase = Phase([sender], gateways, seconds, ca_file=settings.GATEWAY_CA, budget=budget)
             self._follow(phase, step, partial(self._save, phase, ["alone"]))
 
     def _prepare(self) -> tuple[list[Sender], list[str]]:
@@ -124,6 +125,12 @@ class Run:
             raise Interrupted("No gateway accepts the test's keys. See that SALTERN_GATEWAY_URLS can be reached.")
         pairs = zip(workloads, keys, strict=True)
         return [Sender(workload, key, fresh_prompt(workload.cached_tokens)) for workload, key in pairs], gateways
+
+    def _warm_up(self, sender: Sender, gateways: list[str], step: str) -> str:
+        """Gives the error, if its request failed."""
+        phase = WarmUp(sender, gateways, ca_file=settings.GATEWAY_CA)
+        self._follow(phase, step, lambda: None)
+        return phase.samples[0][0].error
 
     def _follow(self, phase: Phase, step: str, save: Callable[[], None]) -> None:
         """The phase has a thread of its own, so that a slow query is never timed as a slow reply."""

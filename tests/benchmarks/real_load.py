@@ -1,8 +1,8 @@
 """A load test of a real deployment, through a whole stack. Prints the result and saves a picture of its page.
 
-    python -m tests.benchmarks.real_load URL --key KEY [--factor 2] [--then-capacity] [--screenshot load-test.png]
+    python -m tests.benchmarks.real_load URL --key KEY [--factor 2] [--then-apply] [--screenshot load-test.png]
 
-The default load suits a small model on a CPU. `--then-capacity` applies the recommended capacity and tests again.
+The default load suits a small model on a CPU. `--then-apply` tests again with the recommended capacity and limit.
 """
 
 import argparse
@@ -22,8 +22,8 @@ WORKLOADS = [
 ]
 
 
-def load_test(api, options):
-    asked = {"server": "real", "seconds": options.seconds, "factor": options.factor, "workloads": WORKLOADS}
+def load_test(api, options, workloads):
+    asked = {"server": "real", "seconds": options.seconds, "factor": options.factor, "workloads": workloads}
     path = f"load-tests/{api.post('load-tests/', reason='Before two teams move in', **asked)['id']}/"
     wait_for(lambda: api.get(path)["status"] != "running", "the load test", timeout=TIMEOUT, interval=2)
     test = api.get(path)
@@ -37,6 +37,13 @@ def load_test(api, options):
     return test
 
 
+def apply(api, recommendations):
+    """Gives the workloads with their limits."""
+    values = {(advice["kind"], advice["workload"]): advice["value"] for advice in recommendations}
+    api.patch("servers/real/", capacity=values.get(("capacity", "")), reason="As the load test recommends")
+    return [workload | {"concurrency": values.get(("limit", workload["name"]))} for workload in WORKLOADS]
+
+
 def photograph(stack, tests, path):
     with (
         sync_playwright() as playwright,
@@ -45,7 +52,7 @@ def photograph(stack, tests, path):
         page = browser.new_page(viewport={"width": 1280, "height": 800})
         page.set_default_timeout(120_000)
         stack.sign_in(page, "operator")
-        for test, suffix in zip(tests, ("", "-with-capacity"), strict=False):
+        for test, suffix in zip(tests, ("", "-applied"), strict=False):
             page.goto(f"{stack.portal}/load-tests/{test['id']}/")
             page.screenshot(path=path.with_stem(path.stem + suffix), full_page=True)
 
@@ -56,7 +63,7 @@ def main():
     parser.add_argument("--key", default="")
     parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--factor", default="1")
-    parser.add_argument("--then-capacity", action="store_true")
+    parser.add_argument("--then-apply", action="store_true")
     parser.add_argument("--screenshot", type=Path, default=Path("load-test.png"))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -74,11 +81,9 @@ def main():
                 timeout=TIMEOUT,
                 interval=2,
             )
-            tests = [load_test(api, options)]
-            capacities = [advice["value"] for advice in tests[0]["recommendations"] if advice["kind"] == "capacity"]
-            if options.then_capacity and capacities:
-                api.patch("servers/real/", capacity=capacities[0], reason="As the load test recommends")
-                tests.append(load_test(api, options))
+            tests = [load_test(api, options, WORKLOADS)]
+            if options.then_apply:
+                tests.append(load_test(api, options, apply(api, tests[0]["recommendations"])))
             photograph(stack, tests, options.screenshot)
         finally:
             stack.discard()

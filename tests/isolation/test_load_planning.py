@@ -100,6 +100,12 @@ def test_a_server_that_takes_only_audio_is_refused(cast):
     assert (reply.status_code, "takes text" in reply.text) == (409, True)
 
 
+def test_an_entered_limit_is_tried_in_place_of_the_tenants_own(cast):
+    cast.tenant("tried", concurrency=9), cast.tenant("kept", concurrency=9)
+    found = planned(cast, entered=[ENTRY | {"name": "tried", "concurrency": 2}, ENTRY | {"name": "kept"}])
+    assert {name: each.concurrency for name, each in found.items()} == {"tried": 2, "kept": 9}
+
+
 def test_the_form_takes_entered_tenants_names_who_is_affected_and_can_be_run_again(cast):
     cast.tenant()
     browser, form = cast.browser(cast.security), {"server": "pool", "seconds": 30, "factor": "1.5", "reason": "Growth"}
@@ -108,7 +114,7 @@ def test_the_form_takes_entered_tenants_names_who_is_affected_and_can_be_run_aga
 
     browser.post("/load-tests/new/", form | {f"w3-{name}": value for name, value in ENTRY.items()})
     test = LoadTest.objects.get()
-    assert test.entered == [ENTRY | {"objective_ms": None, "model": ""}]
+    assert test.entered == [ENTRY | {"objective_ms": None, "concurrency": None, "model": ""}]
     assert 'name="w0-name" value="next"' in browser.get(f"/load-tests/new/?like={test.pk}").text
 
 

@@ -65,7 +65,7 @@ def test_each_tenant_is_measured_together_and_alone_with_its_own_cache_and_is_no
     assert alpha["together"]["first_token_p95"] > 0 < alpha["together"]["tokens_a_second"]
     sent = [request.body for request in simulator.requests if request.body and request.body.get("ignore_eos")]
     assert {body["max_tokens"] for body in sent} == {1, 5, 7}
-    assert len(sent) == 42 + alpha["alone"]["requests"] + busy["alone"]["requests"]
+    assert len(sent) == 44 + alpha["alone"]["requests"] + busy["alone"]["requests"]
     assert len({body["cache_salt"] for body in sent}) == 2
     assert simulator.usage.cached_tokens >= 20 * 112
     assert not [s for s in bench.gateway.samples() if s.name == series.PROMPT_TOKENS and s.value]
@@ -91,6 +91,18 @@ def test_open_requests_are_bounded_and_those_that_get_no_token_time_out(bench, s
     test = run(bench)
     assert (test.status, test.workloads.get().together.errors) == ("failed", {"no token in time": 1})
     assert "open at once" in test.note
+
+
+def test_a_tenant_is_measured_alone_only_once_the_server_answers_again(bench, simulator, monkeypatch):
+    def hang(test):
+        simulator.paused = True
+        monkeypatch.setattr("isolation.models.load_tests.TIMEOUT_SECONDS", 0.2)
+        monkeypatch.setattr(sending, "REPLY_SECONDS", 0.2)
+
+    once_sending(monkeypatch, hang)
+    test = run(bench, workloads=[BUSY | {"name": name, "rpm": 60} for name in ("one", "two")])
+    assert (test.status, [each.alone for each in test.workloads.all()]) == ("failed", [None, None])
+    assert "stopped answering" in test.note
 
 
 def test_a_server_that_does_not_answer_gets_no_load(bench, simulator):
