@@ -8,6 +8,7 @@ from portal.stack.local import DEFAULT_PORT, LocalStack, StackPlan
 from portal.stack.state import DEFAULT_STATE, State
 
 MAX_GATEWAYS = 16
+MAX_ENGINES = 64
 
 
 def base_url(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
@@ -43,6 +44,11 @@ def base_url(context: click.Context, option: click.Parameter, url: str | None) -
     envvar="SALTERN_UPSTREAM_KEY",
     help="Its API key. SALTERN_UPSTREAM_KEY keeps it out of the process list.",
 )
+@click.option(
+    "--upstream-engines",
+    type=click.IntRange(1, MAX_ENGINES),
+    help="The most engines that it may hide, by default 8. With fewer the isolation checks end sooner.",
+)
 @click.option("--no-examples", is_flag=True, help="Do not load the example tenants.")
 @click.option("--few-examples", is_flag=True, help="Load only the first three, with one simulated server.")
 def command(
@@ -53,10 +59,13 @@ def command(
     upstream_key: str | None,
     no_examples: bool,
     few_examples: bool = False,
+    upstream_engines: int | None = None,
 ) -> None:
     """Run the whole stack on this machine until interrupted."""
     if upstream_key and not upstream:
         raise click.UsageError("--upstream-key needs --upstream, the address of the server that takes the key.")
+    if upstream_engines and not upstream:
+        raise click.UsageError("--upstream-engines needs --upstream. The stack's own simulator is one engine.")
     plan = StackPlan(
         port=port,
         gateways=gateways,
@@ -64,6 +73,7 @@ def command(
         upstream_key=upstream_key or "",
         examples=not (upstream or no_examples),
         few_examples=few_examples,
+        upstream_engines=upstream_engines,
     )
     try:
         LocalStack(State(state), plan).run()

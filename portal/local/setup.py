@@ -26,6 +26,7 @@ class Upstream(msgspec.Struct):
     url: str
     key: str
     simulated: bool
+    engines: int | None = None
 
 
 class Previous(msgspec.Struct):
@@ -95,9 +96,12 @@ def _server(upstream: Upstream, previous: Previous) -> Server:
     server = namesakes.filter(retired_at=None).order_by("pk").first()
     if server is None:
         name = f"{name}-{namesakes.count() + 1}" if namesakes else name
-        # The stack's own simulator is one engine. Nothing is known of what another URL hides.
-        engines: dict[str, Any] = {"hidden_engines": 1} if upstream.simulated else {}
-        return servers.register_server(actor=ACTOR, name=name, urls=urls, api_key=upstream.key, **engines)
+        engines = 1 if upstream.simulated else upstream.engines  # The stack's own simulator is one engine.
+        stated: dict[str, Any] = {"hidden_engines": engines} if engines else {}
+        return servers.register_server(actor=ACTOR, name=name, urls=urls, api_key=upstream.key, **stated)
+    if upstream.engines:
+        reason = "The local stack was started with --upstream-engines."
+        servers.change_server(server, actor=ACTOR, hidden_engines=upstream.engines, reason=reason)
     if server.urls != urls or previous.upstream_key_digest != digest_of(upstream.key):
         reason = "The local stack was started with another URL or key."
         servers.reconnect_server(server, actor=ACTOR, urls=urls, api_key=upstream.key, reason=reason)

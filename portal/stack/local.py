@@ -43,6 +43,7 @@ class StackPlan:
     upstream_key: str = field(repr=False)
     examples: bool
     few_examples: bool = False
+    upstream_engines: int | None = None
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,12 @@ class LocalStack:
     def _prepare_register(self, environment: Settings) -> dict[str, Any]:
         """Have the portal set up the local accounts, the server and the examples. It keeps digests of tokens only."""
         request = {
-            "upstream": {"url": self.upstream_url, "key": self.upstream_key, "simulated": not self.plan.upstream},
+            "upstream": {
+                "url": self.upstream_url,
+                "key": self.upstream_key,
+                "simulated": not self.plan.upstream,
+                "engines": self.plan.upstream_engines,
+            },
             "examples": self.plan.examples,
             "more_examples": bool(self.example_urls),
             "replicas": [replica.name for replica in self.replicas],

@@ -56,10 +56,12 @@ def installation(installed, binaries, nginx_binary, tmp_path_factory):
     host = Installation(folder, programs, SALTERN_ROTATION_GRACE_SECONDS="1", SALTERN_LOG_LEVEL="info")
     try:
         with serve_in_thread(key=SERVER_KEY) as simulator:
+            del simulator.models[1:]
             host.up()
             printed = host.execute("web", "saltern", "manage", "shell", "--no-imports", "--command", ADD_PEOPLE)
             host.tokens = json.loads(printed)
-            host.api("operator").post("servers/", name="simulated", urls=[simulator.url], api_key=SERVER_KEY)
+            server = {"urls": [simulator.url], "api_key": SERVER_KEY, "routes": ["chat"], "hidden_engines": 1}
+            host.api("operator").post("servers/", name="simulated", **server)
             yield host
     finally:
         host.stop()

@@ -20,7 +20,8 @@ NAME = "error-paths"
 def tenant(stack, simulated_vllm):
     """On a server of its own, which the test can make fail, with every route open."""
     operator, simulated_vllm.key = stack.api("operator"), secrets.token_urlsafe()
-    operator.post("servers/", name=NAME, urls=[simulated_vllm.url], api_key=simulated_vllm.key, isolation="dedicated")
+    server = {"urls": [simulated_vllm.url], "api_key": simulated_vllm.key, "hidden_engines": 1}
+    operator.post("servers/", name=NAME, isolation="dedicated", **server)
     tenant = stack.onboard(NAME, models=[f"sim-chat@{NAME}", f"sim-embed@{NAME}"], isolation="dedicated", rpm=99)
     for route, path in ROUTES.items():
         given = body(route) | {"model": f"sim-{body(route)['model']}"}

@@ -100,6 +100,7 @@ def test_a_tenant_goes_from_request_to_rotation_by_clicking(stack, signed_in, si
     operator.get_by_label("Name").fill("clicked")
     operator.get_by_label("URLs").fill(simulated_vllm.url)
     operator.get_by_label("API key").fill("upstream-key")
+    operator.get_by_label("Engines behind one URL").fill("1")
     operator.get_by_label("Use").select_option("dedicated")
     operator.get_by_role("button", name="Register server").click()
     expect(operator.get_by_role("cell", name="sim-large")).to_be_visible()

@@ -27,12 +27,14 @@ def vllm():
     keys = {b"old-key"}
     any_of_them = SimpleNamespace(compare_digest=lambda given, _: given in keys)
     with patch("simulator.app.secrets", any_of_them), serve_in_thread(key="old-key") as simulator:
+        del simulator.models[1:]
         yield SimpleNamespace(url=simulator.url, keys=keys)
 
 
 @pytest.fixture(scope="module")
 def stack(own_stack, vllm):
-    with own_stack("--gateways", "2", "--no-examples", "--upstream", vllm.url, "--upstream-key", "old-key") as stack:
+    upstream = ("--upstream", vllm.url, "--upstream-key", "old-key", "--upstream-engines", "1")
+    with own_stack("--gateways", "2", "--no-examples", *upstream) as stack:
         yield stack.start()
 
 

@@ -28,13 +28,14 @@ BARRIER = 4242
 @pytest.fixture(scope="module")
 def upstream():
     with serve_in_thread(record=True) as simulator:
+        del simulator.models[1:]
         yield simulator
 
 
 @pytest.fixture(scope="module")
 def site(own_stack, upstream):
     timing = {"ROTATION_GRACE_SECONDS": "0", "ROTATION_STAGGER_SECONDS": "0", "VAULT_TIMEOUT": "2"}
-    flags = ("--gateways", "2", "--no-examples", "--upstream", upstream.url)
+    flags = ("--gateways", "2", "--no-examples", "--upstream", upstream.url, "--upstream-engines", "1")
     with own_stack(*flags, env={f"SALTERN_{name}": value for name, value in timing.items()}) as stack:
         yield stack.start()
 

@@ -32,3 +32,13 @@ def test_the_further_examples_are_entered_once_and_follow_their_simulators(db, v
     assert Server.objects.get(isolation="dedicated").dedicated_to.sensitivity == "regulated"
     assert Server.objects.get(name="example-leaky").urls == [moved.urls["example-leaky"]]
     assert OneOff.objects.count() == 3
+
+
+def test_an_upstreams_engines_are_set_when_stated_and_kept_when_not(db, vault_as, simulated_vllm):
+    def engines_after_a_start(stated):
+        upstream = setup.Upstream(simulated_vllm.url, "upstream-key", simulated=False, engines=stated)
+        setup.prepare(setup.Wanted(upstream, examples=False, replicas=[]))
+        return Server.objects.get().hidden_engines
+
+    vault_as("web")
+    assert [engines_after_a_start(stated) for stated in (2, None, 4)] == [2, 2, 4]

@@ -133,7 +133,7 @@ def upgraded(release, tmp_path_factory):
         traffic = Traffic(keys.live)
         running.callback(traffic.end)
         assert old.stop() == 0
-        stack = Stack(folder, *flags, port=old.port, env={"SALTERN_LOG_LEVEL": "info"})
+        stack = Stack(folder, *flags, "--upstream-engines=1", port=old.port, env={"SALTERN_LOG_LEVEL": "info"})
         running.callback(stack.discard)
         stack.start()
         yield SimpleNamespace(

@@ -4,6 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from portal.cli.up import command
+from tenants.models.servers import MAX_HIDDEN_ENGINES
 
 
 @pytest.mark.parametrize(
@@ -16,6 +17,8 @@ from portal.cli.up import command
         (["--upstream", "http://["], "such as http://"),
         (["--upstream", "http://me:hunter2@127.0.0.1:8000"], "--upstream-key"),
         (["--upstream-key", "hunter2"], "needs --upstream"),
+        (["--upstream-engines", "1"], "needs --upstream"),
+        (["--upstream", "http://127.0.0.1:8000", "--upstream-engines", str(MAX_HIDDEN_ENGINES + 1)], "1<=x<=64"),
     ],
 )
 def test_a_bad_flag_is_named_and_nothing_is_created(tmp_path, flags, named):
