@@ -85,7 +85,7 @@ class ChangeFilter(django_filters.FilterSet):
         """The start of an action's name, as `key.rev`, or its words, as `Key revoked`; or a field that was changed."""
         text = " ".join(text.lower().split())
         found = [name for name in actions_on_record() if name.startswith(text) or f" {text}" in f" {words(name)}"]
-        # Looking for a field reads every record, so an action's name is not also tried as one.
+        # An action's name is not also tried as a field's.
         fields = set(_FIELDS.get(text) or ([] if found else [text.replace(" ", "_")]))
         fields -= self.request.user.hidden_fields if self.request else set()
         return Q(action__in=found) | Q(before__has_any_keys=sorted(fields)) if fields else Q(action__in=found)

@@ -1,7 +1,7 @@
 from typing import Any
 
 import pgtrigger
-from django.contrib.postgres.indexes import OpClass
+from django.contrib.postgres.indexes import GinIndex, OpClass
 from django.db import models
 from django.db.models.functions import Upper
 from django.urls import reverse
@@ -41,6 +41,7 @@ class ChangeRecord(models.Model):
             models.Index(fields=["cause", "number"], condition=models.Q(cause__isnull=False), name="changes_by_cause"),
             models.Index(fields=["subject_id"], name="changes_by_subject"),
             models.Index(fields=["request_id", "-number"], name="changes_by_request"),
+            GinIndex(fields=["before"], gin_pending_list_limit=256, name="changes_by_field"),
         )
         triggers = (pgtrigger.Protect(name="append_only", operation=pgtrigger.Update | pgtrigger.Delete),)
 

@@ -100,7 +100,7 @@ class Replica:
     def authenticate(self, visit: Visit) -> Caller:
         now = time.time()
         visit.version = self.register.version.number if self.register.version else None
-        visit.caller = self.register.identify(visit.secret, now)
+        visit.identify(self.register.identify(visit.secret, now))
         if visit.caller is None and visit.secret.startswith(KEY_PREFIX):
             visit.refused_key = digest_of(visit.secret)
         if visit.caller and visit.caller.key.probe:

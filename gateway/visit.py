@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 import time
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -15,6 +14,7 @@ from gateway.policy.fence import Call
 from gateway.policy.register import Caller
 from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
+from gateway.request_ids import new_id, with_key
 from gateway.series import Outcome, Reason
 from gateway.sharing.queue import Queue, Ticket
 
@@ -74,13 +74,18 @@ class Visit:
         self.route = route_of(method, path)
         self.secret = secret_of(headers)
         self.sent_salt = "x-cache-salt" in headers
-        self.id = f"req_{random.getrandbits(96):024x}"
+        self.id = new_id()
         self.reply_headers = {"Content-Type": "application/json", "X-Request-Id": self.id}
         self._started = time.perf_counter()
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self._started
+
+    def identify(self, caller: Caller | None) -> None:
+        self.caller = caller
+        if caller:
+            self.id = self.reply_headers["X-Request-Id"] = with_key(self.id, caller.key.id)
 
     def succeed(self) -> None:
         self.status, self.outcome = 200, Outcome.OK

@@ -4,18 +4,22 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from itertools import islice
 from typing import Any
 from urllib.parse import urlencode
 
 from django.db.models import Case, Q, QuerySet, When
 from django.urls import reverse
+from django.utils import timezone
 from rest_framework import serializers
 
 from audit.queries import changes_for
-from tenants.models import Person, Server
+from gateway.request_ids import RequestId, find_in
+from tenants.models import Key, Person, Server
 from tenants.queries.names import each_word, people_matching, tenants_matching
 from tenants.queries.register import keys_for, models_for, tenants_for
+from usage.spans import SPANS
 from web.api import Input
 from web.templatetags.display import words
 from web.times import stamp
@@ -25,10 +29,8 @@ MAX_RESULTS = 8
 #: Keys and tokens end like this. The box refuses to send one, since addresses end up in histories and logs.
 SECRET_PATTERN = "[0-9a-f]{64}"  # noqa: S105
 NO_SECRETS = "That looks like a secret key or token, so it is not searched for. Search for its name or its id."
-GATEWAY_REQUEST = (
-    "That is the id of a request to a gateway. The portal keeps no such requests: an operator finds it in the "
-    "gateways' log, on a line that names the tenant and the key."
-)
+#: The ranking looks at this many matches, and at those that start with the text.
+MAX_RANKED = 100
 
 
 def _not_a_secret(text: str) -> None:
@@ -73,8 +75,8 @@ class Found:
 
 def search(viewer: Person, text: str) -> Found:
     text = " ".join(text.split()).strip("\"'`<>")
-    if re.fullmatch("req_[0-9a-f]{24}", text):
-        return Found(note=GATEWAY_REQUEST)
+    if request := find_in(text):
+        return _gateway_request(viewer, request)
     sections = []
     for kind, (find, route, parameter) in _KINDS.items() if text.strip() else ():
         if results := list(islice(find(viewer, text), MAX_RESULTS + 1)):
@@ -83,6 +85,36 @@ def search(viewer: Person, text: str) -> Found:
             more_url = f"{reverse(route)}?{urlencode({parameter: value})}" if has_more and route else ""
             sections.append(Section(kind, results[:MAX_RESULTS], has_more, more_url))
     return Found(sections)
+
+
+def _gateway_request(viewer: Person, request: RequestId) -> Found:
+    """Another tenant's key is answered exactly like one that does not exist."""
+    results = []
+    for key in keys_for(viewer).filter(_key_starting(request.key))[:1] if request.key else ():
+        tenant, traffic = key.tenant, reverse("usage:traffic", args=[key.tenant.slug])
+        at = request.at or timezone.now()
+        age, hour = (timezone.now() - at).total_seconds(), timedelta(hours=1)
+        span = next((name for name, span in SPANS.items() if age < span.seconds), "30d")
+        around = {"tenant": tenant.slug, "since": f"{at - hour:%FT%RZ}", "until": f"{at + hour:%FT%RZ}"}
+        results = [
+            Result(str(key.pk), f"The key {key.name}", f"{request.key} · of {tenant.name}", _key_url(key), key.state),
+            Result(tenant.slug, f"Traffic of {tenant.name}", "Errors, refusals and latency", f"{traffic}?span={span}"),
+            Result(
+                tenant.slug,
+                f"Changes to {tenant.name}",
+                "In the hour before and after",
+                f"{reverse('audit:changes')}?{urlencode(around)}",
+            ),
+        ]
+    if request.at is None:
+        told = "That is a request to a gateway."
+    else:
+        whose = "It came with no working key." if not request.key else "Its key is none that you may see."
+        when = f"{timezone.localtime(request.at):%Y-%m-%d %H:%M:%S %Z}"
+        told = f"That request reached a gateway at {when}. {'' if results else whose}".strip()
+    ask = "Search the gateways' log for it" if viewer.sees_all else "An operator can find it in the gateways' log"
+    note = f"{told} {ask}: one line has its status, reason, tokens and timing. No prompt is kept."
+    return Found([Section("request", results, has_more=False)] if results else [], note)
 
 
 def _tenants(viewer: Person, text: str) -> Iterator[Result]:
@@ -119,10 +151,19 @@ def _servers(viewer: Person, text: str) -> Iterator[Result]:
 def _keys(viewer: Person, text: str) -> Iterator[Result]:
     matches = each_word(text, lambda word: Q(name__icontains=word))
     if start := _hex(text):
-        matches |= Q(pk__range=[uuid.UUID(start.ljust(32, digit)) for digit in "0f"])
-    for key in keys_for(viewer).filter(matches).order_by("-revoked_at", "-created_at")[: MAX_RESULTS + 1]:
-        url = f"{reverse('tenants:keys', args=[key.tenant.slug])}?key={key.pk}"
-        yield Result(str(key.pk), key.name, f"{key.pk.hex[:8]} · of {key.tenant.name}", url, key.state)
+        matches |= _key_starting(start)
+    keys = keys_for(viewer)
+    found = keys.filter(pk__in=_some(keys.filter(matches))).order_by("-revoked_at", "-created_at")
+    for key in found[: MAX_RESULTS + 1]:
+        yield Result(str(key.pk), key.name, f"{key.pk.hex[:8]} · of {key.tenant.name}", _key_url(key), key.state)
+
+
+def _key_starting(digits: str) -> Q:
+    return Q(pk__range=[uuid.UUID(digits.ljust(32, digit)) for digit in "0f"])
+
+
+def _key_url(key: Key) -> str:
+    return f"{reverse('tenants:keys', args=[key.tenant.slug])}?key={key.pk}"
 
 
 def _changes(viewer: Person, text: str) -> Iterator[Result]:
@@ -141,7 +182,13 @@ def _best(rows: QuerySet[Any], text: str, *names: str) -> Iterable[Any]:
     """Those that are called exactly that, then those that start with it, then the rest."""
     ranks = [(lookup, name) for lookup in ("iexact", "istartswith") for name in names]
     cases = [When(Q(**{f"{name}__{lookup}": text}), then=rank) for rank, (lookup, name) in enumerate(ranks)]
-    return rows.order_by(Case(*cases, default=len(cases)), names[0])[: MAX_RESULTS + 1]
+    starting = rows.filter(Q(*(Q(**{f"{name}__istartswith": text}) for name in names), _connector=Q.OR))
+    ranked = _some(rows).union(starting.order_by(names[0]).values("pk")[:MAX_RESULTS])
+    return rows.filter(pk__in=ranked).order_by(Case(*cases, default=len(cases)), names[0])[: MAX_RESULTS + 1]
+
+
+def _some(rows: QuerySet[Any]) -> QuerySet[Any, Any]:
+    return rows.order_by().values("pk")[:MAX_RANKED]
 
 
 def _hex(text: str) -> str:

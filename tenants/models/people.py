@@ -12,6 +12,7 @@ from django.db.models.functions import Lower
 from django.urls import reverse
 from django.utils import timezone
 
+from web.subqueries import inlined
 from web.times import validate_zone, zone_names
 
 if TYPE_CHECKING:
@@ -119,10 +120,7 @@ class Person(AbstractBaseUser):
         joined = self.memberships.order_by().values_list("tenant__slug", flat=True)
         offered = self.requests_to_approve.filter(state="open").order_by().values_list("tenant__slug", flat=True)
         kept = self.maintainerships.order_by().values_list("tenant__slug", flat=True)
-        slugs = owned.union(joined, offered, kept)
-        # PostgreSQL plans best with the values in hand, but sending thousands of them costs more than a subquery.
-        first = list(slugs[:101])
-        return first if len(first) <= 100 else slugs
+        return inlined(owned.union(joined, offered, kept))
 
 
 class DutyKind(models.TextChoices):

@@ -7,6 +7,7 @@ from django.db.models.functions import Concat
 
 from tenants.models import Membership, Person
 from tenants.queries.register import tenants_for
+from web.subqueries import inlined
 
 MAX_WORDS = 6
 
@@ -16,7 +17,8 @@ def slugs_named(viewer: Person, text: str) -> Iterable[str]:
     slugs = tenants_for(viewer).prefetch_related(None).order_by().values_list("slug", flat=True)
     if exact := list(slugs.filter(slug=text.lower())):
         return exact
-    return slugs.alias(padded=Concat(Value(" "), "name", Value(" "))).filter(padded__icontains=f" {text} ")
+    padded = slugs.filter(name__icontains=text).alias(padded=Concat(Value(" "), "name", Value(" ")))
+    return inlined(padded.filter(padded__icontains=f" {text} "))
 
 
 def each_word(text: str, has: Callable[[str], Q]) -> Q:
@@ -30,8 +32,8 @@ def tenants_matching(text: str) -> Q:
     def has(word: str) -> Q:
         # Slugs and addresses are stored in lower case, and changing the case of every row is most of the cost.
         named = Q(slug__contains=word.lower()) | Q(name__icontains=word) | Q(funder__icontains=word)
-        people = Person.objects.filter(email__contains=word.lower())
-        joined = Membership.objects.filter(person__in=people).values("tenant")
+        people = inlined(Person.objects.filter(email__contains=word.lower()).order_by().values_list("pk", flat=True))
+        joined = inlined(Membership.objects.filter(person__in=people).values_list("tenant", flat=True))
         return named | Q(owner__in=people) | Q(pk__in=joined)
 
     return each_word(text, has)

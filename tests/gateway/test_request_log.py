@@ -8,6 +8,7 @@ import requests
 
 from gateway.contract import EndedKey, digest_of
 from gateway.policy.sources import source_of
+from gateway.request_ids import find_in
 from tests.gateway.configs import SALT, key, secret, tenant
 from tests.polling import wait_for
 
@@ -78,3 +79,13 @@ def test_a_key_that_was_revoked_before_the_replica_started_is_named_from_its_fir
 )
 def test_the_source_is_the_nearest_address_that_is_not_a_trusted_proxy(peer, forwarded, source):
     assert source_of(peer, {"X-Forwarded-For": forwarded}, PROXIES) == source
+
+
+def test_a_requests_id_tells_its_time_and_key_and_is_the_one_in_the_log(rig):
+    rig.publish(tenant(keys=[key("a", id="29e5be08-0000-4000-8000-000000000000")]))
+    gateway, start = rig.start(), int(time.time())
+
+    for name, key_start in (("a", "29e5be08"), ("stranger", "")):
+        found = find_in(gateway.logged(gateway.post(name=name))["request"])
+        assert found.key == key_start
+        assert start <= found.at.timestamp() <= time.time()

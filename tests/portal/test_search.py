@@ -1,6 +1,10 @@
+import re
+
 from audit.models import ChangeRecord
+from gateway.request_ids import new_id, with_key
 from portal.search import MAX_RESULTS
 from tenants.actions.keys import issue_key
+from tenants.actions.people import set_time_zone
 from tenants.models import Person
 
 
@@ -76,8 +80,31 @@ def test_a_pasted_secret_is_neither_searched_for_nor_shown(cast):
         assert secret not in reply.text
 
 
-def test_a_gateways_request_id_is_told_where_to_look(cast):
-    assert "log" in cast.api(cast.owner).get("/api/v1/search/", {"q": f"req_{'0' * 24}"}).json()["note"]
+def test_a_gateways_request_id_leads_to_its_key_and_to_what_happened_around_it(cast):
+    key, _ = issue_key(cast.tenant(), actor=cast.owner, name="batch")
+    request_id = with_key(new_id(), str(key.pk))
+    set_time_zone(actor=cast.owner, time_zone="Asia/Tokyo")
+    owner = cast.browser(cast.owner)
+
+    for text in (request_id, f"X-Request-Id: {request_id.upper()}", f"Give its operator the request id {request_id}."):
+        answer = owner.get("/search/", {"q": text}).context["found"]
+        assert re.search(r"reached a gateway at \S+ \S+ JST", answer.note)
+    to_key, to_traffic, to_changes = (owner.get(result.url).context for result in answer.sections[0].results)
+    assert (to_key["page"].rows, to_traffic["span"].name) == ([key], "15m")
+    assert to_changes["page"].rows[0].action == "key.issued"
+
+
+def test_anothers_request_id_is_answered_like_one_that_was_made_up(cast):
+    key, _ = issue_key(cast.tenant(), actor=cast.owner, name="batch")
+    api, keyless = cast.api(cast.outsider), new_id()
+
+    def answer(text):
+        return api.get("/api/v1/search/", {"q": text}).json()
+
+    assert answer(with_key(keyless, str(key.pk))) == answer(with_key(keyless, "abcdef12"))
+    assert "no working key" in answer(keyless)["note"]
+    for text in (f"req_{'0' * 24}", f"req_{'f' * 32}"):
+        assert ("gateways' log" in answer(text)["note"], answer(text)["sections"]) == (True, [])
 
 
 def test_odd_text_matches_nothing_and_stays_text(cast):

@@ -1,0 +1,16 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django.db.models import QuerySet
+
+MAX_INLINED = 100
+
+
+def inlined(values: QuerySet[Any, Any]) -> Iterable[Any]:
+    """For an `__in` lookup: the values of a flat `values_list` if they are few, and otherwise the subquery.
+
+    PostgreSQL plans best with the values in hand, and can use no index for an OR that holds a subquery. But sending
+    thousands of them costs more than that.
+    """
+    first = list(values[: MAX_INLINED + 1])
+    return first if len(first) <= MAX_INLINED else values
