@@ -42,7 +42,7 @@ LISTED = {
     "model.reinstated": "It was reinstated. An operator must do so again.",
     "replacement.requested": "A model's replacement was requested. If it is still wanted, request it again.",
     "replacement.confirmed": "A model's replacement was confirmed. If it is open again, confirm it again.",
-    "replacement.completed": "A model was replaced. Its tenants must ask for the successor again.",
+    "replacement.completed": "A model was replaced. An operator must replace it again.",
     "replacement.cancelled": "A model's replacement was cancelled. If it is open again, cancel it again.",
     "request.opened": "A change was requested. If it is still wanted, request it again.",
     "request.edited": "The open request was edited. Edit it again before it is signed.",
@@ -95,7 +95,7 @@ NEEDS_NOTHING = frozenset(
         *("load_test.started", "load_test.finished"),
         *("model.unlisted", "model.relisted", "replacement.blocked", "replacement.voided", "request.held"),
         # The next sign-in does these again, and a sign-in link lasts minutes.
-        *("person.linked", "person.updated", "recovery.issued", "recovery.used"),
+        *("person.linked", "person.updated", "person.turned_away", "recovery.issued", "recovery.used"),
         # These leave nothing that lasts, or follow from another action.
         *("batch.filed", "notice.test_sent", "notice.retried", "pack.built", "pack.failed"),
         *("config.diverged", "restore.dismissed", "restore.routes_closed"),

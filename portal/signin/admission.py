@@ -1,31 +1,46 @@
 """Decides which person an identity is, and updates their roles and tenants from the provider's groups."""
 
 from django.conf import settings
+from django.db.models import Q
 
 from audit.actions import optimistic_transaction, record, update
 from audit.actors import System
 from portal.signin.claims import Groups, Identity
 from portal.signin.refusals import NotAdmitted
-from tenants.actions.people import person_named, set_identity, set_provider_access
-from tenants.models import Person, Role, Tenant
+from tenants.actions.people import end_access, person_named, set_identity, set_provider_access
+from tenants.models import Person, Role, Tenant, TenantRequest
 from tenants.models.register import ENDED
-from tenants.queries.people import is_named_in_open_request
+from tenants.queries.people import changes_about, is_named_in_open_request
 
 ACTOR = System("sign-in")
 
 
-@optimistic_transaction
 def admit(identity: Identity) -> tuple[Person, list[str]]:
-    """The person, and what they should be told. Raises `NotAdmitted`, and then changes nothing."""
+    """The person, and what they should be told. Raises `NotAdmitted`."""
+    if admitted := _admit(identity):
+        return admitted
+    hint = identity.groups.problem or identity.groups.remark
+    raise NotAdmitted(
+        f"Your groups no longer admit you to Saltern. {hint}".strip(),
+        "Ask the provider's administrator to put you back in the group, or a tenant's owner to name you as a member.",
+    )
+
+
+@optimistic_transaction
+def _admit(identity: Identity) -> tuple[Person, list[str]] | None:
+    """None for someone who has left the groups that let them in: an exception would undo the end of their access."""
     groups = identity.groups
     roles = [role for role, names in settings.OIDC_ROLE_GROUPS.items() if groups.names.intersection(names)]
     tenants = _tenants_of(groups)
+    in_a_group = bool(roles or tenants or groups.names.intersection(settings.OIDC_ADMITTED_GROUPS))
     person = Person.objects.filter(issuer=identity.issuer, subject=identity.subject).first()
     if person is None:
-        admitted = groups.names.intersection(settings.OIDC_ADMITTED_GROUPS)
-        person = _link(identity, invited_by_group=bool(roles or tenants or admitted))
+        person = _link(identity, invited_by_group=in_a_group)
     if not person.is_active:
         raise NotAdmitted(f"The account {person} is deactivated.", "A security owner can reactivate it.")
+    if settings.OIDC_ADMITTED_GROUPS and not in_a_group and _depends_on_groups(person):
+        _turn_away(person, groups)
+        return None
     notices = _sync_profile(person, identity)
     lost = [Role(role).label.lower() for role in person.provider_roles if role not in roles + person.granted_roles]
     left = person.memberships.filter(from_provider=True).exclude(tenant__in=tenants).exclude(tenant__status__in=ENDED)
@@ -39,6 +54,28 @@ def admit(identity: Identity) -> tuple[Person, list[str]]:
     if groups.remark and not notices and not person.roles and not person.tenant_slugs:
         notices.append(f"You have no role or tenant yet. {groups.remark}")
     return person, notices
+
+
+def _depends_on_groups(person: Person) -> bool:
+    """A group entered them, and nobody has since given them a role or named them. Asking for a tenant is not that."""
+    if person.granted_roles or not changes_about(person).filter(action="person.added", actor=ACTOR.actor_name).exists():
+        return False
+    own_idea = TenantRequest.objects.filter(self_service=True, authors=person).values("tenant")
+    named = Q(memberships__person=person, memberships__from_provider=False) | Q(maintainers__person=person)
+    given = Q(owner=person) & ~Q(pk__in=own_idea)
+    offered = person.requests_to_approve.filter(state=TenantRequest.State.OPEN).exclude(tenant__owner=person)
+    return not (offered.exists() or Tenant.objects.exclude(status__in=ENDED).filter(named | given).exists())
+
+
+def _turn_away(person: Person, groups: Groups) -> None:
+    """Groups that could not be read may be a passing fault, which should not cost someone their tokens."""
+    latest = changes_about(person).filter(action="person.turned_away").first()
+    if groups.problem:
+        set_provider_access(person, actor=ACTOR, reason="The provider's groups could not be read.")
+    elif latest is None or (person.last_login and latest.at < person.last_login):
+        reason = "The provider's groups no longer admit them."
+        record(ACTOR, "person.turned_away", person, reason=reason)
+        end_access(person, actor=ACTOR, reason=reason)
 
 
 def _link(identity: Identity, *, invited_by_group: bool) -> Person:

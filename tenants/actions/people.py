@@ -74,7 +74,7 @@ def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     _keep_a_security_owner(person, actor=actor, remaining=[])
     changed = update(person, is_active=False, deactivated_at=timezone.now())
     record(actor, "person.deactivated", person, reason=reason, **changed)
-    _end_access(person, actor=actor, reason="The account was deactivated.")
+    end_access(person, actor=actor, reason="The account was deactivated.")
     void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
@@ -97,7 +97,7 @@ def unlink(person: Person, *, actor: Actor, reason: str) -> None:
         raise Conflict(f"{person} is not linked to an account at the provider.")
     _keep_a_security_owner(person, actor=actor, remaining=person.granted_roles)
     record(actor, "person.unlinked", person, reason=reason, **set_identity(person, "", ""))
-    _end_access(person, actor=actor, reason="The link to the provider was removed.")
+    end_access(person, actor=actor, reason="The link to the provider was removed.")
 
 
 @audited_transaction
@@ -160,7 +160,8 @@ def _enter(person: Person, action: str, *, actor: Actor, reason: str = "") -> Pe
     return person
 
 
-def _end_access(person: Person, *, actor: Actor, reason: str) -> None:
+def end_access(person: Person, *, actor: Actor, reason: str) -> None:
+    """End their sessions, tokens and open signatures. The caller holds the transaction and records why."""
     # Django ties each session to the password field. Nobody has a password, so a new random value only ends sessions.
     person.set_unusable_password()
     person.save(update_fields=["password"])

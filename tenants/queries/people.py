@@ -1,12 +1,14 @@
 """People as a viewer may see them. Owners and members see no list: it would name the owners of other tenants."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
 from django.shortcuts import get_object_or_404
 
 from audit.actors import can_see_all, require
-from audit.models import ChangeRecord
+from audit.models import BY_PEOPLE, ChangeRecord
 from tenants.models import ApiToken, Key, Person, Role, Tenant, TenantRequest
 from tenants.models.credentials import usable
 from tenants.models.register import ENDED
@@ -81,8 +83,39 @@ def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
 def changes_about(person: Person) -> QuerySet[ChangeRecord]:
     """Naming the actions lets PostgreSQL use their index instead of reading the whole history."""
     kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released signatures_voided"
+    kinds += " turned_away"
     actions = ["automation.added", RECOVERY_ISSUED, RECOVERY_USED, *(f"person.{kind}" for kind in kinds.split())]
     return ChangeRecord.objects.filter(action__in=actions, subject_id=str(person.pk))
+
+
+def tied_by_appointment(people: Collection[Person]) -> set[int]:
+    """The ids of those who made one of these people an operator or security owner, or were made one by them.
+
+    What an automation account does counts as done by everyone who has issued it a token.
+    """
+    ids, staff = {person.pk for person in people}, {Role.OPERATOR, Role.SECURITY}
+    granting = ChangeRecord.objects.filter(
+        BY_PEOPLE, action__in=["person.added", "person.roles_changed"], after__has_key="granted_roles"
+    )
+    grants = list(granting.values_list("actor", "subject_id", "before", "after"))
+    behind, actors = defaultdict(set), {actor for actor, *_ in grants}
+    for email, pk in Person.objects.filter(email__in=actors).values_list("email", "pk"):
+        behind[email].add(pk)
+    tokens = ApiToken.objects.filter(owner__email__in=actors, issued_by__isnull=False)
+    for email, pk in tokens.values_list("owner__email", "issued_by"):
+        behind[email].add(pk)
+    # A record names its actor by the address that they had then.
+    renamed = ChangeRecord.objects.filter(action="person.updated", before__email__in=list(actors))
+    for before, subject in renamed.values_list("before", "subject_id"):
+        behind[before["email"]].add(int(subject))
+    tied = set()
+    for actor, subject, before, after in grants:
+        if staff.isdisjoint(before.get("granted_roles", ())) and staff.intersection(after["granted_roles"]):
+            if int(subject) in ids:
+                tied |= behind[actor]
+            if behind[actor] & ids:
+                tied.add(int(subject))
+    return tied
 
 
 def is_named_in_open_request(person: Person) -> bool:

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from audit.models import ChangeRecord
 from portal.signin.claims import identity_from
 from tenants.actions import lifecycle, people
+from tenants.actions.self_service import request_own_tenant
 from tenants.models import Person
 from tests.cast import SETUP
 from tests.portal.signin.provider import ABSENT, person_in
@@ -220,3 +221,35 @@ def test_an_admitted_group_lets_a_newcomer_in_with_no_role_or_tenant(provider, c
     assert person_in(provider.sign_in(NEW, groups=["guests"])) is None
     person = person_in(provider.sign_in(NEW, groups=["everyone"]))
     assert (person.email, person.roles, person.tenant_slugs) == (NEW, [], [])
+
+
+def test_leaving_the_admitted_group_ends_access_until_they_are_back_or_someone_names_them(provider, cast, settings):
+    settings.OIDC_ADMITTED_GROUPS = ["everyone"]
+    first = provider.sign_in(NEW, groups=["everyone"])
+    person, terms = person_in(first), {"name": "Mine", "sensitivity": "public", "models": [f"chat@{cast.server}"]}
+    request_own_tenant(actor=person, reason="To try", **terms)
+    token = cast.api(person)
+
+    assert "so many groups" in provider.sign_in(NEW, hasgroups=True).text
+    assert token.get("/api/v1/me/").status_code == 200
+
+    for _ in range(2):
+        page = provider.sign_in(NEW, groups=["alumni"])
+        assert (person_in(page), "no longer admit you" in page.text) == (None, True)
+    assert (first.client.get("/").status_code, token.get("/api/v1/me/").status_code) == (302, 401)
+    assert recorded().count("person.turned_away") == 1
+
+    back = provider.sign_in(NEW, groups=["everyone"])
+    assert person_in(back) == person
+    provider.sign_in(NEW, groups=[])
+    assert back.client.get("/").status_code == 302
+
+    cast.request(members=[NEW])
+    assert person_in(provider.sign_in(NEW, groups=[])) == person
+
+
+def test_whoever_was_listed_in_the_portal_needs_no_admitted_group(provider, cast, settings):
+    settings.OIDC_ADMITTED_GROUPS = ["everyone"]
+
+    for groups in (["everyone"], []):
+        assert person_in(provider.sign_in(cast.member.email, groups=groups)) == cast.member
