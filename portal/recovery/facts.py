@@ -81,6 +81,10 @@ def all_of_record(change: ChangeRecord) -> Iterator[Fact]:
         yield Fact("request", change.tenant, {})
     if change.action in ("request.opened", "request.applied", "tenant.approved"):
         yield Fact("latest_request", change.tenant, {"applied": change.action != "request.opened"})
+    if change.action == "tenant.model_replaced":
+        had, has = set(change.before["models"]), set(change.after["models"])
+        # A tenant that already had the successor was given nothing.
+        yield from (Fact("move", change.tenant, {old: new}) for old in had - has for new in has - had)
     # Someone who is only named as an owner or a member is entered again with their tenant.
     if remedy_for(change.action) and not (change.action == "person.added" and not change.after):
         listed: dict[str, Any] = {name: getattr(change, name) for name in ("action", "subject", "tenant")}

@@ -2,7 +2,7 @@ import hashlib
 from dataclasses import dataclass
 
 from portal.recovery.evidence import Evidence
-from portal.recovery.steps import Loss, Step, credentials, decisions, people, servers, tenants
+from portal.recovery.steps import Loss, Step, credentials, decisions, moves, people, servers, tenants
 
 KEYS_UNKNOWN = (
     "The last revocations of keys are unknown, so every key and salt from the backup is replaced. "
@@ -33,6 +33,7 @@ class RecoveryPlan:
 def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool = False) -> RecoveryPlan:
     """In the order of running: a tenant's keys before the tenant, and its allowlist before the servers on it."""
     blind = not evidence.knows_config
+    moved = moves.lost_moves(evidence)
     found = [
         *credentials.tokens(evidence, every=every_token or not evidence.knows_tokens),
         *people.people(evidence),
@@ -42,12 +43,13 @@ def plan_for(evidence: Evidence, *, every_key: bool = False, every_token: bool =
         *decisions.statements(evidence),
         *decisions.self_service(evidence),
         *credentials.keys(evidence, every=every_key or blind),
-        *tenants.tenants(evidence),
+        *tenants.tenants(evidence, moved),
+        *moves.replacements(moved),
         *servers.routes(evidence),
         *servers.servers(evidence),
         *servers.policy(evidence),
         *tenants.salts(evidence, every=every_key or blind),
-        *decisions.listed(evidence),
+        *decisions.listed(evidence, moved),
     ]
     steps, losses = (
         [item for item in found if isinstance(item, Step)],

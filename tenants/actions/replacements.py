@@ -88,8 +88,23 @@ def complete_replacement(replacement: ModelReplacement, *, actor: Actor) -> None
 
     The old model stays in the config until it is retired, so a request that a gateway has already accepted finds it.
     """
-    if not review_replacement(replacement, actor=actor):
-        return
+    if review_replacement(replacement, actor=actor):
+        _move_tenants(replacement, actor=actor)
+
+
+@audited_transaction
+def repeat_replacement(model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str) -> None:
+    """Move the tenants again, after a restore has lost a replacement that was confirmed and completed."""
+    require(actor, only_saltern)
+    model.refresh_from_db()
+    found = replacements.open_replacements().filter(model=model, successor=successor).first()
+    for other in replacements.involving(model).exclude(successor=successor):
+        cancel_replacement(other.model, actor=actor, reason=reason)
+    made = {"model": model, "successor": successor, "reason": reason, "requested_by": actor.actor_name}
+    _move_tenants(found or ModelReplacement.objects.create(**made), actor=actor)
+
+
+def _move_tenants(replacement: ModelReplacement, *, actor: Actor) -> None:
     model, successor, now = replacement.model, replacement.successor, timezone.now()
     moving = replacements.tenants_of(model)
     count = moving.count()

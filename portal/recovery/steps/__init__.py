@@ -1,4 +1,4 @@
-"""What reconciling will do. A step only ever takes access away, and none is planned that the database already has."""
+"""What reconciling will do. No step allows more than the lost history did, or repeats what the database has."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -16,6 +16,7 @@ from portal.recovery.evidence import VAULT, Evidence
 from portal.recovery.facts import Known
 from portal.recovery.outcomes import remedy_for
 from portal.recovery.steps import Loss, Step
+from portal.recovery.steps.moves import Moves
 from rotation.actions.schedules import save_freeze
 from rotation.models import Freeze
 from tenants.actions.self_service import change_self_service
@@ -67,12 +68,13 @@ def self_service(evidence: Evidence) -> Iterator[Step]:
         yield Step("Policy", "Self-service", "Turn off", VAULT, partial(change_self_service, enabled=False))
 
 
-def listed(evidence: Evidence) -> Iterator[Loss]:
-    """All but what was undone again, and what is part of a tenant, server or applied change that is listed itself."""
+def listed(evidence: Evidence, moves: Moves) -> Iterator[Loss]:
+    """All but what was undone again, or is part of a tenant, server, applied change or move with its own line."""
     changes = [fact.values for _, fact in sorted(evidence.of("listed").items())]
     slugs = Tenant.objects.filter(slug__in={change["tenant"] for change in changes}).values_list("slug", flat=True)
     tenants, servers = {"", *slugs}, set(Server.objects.values_list("name", flat=True))
     applied = {slug for slug, fact in evidence.of("latest_request").items() if fact.values["applied"]}
+    replaced = {old for moved in moves.values() for old in moved}
     for change in changes:
         kind, later = change["kind"], evidence.of(change["kind"]).get(change["id"], Known()).values
         undone = later.get("revoked_at") or later.get("removed_at")
@@ -80,6 +82,7 @@ def listed(evidence: Evidence) -> Iterator[Loss]:
             change["tenant"] not in tenants
             or (kind == "server" and change["subject"] not in servers)
             or (kind == "tenantrequest" and change["tenant"] in applied)
+            or (kind == "modelreplacement" and not replaced.isdisjoint(change["subject"].split()))
         )
         if not undone and not covered and (remedy := remedy_for(change["action"])):
             label = words(change["action"].partition(".")[0]).capitalize()

@@ -13,6 +13,7 @@ from audit.actions import record
 from audit.actors import Actor
 from portal.recovery.evidence import Evidence
 from portal.recovery.steps import Loss, Step, source_of
+from portal.recovery.steps.moves import Moves
 from tenants.actions import lifecycle, placing, requests, signing
 from tenants.actions.people import person_named
 from tenants.models import Status, Tenant
@@ -24,7 +25,7 @@ from tenants.terms import Terms, more_sensitive, narrowed
 from web.templatetags.display import plain, words
 
 
-def tenants(evidence: Evidence) -> Iterator[Step | Loss]:
+def tenants(evidence: Evidence, moves: Moves) -> Iterator[Step | Loss]:
     known = evidence.of("tenant")
     on_record = {tenant.slug: tenant for tenant in with_terms(Tenant.objects.filter(slug__in=known))}
     for slug, fact in sorted(known.items()):
@@ -42,10 +43,11 @@ def tenants(evidence: Evidence) -> Iterator[Step | Loss]:
             yield step("Offboard", run=partial(lifecycle.offboard_tenant, tenant))
         elif tenant.is_approved:
             current = terms_of(tenant)
-            theirs = _with(current, fact.values)
+            values = _before_moving(fact.values, moves.get(slug, {}))
+            theirs = _with(current, values)
             kept = narrowest(current, theirs)
             if changes := current.changes_to(kept):
-                yield step(_describe(changes), run=partial(_narrow, tenant, fact.values))
+                yield step(_describe(changes), run=partial(_narrow, tenant, values))
             if wider := kept.changes_to(theirs):
                 fields = ", ".join(map(words, wider["after"]))
                 yield Loss("Tenant", slug, f"Changed after the backup, and must be requested again: {fields}.", slug)
@@ -78,6 +80,11 @@ def narrowest(current: Terms, theirs: Terms) -> Terms:
         members=tuple(member for member in current.members if member in theirs.members),
         models=tuple(model for model in current.models if model in theirs.models),
     )
+
+
+def _before_moving(values: dict[str, Any], moved: dict[str, str]) -> dict[str, Any]:
+    """A replacement took no access away, so the old model stands for its successor until that is repeated."""
+    return values | {"models": sorted({*values["models"], *moved} - {*moved.values()})} if moved else values
 
 
 def _with(terms: Terms, values: dict[str, Any]) -> Terms:
