@@ -1,6 +1,7 @@
 """Who may do what in the register. Each docstring is the message that a refused person reads."""
 
 from tenants.models import Key, Maintainer, ModelReplacement, Person, Tenant, TenantRequest
+from tenants.queries.people import security_owners, tied_by_appointment
 
 
 def owns(person: Person, tenant: Tenant) -> bool:
@@ -86,8 +87,15 @@ def can_confirm(person: Person, request: TenantRequest) -> bool:
 
 
 def can_confirm_replacement(person: Person, replacement: ModelReplacement) -> bool:
-    """A model's replacement must be confirmed by a security owner who did not ask for it."""
-    return person.is_security and not person.is_automation and person not in replacement.authors.all()
+    """A security owner must confirm this who did not ask, did not appoint the asker, and was not appointed by them."""
+    authors = list(replacement.authors.all())
+    if not person.is_security or person.is_automation or person in authors:
+        return False
+    # No tenant's owner signs this, so a security owner and a second account that they made would be enough.
+    # The rule gives way where it would leave nobody to confirm.
+    tied = tied_by_appointment(authors)
+    others = security_owners().exclude(last_login=None).exclude(pk__in=[*tied, *(author.pk for author in authors)])
+    return person.pk not in tied or not others.exists()
 
 
 def can_hand_over(person: Person, request: TenantRequest) -> bool:

@@ -8,6 +8,7 @@ from tenants.imports.stored import stored
 from tenants.models import ModelReplacement, Person, Role, ServedModel, Tenant
 from tenants.models.register import APPROVED
 from tenants.models.servers import AVAILABLE
+from tenants.permissions import can_confirm_replacement
 from tenants.queries import moves
 from tenants.queries.checklist import Step
 from tenants.queries.people import holding
@@ -40,10 +41,10 @@ def latest_of(model: ServedModel) -> ModelReplacement | None:
     return current.select_related("successor__server", "confirmed_by").first()
 
 
-def awaiting(person: Person) -> QuerySet[ModelReplacement]:
+def awaiting(person: Person) -> list[ModelReplacement]:
     """Those that this person can confirm."""
-    requested = open_replacements().filter(state=State.REQUESTED).exclude(authors=person)
-    return requested if person.is_security and not person.is_automation else requested.none()
+    requested = open_replacements().filter(state=State.REQUESTED).prefetch_related("authors")
+    return [one for one in requested if can_confirm_replacement(person, one)] if person.is_security else []
 
 
 def lapsed_confirmations() -> QuerySet[ModelReplacement]:
@@ -104,9 +105,10 @@ def progress_of(model: ServedModel, viewer: Person) -> Progress | None:
     is_open, confirmer = replacement.closed_at is None, replacement.confirmed_by
     waits_for = obstacle(replacement) if is_open else ""
     broken = replacement.conflicts if viewer.sees_all else "An operator must settle a conflict."
+    unsigned = "A security owner must confirm." if is_open else "Given before the database was restored."
     steps = [
         Step("Policy", not replacement.conflicts, broken if replacement.conflicts else "Checked for each tenant."),
-        Step("Confirmation", bool(confirmer), f"By {confirmer}." if confirmer else "A security owner must confirm."),
+        Step("Confirmation", bool(confirmer) or not is_open, f"By {confirmer}." if confirmer else unsigned),
         Step("Successor", not waits_for, waits_for or "Cleared by the isolation checks."),
         Step("Tenants", False, "They move together, once the steps before are done.")
         if is_open

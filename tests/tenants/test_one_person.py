@@ -212,10 +212,8 @@ class TwoIdentities(OnePerson):
     openings = (
         ("transfer", [2, 1, 0], [1], [True, False]),
         ("name_a_maintainer_and_ask_for_more", [0], ["theirs"], [1]),
+        ("ask_to_replace_the_model", [0, 1, 2]),
     )
-
-    def ask_to_replace_the_model(self, by):
-        """An operator and a security owner may do so, and no tenant's owner is asked."""
 
 
 @pytest.fixture
@@ -224,6 +222,7 @@ def register(cast):
     keys.issue_key(cast.tenant("theirs", rpm=100, group="lab"), actor=cast.owner, name="production")
     Tenant.objects.filter(pk=cast.tenant("own", rpm=100).pk).update(owner=cast.security)
     Person.objects.filter(pk=cast.owner.pk).update(issuer="https://id.example.org", subject="1")
+    Person.objects.create(email="colleague@saltern.test", granted_roles=["security"], last_login=timezone.now())
 
 
 def walk_at_random(machine, examples, steps):
@@ -262,6 +261,7 @@ def transfers_from_active_owners():
         (TwoIdentities, "tenants.models.Person.people_behind", lambda person: set()),
         (TwoIdentities, "tenants.queries.approvals._needing_handover", transfers_from_active_owners),
         (TwoIdentities, "tenants.permissions.can_name_maintainers", permissions.can_manage),
+        (TwoIdentities, "tenants.permissions.tied_by_appointment", lambda people: set()),
     ],
     ids=[
         "automation confirms",
@@ -269,6 +269,7 @@ def transfers_from_active_owners():
         "an issuer is no author",
         "a leaver's tenant needs no third person",
         "staff name maintainers",
+        "an appointee confirms a replacement",
     ],
 )
 def test_a_faulty_rule_is_found(register, monkeypatch, machine, name, faulty):

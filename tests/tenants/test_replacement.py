@@ -6,6 +6,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from audit.actions import audited_transaction, record, update
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway.contract import ROUTES
@@ -16,10 +17,10 @@ from notices.models import Notice
 from tenants import tasks
 from tenants.actions import keys, lifecycle, people, replacements, retirement, servers, signing
 from tenants.actions.requests import change_tenant
-from tenants.models import ModelReplacement, ServedModel, Server
+from tenants.models import ModelReplacement, Person, ServedModel, Server
 from tenants.queries import approvals
 from tenants.queries.moves import differences
-from tenants.queries.replacements import progress_of
+from tenants.queries.replacements import awaiting, progress_of
 from tenants.rollout.models import Divergence
 from tests.cast import SETUP
 
@@ -240,6 +241,21 @@ def test_whoever_asked_cannot_confirm(cast, alpha):
     ask(cast, actor=cast.member)
     with pytest.raises(PermissionDenied, match="did not ask"):
         replacements.confirm_replacement(model("chat@pool"), actor=cast.member, reason="Mine")
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+def test_whoever_appointed_the_asker_confirms_only_while_nobody_else_can(cast, alpha, renamed):
+    people.grant_roles(cast.member, actor=cast.security, roles=["operator"], reason="test")
+    if renamed:
+        me = cast.security
+        audited_transaction(lambda: record(SETUP, "person.updated", me, **update(me, email="new@saltern.test")))()
+    replacement = ask(cast, actor=cast.member)
+    assert awaiting(cast.security) == [replacement]
+
+    other = Person.objects.create(email="other@saltern.test", granted_roles=["security"], last_login=timezone.now())
+    assert (awaiting(cast.security), awaiting(other)) == ([], [replacement])
+    with pytest.raises(PermissionDenied, match="did not appoint"):
+        replacements.confirm_replacement(model("chat@pool"), actor=cast.security, reason="Mine")
 
 
 def test_a_confirmation_ends_with_its_signers_role_and_does_not_return_with_it(cast, alpha):
