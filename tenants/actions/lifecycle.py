@@ -82,14 +82,22 @@ def suspend_each(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> Non
 
 @audited_transaction
 def resume_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
-    """Go on from where the tenant was: a suspension is no way around verification."""
     tenant.refresh_from_db()
     require(actor, permissions.can_resume, tenant)
     if tenant.status != Status.SUSPENDED:
         raise Conflict(f"{tenant} is {tenant.status}, not suspended.")
-    unfinished = Status.VERIFYING if tenant.salt and tenant.salt.path else Status.PROVISIONING
-    moved = tenant.move_to(Status.LIVE if tenant.live_at else unfinished)
-    publish(record(actor, "tenant.resumed", tenant, reason=reason, **moved), tenants=[tenant])
+    resume_each([tenant], actor=actor, reason=reason)
+
+
+def resume_each(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> None:
+    """Each goes on from where it was: a suspension is no way around verification. The caller has checked permission."""
+    entries = []
+    for tenant in tenants:
+        unfinished = Status.VERIFYING if tenant.salt and tenant.salt.path else Status.PROVISIONING
+        moved = tenant.set_status(Status.LIVE if tenant.live_at else unfinished)
+        entries.append(Entry("tenant.resumed", tenant, reason=reason, **moved))
+    Rows(tenants, updating=["status", "status_since"]).save()
+    publish_each(dict(zip(tenants, record_many(actor, entries), strict=True)))
 
 
 @urgent_transaction

@@ -45,9 +45,7 @@ def naming(tenant: Tenant) -> Iterator[None]:
 @audited_transaction
 def sign_requests(*, actor: Person, reason: str, requests: Sequence[Mapping[str, Any]]) -> list[Signed]:
     """Give every signature that is open to the actor on each `{tenant, revision}`."""
-    revisions = {one["tenant"]: one["revision"] for one in requests}
-    if len(revisions) < len(requests):
-        raise ValidationError({"requests": "Name each tenant once."})
+    revisions = _revisions(requests)
     waiting = list(inbox.waiting_for(actor).filter(tenant__slug__in=revisions))
     turns = {turn.request.tenant.slug: turn for turn in inbox.turns(actor, waiting)}
     for slug, revision in revisions.items():
@@ -55,6 +53,32 @@ def sign_requests(*, actor: Person, reason: str, requests: Sequence[Mapping[str,
             raise _refusal(slug, actor)
         reload(turns[slug].request.tenant, revision)
     return [_sign(turns[slug], revision, actor=actor, reason=reason) for slug, revision in revisions.items()]
+
+
+@audited_transaction
+def reject_requests(*, actor: Person, reason: str, requests: Sequence[Mapping[str, Any]]) -> list[Tenant]:
+    """Turn down each `{tenant, revision}`. A pending tenant ends with its request."""
+    revisions = _revisions(requests)
+    tenants = list(tenants_for(actor).prefetch_related(None).filter(slug__in=revisions))
+    if missing := revisions.keys() - {tenant.slug for tenant in tenants}:
+        raise _refusal(min(missing), actor)
+    for tenant in tenants:
+        with naming(tenant):
+            signing.reject(tenant, actor=actor, reason=reason, revision=revisions[tenant.slug])
+    return tenants
+
+
+@audited_transaction
+def resume_tenants(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> None:
+    """One that someone else has just resumed is no reason to leave the others stopped."""
+    current = list(Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]).select_related("salt"))
+    suspended = [tenant for tenant in current if tenant.status == Status.SUSPENDED]
+    for tenant in current:
+        with naming(tenant):
+            require(actor, permissions.can_resume if tenant in suspended else permissions.can_manage, tenant)
+            if not tenant.is_approved:
+                raise Conflict(f"It is {tenant.status}, so there is nothing to resume.")
+    lifecycle.resume_each(suspended, actor=actor, reason=reason)
 
 
 @urgent_transaction
@@ -89,6 +113,13 @@ def change_limits(tenants: Sequence[Tenant], *, actor: Actor, reason: str, **lim
                 waiting.append(tenant.slug)
     file_as_batch(waiting, actor=actor, title=reason)
     return len(waiting)
+
+
+def _revisions(requests: Sequence[Mapping[str, Any]]) -> dict[str, int]:
+    revisions = {one["tenant"]: one["revision"] for one in requests}
+    if len(revisions) < len(requests):
+        raise ValidationError({"requests": "Name each tenant once."})
+    return revisions
 
 
 def _sign(turn: inbox.Turn, revision: int, *, actor: Person, reason: str) -> Signed:

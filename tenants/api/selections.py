@@ -3,7 +3,7 @@ from rest_framework import serializers
 
 from tenants.api.serializers import TenantSerializer
 from tenants.models import Signature
-from tenants.operations.selections import ChangeLimits, SignRequests, SuspendTenants
+from tenants.operations.selections import ChangeLimits, RejectRequests, ResumeTenants, SignRequests, SuspendTenants
 
 
 class SignedSerializer(serializers.Serializer):
@@ -16,12 +16,18 @@ class SigningSerializer(serializers.Serializer):
     signed = SignedSerializer(many=True)
 
 
+class RejectionSerializer(serializers.Serializer):
+    rejected = serializers.ListField(child=serializers.CharField(), help_text="The tenants' slugs.")
+
+
 class SelectionSerializer(serializers.Serializer):
     tenants = TenantSerializer(many=True)
 
 
 urlpatterns = [
     path("approvals/sign/", SignRequests.as_api_view(SigningSerializer), name="approvals-sign"),
+    path("approvals/reject/", RejectRequests.as_api_view(RejectionSerializer), name="approvals-reject"),
     path("selection/suspend/", SuspendTenants.as_api_view(SelectionSerializer), name="selection-suspend"),
+    path("selection/resume/", ResumeTenants.as_api_view(SelectionSerializer), name="selection-resume"),
     path("selection/limits/", ChangeLimits.as_api_view(SelectionSerializer), name="selection-limits"),
 ]

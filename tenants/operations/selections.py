@@ -12,11 +12,13 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from rest_framework import serializers
 
+from audit.models import ChangeRecord
+from audit.queries import changes_for
 from tenants import permissions
 from tenants.actions import selections
 from tenants.actions.selections import MAX_REQUESTS, MAX_TENANTS, Signed
 from tenants.filters import TenantFilter
-from tenants.models import Tenant
+from tenants.models import Status, Tenant, TenantRequest
 from tenants.operations.terms import LimitFields
 from tenants.queries import approvals, inbox
 from tenants.queries.comparison import compare, shown
@@ -24,6 +26,7 @@ from tenants.queries.register import tenants_for, with_terms
 from tenants.terms import LIMITS, TERMS
 from web.api import Input, ReasonInput
 from web.operations import Operation
+from web.times import stamp
 
 
 def _slug() -> serializers.SlugField:
@@ -99,36 +102,70 @@ class TickedOperation(Operation):
         return super().perform(**values)
 
 
-class SignRequests(TickedOperation):
-    """Sign several requests with one reason, each in the capacity that you have for it, all or none."""
+class InboxOperation(TickedOperation):
+    """Its page takes `?tenant=` for each request, or `?batch=`. With neither, it has all that waits for the user."""
 
-    action = selections.sign_requests
     input = SigningInput
     ticked = "requests"
-    template = "tenants/sign.html"
     back = "tenants:approvals"
 
     def read_tick(self, value: str) -> Any:
         slug, _, revision = value.partition(":")
         return {"tenant": slug, "revision": revision}
 
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
+    @cached_property
+    def waiting(self) -> list[TenantRequest]:
+        """One more than a selection holds, if there are more."""
         waiting, query = inbox.waiting_for(self.user).select_related("batch"), self.request.GET
         if (batch := batch_asked_for(query)) is not None:
             waiting = inbox.in_batch(waiting, self.user, batch)
         if "tenant" in query:
             waiting = waiting.filter(tenant__slug__in=ticked_slugs(query))
-        found = list(waiting[: MAX_REQUESTS + 1])
-        turns = inbox.turns(self.user, found[:MAX_REQUESTS])
-        compared = compare(self.user, turns)
+        return list(waiting[: MAX_REQUESTS + 1])
+
+    def ticks(self, form: forms.Form, turns: list[inbox.Turn]) -> list[str]:
+        """After a refusal, one that has changed meanwhile has another token, and so comes back unticked."""
+        return self.request.POST.getlist("requests") if form.is_bound else [turn.token for turn in turns]
+
+
+class RejectRequests(InboxOperation):
+    """Turn several requests down with one reason, all or none. Whoever asked is told it. A new tenant ends with its
+    request, and its slug cannot be used again. Any other keeps its present terms."""
+
+    action = selections.reject_requests
+    title, submit, danger = "Reject requests", "Reject the ticked requests", True
+    template = "tenants/reject.html"
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        turns = inbox.turns(self.user, self.waiting[:MAX_REQUESTS])
+        # A partner can only decline to share, and a review cannot be rejected. Their own pages offer what is possible.
+        rejectable = [turn for turn in turns if turn.capacity and not turn.request.review]
+        left_out = [turn for turn in turns if turn not in rejectable]
+        return {"rows": rejectable, "left_out": left_out, "ticks": self.ticks(form, rejectable)}
+
+    def succeeded(self, result: list[Tenant]) -> HttpResponse:
+        messages.success(self.request, f"You rejected {len(result)} request{pluralize(len(result))}.")
+        return super().succeeded(result)
+
+    def shown(self, result: list[Tenant]) -> Any:
+        return {"rejected": [tenant.slug for tenant in result]}
+
+
+class SignRequests(InboxOperation):
+    """Sign several requests with one reason, each in the capacity that you have for it, all or none."""
+
+    action = selections.sign_requests
+    template = "tenants/sign.html"
+
+    def page_context(self, form: forms.Form) -> dict[str, Any]:
+        compared = compare(self.user, inbox.turns(self.user, self.waiting[:MAX_REQUESTS]))
         signable = [row.turn for row in compared.rows]
         return {
             "compared": compared,
-            "has_more": len(found) > MAX_REQUESTS,
+            "has_more": len(self.waiting) > MAX_REQUESTS,
             "batches": list(dict.fromkeys(turn.request.batch for turn in signable if turn.sees_terms)),
             "capacities": sorted({turn.capacity.label for turn in signable if turn.capacity}),
-            # After a refusal, one that has changed meanwhile has another token, and so comes back unticked.
-            "ticks": self.request.POST.getlist("requests") if form.is_bound else [turn.token for turn in signable],
+            "ticks": self.ticks(form, signable),
         }
 
     def succeeded(self, result: list[Signed]) -> HttpResponse:
@@ -222,6 +259,32 @@ class SuspendTenants(SelectionOperation):
 
     def summary(self, result: None) -> str:
         return f"Suspended {self.counted}."
+
+
+class ResumeTenants(SelectionOperation):
+    """Gateways will accept the keys of every tenant named again. One that was not yet live goes on with its checks."""
+
+    action = selections.resume_tenants
+    title, submit = "Resume tenants", "Resume the ticked tenants"
+
+    @cached_property
+    def suspensions(self) -> dict[str, ChangeRecord]:
+        slugs = [tenant.slug for tenant in self.selected]
+        records = changes_for(self.user).select_related(None).filter(action="tenant.suspended", tenant__in=slugs)
+        return {change.tenant: change for change in records.order_by("tenant", "-number").distinct("tenant")}
+
+    def obstacle(self, tenant: Tenant) -> str:
+        if tenant.status != Status.SUSPENDED:
+            return f"It is {tenant.status}."
+        return "" if permissions.can_resume(self.user, tenant) else str(permissions.can_resume.__doc__)
+
+    def note(self, tenant: Tenant) -> str:
+        """So that one which was stopped for a reason of its own is not resumed with the rest unawares."""
+        change = self.suspensions.get(tenant.slug)
+        return f"Suspended by {change.actor} at {stamp(change.at)}: {change.reason}" if change else ""
+
+    def summary(self, result: None) -> str:
+        return f"Resumed {self.counted}."
 
 
 class ChangeLimits(SelectionOperation):

@@ -25,7 +25,9 @@ def tenants(request: Any) -> dict[str, Any]:
     filters.offer_choices(request.user)
     viewer = request.user
     can_select = permissions.can_administer(viewer) or viewer.owned_tenants.exists() or viewer.maintainerships.exists()
-    return {"filters": filters.form, "page": page_of(filters.qs, request), "can_select": can_select}
+    page = page_of(filters.qs, request)
+    any_suspended = any(tenant.status == Status.SUSPENDED for tenant in page.rows)
+    return {"filters": filters.form, "page": page, "can_select": can_select, "any_suspended": any_suspended}
 
 
 @page_view("tenants/tenant.html")

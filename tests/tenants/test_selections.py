@@ -3,8 +3,10 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from audit.models import ChangeRecord
+from notices.models import Notice
 from rotation.models import Rotation
 from tenants.actions import lifecycle, policy, selections
+from tenants.actions.requests import change_tenant
 from tenants.models import RequestBatch, Tenant
 from tenants.operations import selections as operations
 from tenants.queries import approvals
@@ -92,3 +94,43 @@ def test_the_page_names_whose_traffic_stops_among_all_that_match(cast, monkeypat
     assert browser.get("/selection/suspend/", {"all": 1, "status": "mistyped"}).context["ticks"] == []
     monkeypatch.setattr(operations, "MAX_TENANTS", 2)
     assert "More than 2 tenants match" in browser.get("/selection/suspend/", {"all": 1}).text
+
+
+def test_resuming_a_selection_shows_why_each_was_suspended_and_skips_no_checks(cast):
+    tenants, browser = [cast.tenant("a"), cast.approved("b"), cast.tenant("c")], cast.browser(cast.operator)
+    assert "/selection/resume/" not in browser.get("/tenants/").text
+    selections.suspend_tenants(tenants[:2], actor=cast.security, reason="A leaked key")
+
+    assert "/selection/resume/" in browser.get("/tenants/").text
+    page = browser.get("/selection/resume/", {"all": 1})
+    assert (page.context["ticks"], page.text.count("A leaked key")) == (["a", "b"], 2)
+    reply = call(cast, cast.operator, "resume", *"abc")
+    assert [tenant["status"] for tenant in reply.json()["tenants"]] == ["live", "provisioning", "live"]
+    assert [state for state, _ in served(cast).values()] == ["serving", "verifying", "serving"]
+
+
+def test_an_owner_resumes_nothing_if_staff_suspended_one_of_the_selection(cast):
+    lifecycle.suspend_tenant(cast.tenant("a"), actor=cast.owner, **WHY)
+    lifecycle.suspend_tenant(cast.tenant("b"), actor=cast.security, **WHY)
+
+    assert call(cast, cast.owner, "resume", "a", "b").status_code == 403
+    assert {state for state, _ in served(cast).values()} == {"suspended"}
+    assert call(cast, cast.owner, "resume", "a").status_code == 200
+
+
+def test_rejecting_a_selection_is_all_or_none_and_tells_each_owner_why(cast):
+    cast.request("a")
+    change_tenant(cast.tenant("b", rpm=5), actor=cast.operator, rpm=50, **WHY)
+    change_tenant(cast.tenant("c"), actor=cast.operator, sensitivity="confidential", **WHY)
+    browser = cast.browser(cast.security)
+    page = browser.get("/approvals/reject/").context
+    assert [turn.request.tenant.slug for turn in page["left_out"]] == ["c"]
+
+    for refused in (page["left_out"][0].token, "b:1"):
+        assert browser.post("/approvals/reject/", {"requests": ["a:1", refused], **WHY}).status_code == 409
+        assert approvals.open_requests().count() == 3
+
+    browser.post("/approvals/reject/", {"requests": page["ticks"], "reason": "No room"})
+    assert list(Tenant.objects.values_list("status", "rpm"))[:2] == [("rejected", None), ("live", 5)]
+    told = Notice.objects.filter(topic="outcome.rejected", body__contains="No room", deliveries__person=cast.owner)
+    assert sorted(notice.tenant.slug for notice in told) == ["a", "b"]
