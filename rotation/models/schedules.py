@@ -93,7 +93,7 @@ class Schedule(models.Model):
 
     def timetable(self, max_age_days: int, freezes: Sequence[tuple[datetime, datetime]] = ()) -> Timetable:
         zone, max_age = ZoneInfo(self.time_zone), timedelta(days=max_age_days)
-        return Timetable(zone, max_age, self.every_days, self.cron, self._window(), self.set_at, freezes)
+        return Timetable(zone, max_age, self.every_days, self.cron, self._window(), self.set_at, tuple(freezes))
 
     def _window(self) -> Window | None:
         if not self.window_days and self.window_start is None:

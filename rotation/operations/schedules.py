@@ -161,11 +161,12 @@ class AddFreeze(Operation):
         values = {name: value for name, value in form.cleaned_data.items() if name != "reason"}
         freeze = actions.draft_freeze(**values)
         self.terms = f"{freeze.starts_at} {freeze.ends_at} {freeze.tenant_slug}"
-        if self.request.POST.get("despite") != self.terms and (overdue := made_overdue_by(freeze)):
-            names = ", ".join(tenant.name for tenant in overdue[:10]) + (" and more" if len(overdue) > 10 else "")
+        overdue = made_overdue_by(freeze)
+        if self.request.POST.get("despite") != self.terms and (count := overdue.count()):
+            names = ", ".join(tenant.name for tenant in overdue[:10]) + (" and more" if count > 10 else "")
             self.has_warned = True
             raise ValidationError(
-                f"This freeze would hold the salt of {len(overdue):,} tenant{pluralize(overdue)} past its maximum age: "
+                f"This freeze would hold the salt of {count:,} tenant{pluralize(count)} past its maximum age: "
                 f"{names}. Shorten it, start it later, or add it all the same."
             )
         return form.cleaned_data

@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections import defaultdict
+from datetime import timedelta
 from functools import partial
 
 import psutil
@@ -17,7 +18,10 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from audit.chain import verify_chain
+from rotation.models import Freeze
+from rotation.queries.freezes import made_overdue_by
 from tenants.actions.requests import change_tenant
+from tenants.actions.servers import change_server
 from tenants.rollout.queries import newest_version
 from tests.access.conftest import built_world, undone, world  # noqa: F401
 from tests.access.world import RULES
@@ -80,6 +84,8 @@ def test_growth(world, undone):  # noqa: F811
     logging.disable(logging.WARNING)
     browser, api, gateway = world.browser(world.security), world.api(world.auditor), world.api("gateway")
     reads = [rule for rule in RULES if rule.method == "GET" and not any(word in rule.route for word in WHOLE)]
+    change_server(world.server, actor=world.operator, monthly_cost=1800, reason="Its rent")
+    freeze = Freeze(starts_at=timezone.now(), ends_at=timezone.now() + timedelta(days=200))
     rates = itertools.count(99, -1)
 
     def poll():
@@ -87,6 +93,7 @@ def test_growth(world, undone):  # noqa: F811
 
     bounded = {path: partial(fetch, browser, path) for path in FILTERED} | {
         "one tenant change": lambda: change_tenant(world.alpha, actor=world.owner, rpm=next(rates), reason="Less"),
+        "what a freeze makes overdue": lambda: made_overdue_by(freeze).count(),
         "counting a usage batch": lambda: report(usage()),
         "unchanged config poll": poll,
     }

@@ -79,9 +79,10 @@ def test_a_run_that_a_freeze_moved_is_not_called_postponed(rig, last_day, badge)
 @pytest.mark.parametrize(
     ("first_day", "days", "overdue"), [(0, 25, False), (0, 35, True), (10, 25, False), (10, 35, True), (50, 35, True)]
 )
-def test_a_freeze_is_warned_of_exactly_when_a_salt_would_grow_too_old(rig, first_day, days, overdue):
-    alpha, _ = rig.tenant(), rig.tenant("bravo")
-    rig.schedule("tenant", "alpha", every_days=21, max_age_days=30)
+@pytest.mark.parametrize("scheduled", [("tenant", "alpha"), ("sensitivity", "internal")])
+def test_a_freeze_is_warned_of_exactly_when_a_salt_would_grow_too_old(rig, scheduled, first_day, days, overdue):
+    alpha, _ = rig.tenant(), rig.tenant("bravo", sensitivity="public")
+    rig.schedule(*scheduled, every_days=21, max_age_days=30)
     start = timezone.now() + first_day * DAY
     span = {"name": "Launch", "starts_at": start, "ends_at": start + days * DAY, "reason": "Busy"}
 
