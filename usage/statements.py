@@ -1,22 +1,24 @@
 """A month's charges by cost centre and tenant."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import Any, Literal
 from uuid import UUID
 
+import msgspec
 from django.conf import settings
-from django.db.models import OuterRef, QuerySet, Subquery
+from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.http import StreamingHttpResponse
 
 from audit.actors import can_see_all, require
 from audit.models import ChangeRecord
 from tenants.models import Isolation, Key, Person, Server, Tenant
 from usage import month_end, queries
-from usage.models import AMOUNTS, CENT, MonthTotal, to_the_cent
+from usage.models import AMOUNTS, CENT, MonthTotal, UsageLine, to_the_cent
 from usage.months import Month
 from web.spreadsheets import csv_download
 
@@ -44,6 +46,19 @@ class ChargebackLine:
     #: In a statement by key. A key that the register lacks has no name, and a cost that no key caused has neither.
     key: UUID | None = None
     key_name: str = ""
+
+
+class ServerShare(msgspec.Struct, gc=False):
+    """A tenant's part of a server's fixed cost. A page works out thousands, and makes lines of a few."""
+
+    kind: Kind
+    tenant: str
+    server: str
+    amount: Decimal
+    token_share: float | None = None
+
+    def line(self, name: str, funder: str) -> ChargebackLine:
+        return ChargebackLine(self.kind, self.tenant, name, funder, self.server, self.amount, self.token_share)
 
 
 @dataclass(frozen=True)
@@ -91,12 +106,35 @@ def statement_for(
         name, funder = payers.get(row["tenant"], (row["tenant"], ""))
         lines.append(ChargebackLine("usage", name=name, funder=funder, amount=to_the_cent(row["cost"]), **row))
     if fixed_costs:
-        payers |= month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
-        lines += _fixed_lines(month, used, payers)
-    lines.sort(key=lambda line: (not line.funder, line.funder, not line.tenant, line.tenant, line.server))
+        payers |= _holders(month)
+        tokens = ((row["tenant"], row["server"], row["prompt_tokens"] + row["completion_tokens"]) for row in used)
+        lines += [share.line(*payers.get(share.tenant, (share.tenant, ""))) for share in _shares(month, tokens)]
+    lines.sort(key=lambda line: _order(line.funder, line))
     if by_key:
         lines = [part for line in lines for part in _parts(line, of_keys.get((line.tenant, line.server), []))]
     return ChargebackStatement(month, fixed_costs, lines, by_key)
+
+
+def first_lines_with_fixed_costs(month: Month, count: int) -> tuple[list[Any], dict[str, Decimal]]:
+    """The start of the statement of all tenants, from the running totals, and each funder's fixed costs."""
+    tokens = F("prompt_tokens") + F("completion_tokens")
+    used = list(UsageLine.objects.filter(month=month.first_day).values_list("tenant", "server", tokens, "funder"))
+    funders = {slug: funder for slug, (_, funder) in _holders(month).items()} | {row[0]: row[3] for row in used}
+    by_funder: dict[str, list[ServerShare]] = defaultdict(list)
+    for share in _shares(month, (row[:3] for row in used)):
+        by_funder[funders.get(share.tenant, "")].append(share)
+    in_order = (
+        (funder, share)
+        for funder in sorted(by_funder, key=lambda funder: (not funder, funder))
+        for share in sorted(by_funder[funder], key=lambda share: _order("", share))
+    )
+    first = list(islice(in_order, count))
+    names = dict(Tenant.objects.filter(slug__in=[share.tenant for _, share in first]).values_list("slug", "name"))
+    lines: list[Any] = list(queries.usage_lines(month)[:count])
+    lines += [share.line(names.get(share.tenant, share.tenant), funder) for funder, share in first]
+    lines.sort(key=lambda line: _order(line.funder, line))
+    fixed = {funder: sum((share.amount for share in shares), Decimal(0)) for funder, shares in by_funder.items()}
+    return lines[:count], fixed
 
 
 def lines_by_key(lines: Sequence[Any], month: Month) -> list[ChargebackLine]:
@@ -114,10 +152,11 @@ def lines_by_key(lines: Sequence[Any], month: Month) -> list[ChargebackLine]:
 def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
     """Whole cents in proportion to the weights, adding up to `amount`. Spare cents go to the largest remainders."""
     cents, whole = int(amount / CENT), sum(weights.values())
-    parts = {name: divmod(cents * weight, whole) for name, weight in weights.items()}
-    spare = cents - sum(part for part, _ in parts.values())
-    rounded_up = set(sorted(parts, key=lambda name: (-parts[name][1], name))[:spare])
-    return {name: (part + (name in rounded_up)) * CENT for name, (part, _) in parts.items()}
+    parts = {name: cents * weight // whole for name, weight in weights.items()}
+    remainders = {name: cents * weight % whole for name, weight in weights.items()}
+    for name in sorted(sorted(weights), key=remainders.__getitem__, reverse=True)[: cents - sum(parts.values())]:
+        parts[name] += 1
+    return {name: part * CENT for name, part in parts.items()}
 
 
 def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
@@ -173,28 +212,35 @@ def _parts(line: ChargebackLine, rows: Sequence[Mapping[str, Any]]) -> Iterator[
             yield replace(part, token_share=(line.token_share or 0) * weights[key] / whole)
 
 
-def _fixed_lines(
-    month: Month, used: Sequence[Mapping[str, Any]], payers: Mapping[str, tuple[str, str]]
-) -> Iterator[ChargebackLine]:
-    tokens: dict[str, dict[str, int]] = defaultdict(dict)
-    for row in used:
-        if count := row["prompt_tokens"] + row["completion_tokens"]:
-            tokens[row["server"]][row["tenant"]] = count
+def _shares(month: Month, tokens: Iterable[tuple[str, str, int]]) -> Iterator[ServerShare]:
+    """Each server's fixed cost, split by the `tokens` that each tenant had there."""
+    by_server: dict[str, dict[str, int]] = defaultdict(dict)
+    for tenant, name, count in tokens:
+        if count:
+            by_server[name][tenant] = count
     costs = month_end.values_then("server", "monthly_cost", month)
     later = ChangeRecord.objects.filter(action="server.registered", at__gte=month.end).values("subject")
     servers = Server.objects.exclude(retired_at__lt=month.start).exclude(name__in=later)
     for server in servers.select_related("dedicated_to"):
-        cost, weights = Decimal(costs.get(str(server.pk), server.monthly_cost)).quantize(CENT), tokens[server.name]
+        cost, weights = Decimal(costs.get(str(server.pk), server.monthly_cost)).quantize(CENT), by_server[server.name]
         if not cost:
             continue
         holder = server.dedicated_to
         if not weights and holder and holder.live_at and holder.live_at < month.end:
             weights = {holder.slug: 1}
         if not weights:
-            yield ChargebackLine("unallocated", "", "", "", server.name, cost)
+            yield ServerShare("unallocated", "", server.name, cost)
             continue
         kind: Kind = "dedicated_server" if server.isolation == Isolation.DEDICATED else "shared_server"
         whole = sum(weights.values())
         for slug, part in split(cost, weights).items():
-            name, funder = payers.get(slug, (slug, ""))
-            yield ChargebackLine(kind, slug, name, funder, server.name, part, weights[slug] / whole)
+            yield ServerShare(kind, slug, server.name, part, weights[slug] / whole)
+
+
+def _holders(month: Month) -> dict[str, tuple[str, str]]:
+    """A dedicated server's tenant pays for it without any usage."""
+    return month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
+
+
+def _order(funder: str, line: Any) -> tuple[Any, ...]:
+    return not funder, funder, not line.tenant, line.tenant, line.server

@@ -2,6 +2,7 @@ import csv
 import io
 from decimal import Decimal
 from fractions import Fraction
+from operator import attrgetter
 from unittest.mock import patch
 
 import pytest
@@ -123,6 +124,24 @@ def test_staff_page_gives_the_whole_statements_figures_without_summing_the_month
     ]
     assert pages == [shown(cast, cast.auditor, page=number, fixed_costs=1) for number in (1, 2)]
     assert shown(cast, cast.outsider) == ("0", [])
+
+
+def test_pages_with_fixed_costs_hold_the_whole_statements_lines_and_totals(cast):
+    for slug, funder in (("a", "sales"), ("b", "Tax"), ("c", "")):
+        cast.tenant(slug, name=slug.upper(), funder=funder)
+    box, spare = cast.add_server("box", "dedicated", ["private"]), cast.add_server("spare", models=["unused"])
+    cast.tenant("idle", funder="Legal", isolation="dedicated", models=["private"])
+    charge(cast, cast.server, 100), charge(cast, box, 700), charge(cast, spare, 5)
+    slugs = ["a", "b", "c", *(f"lost-{number:02}" for number in range(30))]
+    report(*(spending(slug, "1", prompt_tokens=1000 + number % 4) for number, slug in enumerate(slugs)))
+    whole = statement_for(cast.auditor, Month.now(), fixed_costs=True)
+
+    pages = [cast.browser(cast.auditor).get("/statement/", {"fixed_costs": 1, "page": n}).context for n in (1, 2)]
+
+    gist = attrgetter("funder", "name", "server", "kind", "amount")
+    assert [gist(line) for page in pages for line in page["page"].rows] == list(map(gist, whole.lines))
+    assert {funder: total for page in pages for funder, total, _ in page["groups"]} == whole.by_funder
+    assert (pages[0]["total"], pages[0]["fixed"]) == (whole.total, 805)
 
 
 def test_page_follows_a_new_funder_at_once_and_leaves_past_months(cast):
