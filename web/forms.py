@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 from django import forms
-from django.conf import settings
 from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.forms.renderers import TemplatesSetting
 from django.http import HttpRequest
 from django.utils import timezone
 from rest_framework import serializers
 
-from web.money import is_amount
+from web.money import is_amount, shown_currency
 
 REASON_LENGTH = 1000
 REASON_READERS = "Staff can read it, and so can the owner and members of any tenant that it concerns."
@@ -59,8 +58,8 @@ def form_for(serializer: type[serializers.Serializer], data: Any, **options: Any
     form = forms.Form(data, **options)
     for name, field in sorted(serializer().fields.items(), key=lambda item: item[0] == "reason"):
         form.fields[name] = _form_field(field)
-        if settings.CURRENCY and is_amount(name):
-            form.fields[name].label = f"{field.label} ({settings.CURRENCY})"
+        if shown_currency() and is_amount(name):
+            form.fields[name].label = f"{field.label} ({shown_currency()})"
     return form
 
 

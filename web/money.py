@@ -17,10 +17,14 @@ def price(value: Decimal) -> str:
     return amount(value) if value == round(value, 2) else with_currency(f"{value.normalize():,f}")
 
 
+def shown_currency() -> str:
+    return settings.CURRENCY or settings.EXAMPLE_CURRENCY
+
+
 def with_currency(number: str) -> str:
-    if sign := _SIGNS.get(settings.CURRENCY):
+    if sign := _SIGNS.get(code := shown_currency()):
         return f"{sign}{number}"
-    return f"{number}\N{NO-BREAK SPACE}{settings.CURRENCY}" if settings.CURRENCY else number
+    return f"{number}\N{NO-BREAK SPACE}{code}" if code else number
 
 
 def is_amount(field: str) -> bool:

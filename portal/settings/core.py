@@ -134,6 +134,8 @@ ROOT_URLCONF = "portal.urls"
 AUTH_USER_MODEL = "tenants.Person"
 TIME_ZONE = _time_zone()
 CURRENCY = _currency()
+#: Shown on pages while no currency is set. It refuses no import and adds no column to an export.
+EXAMPLE_CURRENCY = setting("EXAMPLE_CURRENCY", "")
 USE_I18N = False
 
 # A checkout keeps the templates beside the packages, and a wheel keeps them inside this one.

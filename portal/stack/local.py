@@ -273,6 +273,7 @@ class LocalStack:
             PORTAL_URL=self.portal_url,
             GATEWAY_URLS=",".join(self.gateway_urls),
             PROMETHEUS_URL=self.prometheus.url,
+            EXAMPLE_CURRENCY="USD" if self.example_urls else "",
         )
 
     def _vault_settings(self, role: str) -> Settings:
