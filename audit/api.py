@@ -2,9 +2,10 @@ from typing import Any
 
 from django import forms
 from django.http import HttpResponseBase
+from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
-from rest_framework import mixins, routers, serializers, viewsets
+from rest_framework import routers, serializers
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
@@ -16,7 +17,7 @@ from audit.models import ChangeRecord, Checkpoint
 from gateway.vault import VaultError
 from web.api import Input
 from web.spreadsheets import csv_download
-from web.views import ResourceViewSet
+from web.views import ResourceViewSet, api_list
 
 
 class ChangeSerializer(serializers.ModelSerializer):
@@ -136,18 +137,13 @@ class Changes(ResourceViewSet):
         return csv_download("changes.csv", *queries.export_rows(request.user, changes))
 
 
-class Checkpoints(mixins.ListModelMixin, viewsets.GenericViewSet):
+@api_list(CheckpointSerializer)
+def checkpoints(request: Any) -> Any:
     """Signed checkpoints of the chain, newest first."""
-
-    queryset = Checkpoint.objects.all()
-    serializer_class = CheckpointSerializer
-
-    def check_permissions(self, request: Any) -> None:
-        super().check_permissions(request)
-        require(request.user, can_see_all)
+    require(request.user, can_see_all)
+    return Checkpoint.objects.all()
 
 
 router = routers.SimpleRouter()
 router.register("changes", Changes, basename="change")
-router.register("checkpoints", Checkpoints)
-urlpatterns = router.urls
+urlpatterns = [path("checkpoints/", checkpoints, name="checkpoint-list"), *router.urls]

@@ -1,6 +1,6 @@
 import django_filters
 
-from isolation.models import CheckRun, LoadTest, Result, Trigger
+from isolation.models import CheckRun, Result, Trigger
 from isolation.models.runs import CHECKS, OUTCOMES
 
 
@@ -27,7 +27,3 @@ class ResultFilter(django_filters.FilterSet):
 class LoadTestFilter(django_filters.FilterSet):
     status = django_filters.ChoiceFilter(choices=CheckRun.Status.choices, empty_label="Any", label="Status")
     server = django_filters.CharFilter("server__name", label="Server")
-
-    class Meta:
-        model = LoadTest
-        fields = ()

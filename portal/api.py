@@ -4,14 +4,13 @@ from csp.constants import SELF, UNSAFE_INLINE
 from csp.decorators import csp_replace
 from django.urls import include, path
 from django.views.decorators.cache import cache_page
-from drf_spectacular.utils import extend_schema
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
-from rest_framework import serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from portal.monitoring import HealthMetrics
 from portal.overview import tenant_counts, waiting_for
 from portal.search import SearchInput, search
+from web.views import api_view
 
 
 class ItemSerializer(serializers.Serializer):
@@ -29,13 +28,10 @@ class OverviewSerializer(serializers.Serializer):
     tenants = serializers.DictField(child=serializers.IntegerField())
 
 
-class Overview(views.APIView):
+@api_view(OverviewSerializer)
+def overview(request: Any) -> Any:
     """What waits for the caller, and how many tenants have each status."""
-
-    @extend_schema(responses=OverviewSerializer)
-    def get(self, request: Any) -> Response:
-        found = {"waiting": waiting_for(request.user), "tenants": tenant_counts(request.user)}
-        return Response(OverviewSerializer(found).data)
+    return {"waiting": waiting_for(request.user), "tenants": tenant_counts(request.user)}
 
 
 class SearchResultSerializer(serializers.Serializer):
@@ -57,13 +53,10 @@ class FoundSerializer(serializers.Serializer):
     note = serializers.CharField(allow_blank=True)
 
 
-class Search(views.APIView):
+@api_view(FoundSerializer, parameters=[SearchInput])
+def search_results(request: Any) -> Any:
     """The best few tenants, people, models, servers, keys and changes of those that the caller may see."""
-
-    @extend_schema(parameters=[SearchInput], responses=FoundSerializer)
-    def get(self, request: Any) -> Response:
-        text = SearchInput.validated(request.query_params)["q"]
-        return Response(FoundSerializer(search(request.user, text)).data)
+    return search(request.user, SearchInput.validated(request.query_params)["q"])
 
 
 # Swagger UI styles its elements inline. Scripts stay restricted to the portal's own.
@@ -73,17 +66,17 @@ app_name = "api"
 urlpatterns = [
     path("schema/", cache_page(3600)(SpectacularJSONAPIView.as_view()), name="schema"),
     path("docs/", docs, name="docs"),
-    path("overview/", Overview.as_view(), name="overview"),
-    path("search/", Search.as_view(), name="search"),
+    path("overview/", overview, name="overview"),
+    path("search/", search_results, name="search"),
     path("monitoring/metrics/", HealthMetrics.as_view(), name="health-metrics"),
     path("", include("tenants.api.urls")),
     path("", include("tenants.rollout.api")),
-    path("", include("usage.api")),
-    path("", include("rotation.api")),
+    path("", include("usage.api.urls")),
+    path("", include("rotation.api.urls")),
     path("", include("notices.api")),
     path("", include("portal.recovery.api")),
     path("", include("portal.register_file.api")),
-    path("", include("isolation.api")),
-    path("", include("evidence.api")),
+    path("", include("isolation.api.urls")),
+    path("", include("evidence.api.urls")),
     path("", include("audit.api")),
 ]

@@ -55,6 +55,12 @@ class Input(serializers.Serializer):
         return cls.validated(request.data)
 
     @classmethod
+    def read_query(cls, request: Request) -> dict[str, Any]:
+        """An empty or doubled option is refused: a `dry_run` that was taken for absent would make the change."""
+        given = request.query_params.lists()
+        return cls.validated({name: values[0] if len(values) == 1 else values for name, values in given})
+
+    @classmethod
     def validated(cls, data: Any) -> dict[str, Any]:
         serializer = cls(data=data)
         serializer.is_valid(raise_exception=True)

@@ -175,13 +175,10 @@ class Operation:
         return decorators.action(["post"], detail=detail, url_path=url_path, **method.kwargs)(method)
 
     @classmethod
-    def as_api_view(cls, reply: Reply, status: int = 200) -> Any:
-        """A view for a path that only takes this POST."""
-
-        class View(views.APIView):
-            post = cls.as_api_method(reply, status)
-
-        return View.as_view()
+    def as_api_view(cls, reply: Reply, status: int = 200, method: str = "post") -> Any:
+        """A view for a path that takes nothing else."""
+        view: Any = type(cls.__name__, (views.APIView,), {method: cls.as_api_method(reply, status)})
+        return view.as_view()
 
     def shown(self, result: Any) -> Any:
         """What the API answers with: what the action made, or else the subject as it now is."""

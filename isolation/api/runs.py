@@ -1,8 +1,7 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_field
-from rest_framework import generics, mixins, serializers, viewsets
+from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
@@ -16,7 +15,7 @@ from isolation.queries import runs as queries
 from tenants.authentication import SeesAll
 from tenants.models import Server
 from tenants.queries.register import tenant_for
-from web.api import UUID_PATTERN
+from web.views import ResourceViewSet, api_list
 
 #: A run has results for every tenant, so its reply holds this many beyond the number that are about servers.
 MORE_INLINE = 200
@@ -96,16 +95,13 @@ class PathsSerializer(serializers.Serializer):
     paths = serializers.ListField(child=serializers.CharField())
 
 
-class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
+class Runs(ResourceViewSet):
     """Runs of the isolation checks."""
 
     permission_classes = (SeesAll,)
     queryset = CheckRun.objects.select_related("server", "tenant")
     filterset_class = RunFilter
-    lookup_value_regex = UUID_PATTERN
-
-    def get_serializer_class(self) -> type[serializers.Serializer]:
-        return RunSerializer if self.action == "list" else RunDetailSerializer
+    serializer_class, detail_serializer_class = RunSerializer, RunDetailSerializer
 
     create = RunChecks.as_api_method(RunDetailSerializer, 201)
     baseline = MakeBaseline.as_api_action("baseline", RunDetailSerializer)
@@ -133,12 +129,7 @@ class Runs(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericVie
         return Response({"paths": reach.paths_to_deny(route for release in releases for route in release.surface)})
 
 
-class TenantResults(generics.ListAPIView):
+@api_list(OwnResultSerializer)
+def of_tenant(request: Any, slug: str) -> Any:
     """What the checks have found of one tenant, newest first."""
-
-    queryset = Result.objects.none()
-    serializer_class = OwnResultSerializer
-
-    def get_queryset(self) -> QuerySet[Result]:
-        viewer: Any = self.request.user
-        return queries.history_of(viewer, tenant_for(viewer, self.kwargs["slug"]))
+    return queries.history_of(request.user, tenant_for(request.user, slug))

@@ -1,13 +1,12 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from portal.recovery import queries
 from portal.recovery.operations import Reconcile
 from tenants.authentication import SeesAll
+from web.views import api_list, api_view
 
 
 class WitnessSerializer(serializers.Serializer):
@@ -61,28 +60,22 @@ class ReconciliationSerializer(serializers.Serializer):
     unheard = serializers.ListField(child=serializers.CharField())
 
 
-class Restore(views.APIView):
+@api_view(RestoreSerializer, SeesAll)
+def restore(request: Any) -> Any:
     """Whether a restored database has frozen config, and what reconciling it would do."""
-
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=RestoreSerializer)
-    def get(self, request: Any) -> Response:
-        plan = queries.current_plan()
-        withdrawn = queries.already_withdrawn(plan).values_list("number", flat=True) if plan else []
-        return Response(RestoreSerializer({"frozen": bool(plan), "plan": plan, "already_withdrawn": withdrawn}).data)
+    plan = queries.current_plan()
+    withdrawn = queries.already_withdrawn(plan).values_list("number", flat=True) if plan else []
+    return {"frozen": bool(plan), "plan": plan, "already_withdrawn": withdrawn}
 
 
-class Reconciliations(generics.ListAPIView):
+@api_list(ReconciliationSerializer, SeesAll)
+def reconciliations(request: Any) -> Any:
     """Earlier recoveries, newest first."""
-
-    permission_classes = (SeesAll,)
-    queryset = queries.reconciliations()
-    serializer_class = ReconciliationSerializer
+    return queries.reconciliations()
 
 
 urlpatterns = [
-    path("restore/", Restore.as_view(), name="restore"),
+    path("restore/", restore, name="restore"),
     path("restore/reconcile/", Reconcile.as_api_view(ReconciliationSerializer, 201), name="restore-reconcile"),
-    path("restore/reconciliations/", Reconciliations.as_view(), name="restore-reconciliations"),
+    path("restore/reconciliations/", reconciliations, name="restore-reconciliations"),
 ]

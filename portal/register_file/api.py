@@ -17,6 +17,7 @@ from portal.register_file.schema import json_schema
 from tenants.permissions import can_operate
 from web import idempotency
 from web.api import Input, JsonParser
+from web.views import api_view
 
 
 class ApplyOptions(Input):
@@ -93,9 +94,7 @@ class Apply(views.APIView):
         What narrows applies at once. The rest replaces each tenant's open request, and waits for signatures.
         """
         require(request.user, can_see_all)
-        # An empty or doubled `dry_run` is refused: taking it for absent would apply the file.
-        given = {name: values[0] if len(values) == 1 else values for name, values in request.query_params.lists()}
-        options = ApplyOptions.validated(given)
+        options = ApplyOptions.read_query(request)
         if not (dry_run := options.pop("dry_run")):
             require(request.user, can_operate)
 
@@ -107,24 +106,20 @@ class Apply(views.APIView):
         return idempotency.api_once(request, lambda: request.data, act)
 
 
-class Export(views.APIView):
-    @extend_schema(responses=OpenApiTypes.OBJECT)
-    def get(self, request: Any) -> Response:
-        """The register as a body for `register/apply/` that changes nothing. It holds what open requests ask for."""
-        return Response(export_register(request.user))
+@api_view(OpenApiTypes.OBJECT)
+def export(request: Any) -> Response:
+    """The register as a body for `register/apply/` that changes nothing. It holds what open requests ask for."""
+    return Response(export_register(request.user))
 
 
-class Schema(views.APIView):
-    authentication_classes = permission_classes = throttle_classes = ()
-
-    @extend_schema(responses=OpenApiTypes.OBJECT)
-    def get(self, request: Any) -> Response:
-        """The JSON Schema of that body. It needs no token, so that editors can fetch it."""
-        return Response(json_schema())
+@api_view(OpenApiTypes.OBJECT, authentication_classes=(), permission_classes=(), throttle_classes=())
+def schema(request: Any) -> Response:
+    """The JSON Schema of that body. It needs no token, so that editors can fetch it."""
+    return Response(json_schema())
 
 
 urlpatterns = [
     path("register/apply/", Apply.as_view(), name="register-apply"),
-    path("register/export/", Export.as_view(), name="register-export"),
-    path("register/schema/", Schema.as_view(), name="register-schema"),
+    path("register/export/", export, name="register-export"),
+    path("register/schema/", schema, name="register-schema"),
 ]

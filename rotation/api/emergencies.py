@@ -1,4 +1,4 @@
-from rest_framework import routers, serializers
+from rest_framework import serializers
 
 from rotation.models import Emergency
 from rotation.operations.rotations import DeclareEmergency, ReviewEmergency
@@ -38,8 +38,3 @@ class Emergencies(ResourceViewSet):
 
     create = DeclareEmergency.as_api_method(EmergencyDetailSerializer, 201)
     review = ReviewEmergency.as_api_action("review", EmergencyDetailSerializer)
-
-
-router = routers.SimpleRouter()
-router.register("emergencies", Emergencies)
-urlpatterns = router.urls

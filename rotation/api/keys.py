@@ -1,5 +1,4 @@
-from django.urls import path
-from rest_framework import routers, serializers
+from rest_framework import serializers
 
 from rotation.filters import KeyDeliveryFilter
 from rotation.models import KeyDelivery
@@ -35,9 +34,4 @@ class KeyDeliveries(ResourceViewSet):
     stop = StopDelivery.as_api_action("stop", KeyDeliverySerializer)
 
 
-router = routers.SimpleRouter()
-router.register("key-deliveries", KeyDeliveries, basename="key-delivery")
-urlpatterns = [
-    path("tenants/<slug:slug>/key-deliveries/", DeliverKey.as_api_view(KeyDeliverySerializer, 201), name="deliver-key"),
-    *router.urls,
-]
+deliver = DeliverKey.as_api_view(KeyDeliverySerializer, 201)

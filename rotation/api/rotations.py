@@ -1,11 +1,9 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import generics, routers, serializers, views
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 
 from rotation import icalendar
 from rotation.filters import RotationFilter, RunFilter
@@ -16,7 +14,7 @@ from rotation.queries import rotations as queries
 from rotation.timetable import Moved
 from tenants.api.serializers import RolloutSerializer, WithFleet
 from tenants.queries.register import tenant_for
-from web.views import ResourceViewSet, ScopedToViewer
+from web.views import ResourceViewSet, api_list, api_view
 
 
 class RotationSerializer(WithFleet, serializers.ModelSerializer):
@@ -66,44 +64,27 @@ class Rotations(ResourceViewSet):
     filterset_class = RotationFilter
 
 
-class TenantRotations(generics.ListAPIView):
+@api_list(
+    RotationSerializer,
+    queryset=Rotation.objects.none(),
+    filterset_class=RotationFilter,
+    post=Rotate.as_api_method(RotationSerializer, 201),
+)
+def of_tenant(request: Any, slug: str) -> Any:
     """A tenant's rotations, newest first."""
-
-    request: Any
-    queryset = Rotation.objects.none()
-    serializer_class = RotationSerializer
-    filterset_class = RotationFilter
-
-    def get_queryset(self) -> QuerySet[Rotation]:
-        viewer = self.request.user
-        return queries.rotations_for(viewer).filter(tenants=tenant_for(viewer, self.kwargs["slug"]))
-
-    post = Rotate.as_api_method(RotationSerializer, 201)
+    return queries.rotations_for(request.user).filter(tenants=tenant_for(request.user, slug))
 
 
-class PlannedRuns(ScopedToViewer, generics.ListAPIView):
+@api_list(PlannedRunSerializer, queryset=PlannedRun.objects.none(), filterset_class=RunFilter)
+def planned(request: Any) -> Any:
     """The next five runs of every salt, or those of the next two months if they are more. Soonest first."""
-
-    queryset = PlannedRun.objects.none()
-    visible_to = plans.runs_for
-    serializer_class = PlannedRunSerializer
-    filterset_class = RunFilter
+    return plans.runs_for(request.user)
 
 
-class CalendarFile(views.APIView):
+@api_view({(200, "text/calendar"): OpenApiTypes.STR})
+def calendar_file(request: Any) -> StreamingHttpResponse:
     """Planned rotations and change freezes as iCalendar."""
-
-    @extend_schema(responses={(200, "text/calendar"): OpenApiTypes.STR})
-    def get(self, request: Any) -> StreamingHttpResponse:
-        return icalendar.download(request.user)
+    return icalendar.download(request.user)
 
 
-router = routers.SimpleRouter()
-router.register("rotations", Rotations)
-urlpatterns = [
-    path("tenants/<slug:slug>/rotations/", TenantRotations.as_view(), name="tenant-rotations"),
-    path("selection/rotate/", RotateTenants.as_api_view(StartedRotationsSerializer, 201), name="selection-rotate"),
-    path("rotations/planned/", PlannedRuns.as_view(), name="rotation-planned"),
-    path("rotations/calendar/", CalendarFile.as_view(), name="rotation-calendar"),
-    *router.urls,
-]
+rotate_selection = RotateTenants.as_api_view(StartedRotationsSerializer, 201)

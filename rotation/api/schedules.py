@@ -1,9 +1,6 @@
 from typing import Any
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from rotation.api.rotations import DueRunSerializer
 from rotation.models import Freeze
@@ -14,7 +11,7 @@ from rotation.queries.freezes import made_overdue_by
 from rotation.queries.outlook import outlook_of
 from tenants.authentication import SeesAll
 from tenants.queries.register import tenant_for
-from web.views import ScopedToViewer
+from web.views import api_list, api_view
 
 
 class ScheduleSerializer(TimingFields):
@@ -60,72 +57,34 @@ class OutlookSerializer(serializers.Serializer):
     freezes = FreezeSerializer(many=True)
 
 
-class Defaults(views.APIView):
+@api_view(DefaultsSerializer, SeesAll)
+def defaults(request: Any) -> Any:
     """The schedule of each sensitivity."""
-
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=DefaultsSerializer)
-    def get(self, request: Any) -> Response:
-        return Response(DefaultsSerializer({"defaults": queries.defaults().values()}).data)
+    return {"defaults": queries.defaults().values()}
 
 
-class Overrides(generics.ListAPIView):
+@api_list(ScheduleSerializer, SeesAll)
+def overrides(request: Any) -> Any:
     """The schedules of single tenants and groups, the last set first."""
-
-    permission_classes = (SeesAll,)
-    queryset = queries.overrides()
-    serializer_class = ScheduleSerializer
+    return queries.overrides()
 
 
-class OneSchedule(views.APIView):
-    put = operations.SetSchedule.as_api_method(ScheduleSerializer)
-
-
-class Freezes(ScopedToViewer, generics.ListAPIView):
+@api_list(FreezeSerializer, post=operations.AddFreeze.as_api_method(NewFreezeSerializer, 201))
+def freezes(request: Any) -> Any:
     """Change freezes that have not ended."""
-
-    queryset = Freeze.objects.none()
-    visible_to = queries.freezes_for
-    serializer_class = FreezeSerializer
-
-    post = operations.AddFreeze.as_api_method(NewFreezeSerializer, 201)
+    return queries.freezes_for(request.user)
 
 
-class TenantPlan(views.APIView):
+@api_view(OutlookSerializer)
+def plan(request: Any, slug: str) -> Any:
     """The schedule that governs a tenant, the age of its salt, and its next runs."""
-
-    @extend_schema(responses=OutlookSerializer)
-    def get(self, request: Any, slug: str) -> Response:
-        return Response(OutlookSerializer(outlook_of(tenant_for(request.user, slug))).data)
+    return outlook_of(tenant_for(request.user, slug))
 
 
-urlpatterns = [
-    path("schedules/defaults/", Defaults.as_view(), name="schedule-defaults"),
-    path("schedules/overrides/", Overrides.as_view(), name="schedule-overrides"),
-    path("schedules/<slug:level>/<slug:name>/", OneSchedule.as_view(), name="schedule"),
-    path(
-        "schedules/<slug:level>/<slug:name>/preview/",
-        operations.PreviewSchedule.as_api_view(PreviewSerializer),
-        name="schedule-preview",
-    ),
-    path(
-        "schedules/<slug:level>/<slug:name>/remove/",
-        operations.RemoveSchedule.as_api_view(None, 204),
-        name="schedule-remove",
-    ),
-    path("freezes/", Freezes.as_view(), name="freeze-list"),
-    path("freezes/<uuid:pk>/lift/", operations.LiftFreeze.as_api_view(None, 204), name="freeze-lift"),
-    path("tenants/<slug:slug>/rotation-plan/", TenantPlan.as_view(), name="rotation-plan"),
-    path(
-        "tenants/<slug:slug>/rotation-plan/postpone/",
-        operations.Postpone.as_api_view(OutlookSerializer),
-        name="rotation-postpone",
-    ),
-    path(
-        "tenants/<slug:slug>/rotation-plan/one-offs/",
-        operations.AddOneOff.as_api_view(OneOffSerializer, 201),
-        name="one-off-add",
-    ),
-    path("one-offs/<uuid:pk>/cancel/", operations.CancelOneOff.as_api_view(None, 204), name="one-off-cancel"),
-]
+set_schedule = operations.SetSchedule.as_api_view(ScheduleSerializer, method="put")
+preview = operations.PreviewSchedule.as_api_view(PreviewSerializer)
+remove = operations.RemoveSchedule.as_api_view(None, 204)
+lift_freeze = operations.LiftFreeze.as_api_view(None, 204)
+postpone = operations.Postpone.as_api_view(OutlookSerializer)
+add_one_off = operations.AddOneOff.as_api_view(OneOffSerializer, 201)
+cancel_one_off = operations.CancelOneOff.as_api_view(None, 204)

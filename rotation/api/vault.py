@@ -1,14 +1,12 @@
 from typing import Any
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from rotation.models import Comparison, Finding
 from rotation.operations.rotations import CompareWithVault, Remedy
 from rotation.queries import findings as queries
 from tenants.authentication import SeesAll
+from web.views import api_list, api_view
 
 
 class VaultComparisonSerializer(serializers.ModelSerializer):
@@ -25,28 +23,16 @@ class VaultFindingSerializer(serializers.ModelSerializer):
         fields = ("id", "kind", "path", "tenants", "noticed_at", "condemned", "resolved_at", "resolution")
 
 
-class VaultComparison(views.APIView):
+@api_view(VaultComparisonSerializer, SeesAll, post=CompareWithVault.as_api_method(VaultComparisonSerializer, 202))
+def comparison(request: Any) -> Any:
     """How the last comparison of the register with Vault went."""
-
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=VaultComparisonSerializer)
-    def get(self, request: Any) -> Response:
-        return Response(VaultComparisonSerializer(Comparison.latest()).data)
-
-    post = CompareWithVault.as_api_method(VaultComparisonSerializer, 202)
+    return Comparison.latest()
 
 
-class Findings(generics.ListAPIView):
+@api_list(VaultFindingSerializer, SeesAll)
+def findings(request: Any) -> Any:
     """Where Vault differed from the register, newest first."""
-
-    permission_classes = (SeesAll,)
-    queryset = queries.findings()
-    serializer_class = VaultFindingSerializer
+    return queries.findings()
 
 
-urlpatterns = [
-    path("vault/comparison/", VaultComparison.as_view(), name="vault-comparison"),
-    path("vault/findings/", Findings.as_view(), name="vault-findings"),
-    path("vault/findings/remedy/", Remedy.as_api_view(None, 204), name="vault-remedy"),
-]
+remedy = Remedy.as_api_view(None, 204)

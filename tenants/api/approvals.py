@@ -1,8 +1,6 @@
 from typing import Any
 
-from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from django.urls import path
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import generics, serializers
 
@@ -13,7 +11,7 @@ from tenants.operations.self_service import RequestOwnTenant
 from tenants.queries import approvals, inbox, moves
 from tenants.queries.policy import violations
 from tenants.queries.register import tenant_for
-from web.views import ScopedToViewer
+from web.views import ScopedToViewer, api_list, api_view
 
 
 class BatchSerializer(serializers.Serializer):
@@ -90,65 +88,34 @@ class SharingRequestSerializer(serializers.Serializer):
     opened_at = serializers.DateTimeField()
 
 
-class Requests(ScopedToViewer, generics.ListAPIView):
+@api_list(RequestSerializer, post=RequestOwnTenant.as_api_method(TenantDetailSerializer, 201))
+def requests(request: Any) -> Any:
     """The requests that wait for signatures, oldest first."""
-
-    queryset = TenantRequest.objects.none()
-    serializer_class = RequestSerializer
-
-    def get_queryset(self) -> QuerySet[TenantRequest]:
-        return approvals.requests_for(self.request.user).select_related("batch")
-
-    post = RequestOwnTenant.as_api_method(TenantDetailSerializer, 201)
+    return approvals.requests_for(request.user).select_related("batch")
 
 
 class Inbox(ScopedToViewer, generics.ListAPIView):
     """What waits for the caller's signature, oldest first, with the requests to share a cache."""
 
     queryset = TenantRequest.objects.none()
+    visible_to = inbox.waiting_for
     serializer_class = TurnSerializer
 
-    def get_queryset(self) -> QuerySet[TenantRequest]:
-        return inbox.waiting_for(self.request.user).select_related("batch")
-
     def paginate_queryset(self, queryset: Any) -> Any:
-        return inbox.turns(self.request.user, super().paginate_queryset(queryset) or [])
+        return inbox.turns(self.request.user, super().paginate_queryset(queryset.select_related("batch")) or [])
 
 
-class OpenRequest(generics.RetrieveAPIView):
+@api_view(RequestDetailSerializer)
+def open_request(request: Any, slug: str) -> Any:
     """A tenant's open request, with its conflicts and signatures."""
-
-    request: Any
-    serializer_class = RequestDetailSerializer
-
-    def get_object(self) -> TenantRequest:
-        return get_object_or_404(approvals.open_requests(), tenant=tenant_for(self.request.user, self.kwargs["slug"]))
+    return get_object_or_404(approvals.open_requests(), tenant=tenant_for(request.user, slug))
 
 
-class SharingRequests(generics.ListAPIView):
+@api_list(SharingRequestSerializer)
+def sharing_requests(request: Any, slug: str) -> Any:
     """The tenants that ask to join this tenant's cache."""
-
-    request: Any
-    queryset = TenantRequest.objects.none()
-    serializer_class = SharingRequestSerializer
-
-    def get_queryset(self) -> QuerySet[TenantRequest]:
-        return approvals.asking_to_share_with(tenant_for(self.request.user, self.kwargs["slug"]))
+    return approvals.asking_to_share_with(tenant_for(request.user, slug))
 
 
-urlpatterns = [
-    path("approvals/", Inbox.as_view(), name="approvals"),
-    path("requests/", Requests.as_view(), name="request-list"),
-    path("tenants/<slug:slug>/request/", OpenRequest.as_view(), name="tenant-request"),
-    path("tenants/<slug:slug>/sharing-requests/", SharingRequests.as_view(), name="sharing-list"),
-    path(
-        "tenants/<slug:slug>/sharing-requests/<int:pk>/agree/",
-        AgreeToShare.as_api_view(None, 204),
-        name="sharing-agree",
-    ),
-    path(
-        "tenants/<slug:slug>/sharing-requests/<int:pk>/decline/",
-        DeclineToShare.as_api_view(None, 204),
-        name="sharing-decline",
-    ),
-]
+agree = AgreeToShare.as_api_view(None, 204)
+decline = DeclineToShare.as_api_view(None, 204)

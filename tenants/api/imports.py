@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 from django.http import HttpResponseBase
 from django.http.multipartparser import MultiPartParser, MultiPartParserError
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import generics, serializers, views
@@ -104,7 +103,7 @@ class Import(views.APIView):
         The body is the file, whatever its Content-Type. Errors in it are answered with 400 and the same report.
         """
         require(request.user, permissions.can_operate)
-        options = _options(request)
+        options = ImportOptions.read_query(request)
         dry_run, sheet, encoding = options.pop("dry_run"), options.pop("sheet", ""), options.pop("encoding", "")
         try:
             content = _file(request)
@@ -119,12 +118,6 @@ class Import(views.APIView):
             return Response(_report(plan, dry_run), status=400 if plan.problems else 200)
 
         return idempotency.api_once(request, lambda: hashlib.sha256(content).hexdigest(), act)
-
-
-def _options(request: Any) -> dict[str, Any]:
-    """A misspelt, empty or doubled `dry_run` is refused: taking it for absent would import the file."""
-    given = {name: values[0] if len(values) == 1 else values for name, values in request.query_params.lists()}
-    return ImportOptions.validated(given)
 
 
 def _file(request: Any) -> bytes:
@@ -187,9 +180,3 @@ class Export(generics.GenericAPIView):
         if kind not in DOWNLOADS:
             raise serializers.ValidationError({"format": [f"Choose {' or '.join(DOWNLOADS)}."]})
         return export(request.user, self.filter_queryset(tenants_for(request.user)), kind)
-
-
-urlpatterns = [
-    path("tenants/import/", Import.as_view(), name="tenant-import"),
-    path("tenants/export/", Export.as_view(), name="tenant-export"),
-]

@@ -1,9 +1,7 @@
 from typing import Any
 
-from django.db.models import QuerySet
-from django.urls import path
 from drf_spectacular.utils import extend_schema_field
-from rest_framework import generics, mixins, routers, serializers, viewsets
+from rest_framework import mixins, serializers, viewsets
 
 from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.api.serializers import RolloutSerializer, WithFleet
@@ -12,7 +10,7 @@ from tenants.operations.keys import IssueKey, ReplaceKey, RevokeKey
 from tenants.operations.terms import LimitFields
 from tenants.queries.register import keys_for, tenant_for, with_standing
 from web.api import UUID_PATTERN
-from web.views import ScopedToViewer
+from web.views import ScopedToViewer, api_list
 
 
 class KeySerializer(WithFleet, CredentialSerializer, LimitFields):
@@ -27,19 +25,10 @@ class KeySerializer(WithFleet, CredentialSerializer, LimitFields):
         return RolloutSerializer(self.fleet.rollout(key.config_version)).data
 
 
-class TenantKeys(generics.ListAPIView):
+@api_list(KeySerializer, post=IssueKey.as_api_method(SecretSerializer, 201))
+def of_tenant(request: Any, slug: str) -> Any:
     """A tenant's keys, newest first."""
-
-    request: Any
-    queryset = Key.objects.none()
-    serializer_class = KeySerializer
-
-    def get_queryset(self) -> QuerySet[Key]:
-        return with_standing(keys_for(self.request.user)).filter(
-            tenant=tenant_for(self.request.user, self.kwargs["slug"])
-        )
-
-    post = IssueKey.as_api_method(SecretSerializer, 201)
+    return with_standing(keys_for(request.user)).filter(tenant=tenant_for(request.user, slug))
 
 
 class Keys(ScopedToViewer, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
@@ -52,8 +41,3 @@ class Keys(ScopedToViewer, mixins.RetrieveModelMixin, viewsets.GenericViewSet):
 
     revoke = RevokeKey.as_api_action("revoke", KeySerializer)
     replace = ReplaceKey.as_api_action("replace", SecretSerializer, 201)
-
-
-router = routers.SimpleRouter()
-router.register("keys", Keys)
-urlpatterns = [path("tenants/<slug:slug>/keys/", TenantKeys.as_view(), name="tenant-keys"), *router.urls]

@@ -1,7 +1,7 @@
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
-from rest_framework import routers, serializers
+from rest_framework import serializers
 
 from tenants.api.serializers import StepSerializer
 from tenants.models import ModelReplacement, ServedModel
@@ -72,8 +72,3 @@ class Models(ResourceViewSet):
         "confirm_replacement", ServedModelDetailSerializer
     )
     cancel_replacement = operations.CancelReplacement.as_api_action("cancel_replacement", ServedModelDetailSerializer)
-
-
-router = routers.SimpleRouter()
-router.register("models", Models, basename="model")
-urlpatterns = router.urls

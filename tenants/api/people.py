@@ -1,13 +1,11 @@
 from typing import Any
 
 from django.conf import settings
-from django.urls import path
 from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
-from rest_framework import routers, serializers, views
+from rest_framework import serializers, views
 from rest_framework.decorators import action
 from rest_framework.response import Response
 
-from tenants.api import tokens
 from tenants.api.credentials import CredentialSerializer, SecretSerializer
 from tenants.authentication import SeesAll
 from tenants.filters import PersonFilter
@@ -18,7 +16,7 @@ from tenants.operations.tokens import IssueToken
 from tenants.queries import people as queries
 from tenants.queries.duties import assignments
 from tenants.queries.tokens import pauses_at
-from web.views import ResourceViewSet
+from web.views import ResourceViewSet, api_view
 
 MAX_TIES = 1000
 
@@ -79,7 +77,7 @@ class MeSerializer(PersonDetailSerializer):
 
     @extend_schema_field(CredentialSerializer)
     def get_token(self, person: Person) -> Any:
-        return CredentialSerializer(self.context["token"]).data
+        return CredentialSerializer(self.context["request"].auth).data
 
 
 class SeenKeySerializer(CredentialSerializer):
@@ -119,12 +117,10 @@ class People(ResourceViewSet):
         return Response(SecretsSeenSerializer(seen).data)
 
 
-class Me(views.APIView):
+@api_view(MeSerializer)
+def me(request: Any) -> Any:
     """Who the caller is, and what they may reach."""
-
-    @extend_schema(responses=MeSerializer)
-    def get(self, request: Any) -> Response:
-        return Response(MeSerializer(request.user, context={"token": request.auth}).data)
+    return request.user
 
 
 class DutySerializer(serializers.Serializer):
@@ -149,13 +145,5 @@ class Duties(views.APIView):
         return Response({"results": DutySerializer(assignments(), many=True).data, "next": None})
 
 
-router = routers.SimpleRouter()
-router.register("people", People)
-router.register("tokens", tokens.Tokens, basename="token")
-urlpatterns = [
-    path("me/", Me.as_view(), name="me"),
-    path("me/time-zone/", SetTimeZone.as_api_view(PersonSerializer), name="time-zone"),
-    path("duties/", Duties.as_view(), name="duties"),
-    path("duties/<slug:kind>/assign/", people.AssignDuty.as_api_view(DutySerializer), name="assign-duty"),
-    *router.urls,
-]
+set_time_zone = SetTimeZone.as_api_view(PersonSerializer)
+assign_duty = people.AssignDuty.as_api_view(DutySerializer)

@@ -1,13 +1,11 @@
 from typing import Any
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from tenants.authentication import SeesAll
 from tenants.operations.policy import ChangeRule, CreateGroup, GroupInput, RuleFields
 from tenants.queries.policy import groups_with_members, rules
+from web.views import api_list, api_view
 
 
 class RuleSerializer(RuleFields):
@@ -22,34 +20,16 @@ class GroupSerializer(GroupInput):
     members = serializers.ListField(child=serializers.CharField())
 
 
-class Policy(views.APIView):
+@api_view(PolicySerializer, SeesAll)
+def policy(request: Any) -> Any:
     """Which sensitivities need a dedicated server, and which may share a cache."""
-
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=PolicySerializer)
-    def get(self, request: Any) -> Response:
-        return Response(PolicySerializer({"rules": rules().values()}).data)
+    return {"rules": rules().values()}
 
 
-class Rule(views.APIView):
-    permission_classes = (SeesAll,)
-
-    put = ChangeRule.as_api_method(RuleSerializer)
-
-
-class Groups(generics.ListAPIView):
+@api_list(GroupSerializer, SeesAll, post=CreateGroup.as_api_method(GroupSerializer, 201))
+def groups(request: Any) -> Any:
     """Sharing groups. A tenant joins one by a change of its `group`."""
-
-    permission_classes = (SeesAll,)
-    queryset = groups_with_members()
-    serializer_class = GroupSerializer
-
-    post = CreateGroup.as_api_method(GroupSerializer, 201)
+    return groups_with_members()
 
 
-urlpatterns = [
-    path("policy/", Policy.as_view(), name="policy"),
-    path("policy/<slug:sensitivity>/", Rule.as_view(), name="policy-rule"),
-    path("groups/", Groups.as_view(), name="group-list"),
-]
+change_rule = ChangeRule.as_api_view(RuleSerializer, method="put")

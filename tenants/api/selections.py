@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from tenants.api.serializers import TenantSerializer
@@ -24,10 +23,8 @@ class SelectionSerializer(serializers.Serializer):
     tenants = TenantSerializer(many=True)
 
 
-urlpatterns = [
-    path("approvals/sign/", SignRequests.as_api_view(SigningSerializer), name="approvals-sign"),
-    path("approvals/reject/", RejectRequests.as_api_view(RejectionSerializer), name="approvals-reject"),
-    path("selection/suspend/", SuspendTenants.as_api_view(SelectionSerializer), name="selection-suspend"),
-    path("selection/resume/", ResumeTenants.as_api_view(SelectionSerializer), name="selection-resume"),
-    path("selection/limits/", ChangeLimits.as_api_view(SelectionSerializer), name="selection-limits"),
-]
+sign = SignRequests.as_api_view(SigningSerializer)
+reject = RejectRequests.as_api_view(RejectionSerializer)
+suspend = SuspendTenants.as_api_view(SelectionSerializer)
+resume = ResumeTenants.as_api_view(SelectionSerializer)
+change_limits = ChangeLimits.as_api_view(SelectionSerializer)

@@ -1,17 +1,14 @@
 from typing import Any
 
-from django.db.models import QuerySet
-from django.urls import path
-from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import serializers
 
-from tenants.models import Maintainer, ServedModel
 from tenants.operations.maintainers import NameMaintainer, RemoveMaintainer
 from tenants.operations.self_service import ChangeSelfService, SelfServiceFields
 from tenants.queries.catalogue import catalogue, connection
 from tenants.queries.policy import self_service
 from tenants.queries.register import maintainers_for, tenant_for
+from web.views import api_list, api_view
 
 
 def _price(**options: Any) -> serializers.DecimalField:
@@ -49,52 +46,28 @@ class MaintainerSerializer(serializers.Serializer):
     named_at = serializers.DateTimeField()
 
 
-class Catalogue(generics.ListAPIView):
+@api_list(CatalogueEntrySerializer)
+def models(request: Any) -> Any:
     """The models on shared servers that a tenant can ask for."""
-
-    queryset = ServedModel.objects.none()
-    serializer_class = CatalogueEntrySerializer
-
-    def get_queryset(self) -> QuerySet[ServedModel]:
-        return catalogue()
+    return catalogue()
 
 
-class SelfService(views.APIView):
+@api_view(SelfServiceFields, put=ChangeSelfService.as_api_method(SelfServiceFields))
+def policy(request: Any) -> Any:
     """Whether people may request tenants of their own, and the default limits."""
-
-    @extend_schema(responses=SelfServiceFields)
-    def get(self, request: Any) -> Response:
-        return Response(SelfServiceFields(self_service()).data)
-
-    put = ChangeSelfService.as_api_method(SelfServiceFields)
+    return self_service()
 
 
-class Connect(views.APIView):
+@api_view(ConnectionSerializer, parameters=[OpenApiParameter("model")])
+def connect(request: Any, slug: str) -> Any:
     """The gateway's address, and snippets that call one of the tenant's models."""
-
-    @extend_schema(responses=ConnectionSerializer, parameters=[OpenApiParameter("model")])
-    def get(self, request: Any, slug: str) -> Response:
-        found = connection(tenant_for(request.user, slug), request.query_params.get("model", ""))
-        return Response(ConnectionSerializer(found).data)
+    return connection(tenant_for(request.user, slug), request.query_params.get("model", ""))
 
 
-class Maintainers(generics.ListAPIView):
+@api_list(MaintainerSerializer, post=NameMaintainer.as_api_method(MaintainerSerializer, 201))
+def maintainers(request: Any, slug: str) -> Any:
     """Those who handle the tenant's keys and ask for changes, beside its owner."""
-
-    request: Any
-    queryset = Maintainer.objects.none()
-    serializer_class = MaintainerSerializer
-
-    def get_queryset(self) -> QuerySet[Maintainer]:
-        return maintainers_for(self.request.user).filter(tenant=tenant_for(self.request.user, self.kwargs["slug"]))
-
-    post = NameMaintainer.as_api_method(MaintainerSerializer, 201)
+    return maintainers_for(request.user).filter(tenant=tenant_for(request.user, slug))
 
 
-urlpatterns = [
-    path("catalogue/", Catalogue.as_view(), name="catalogue"),
-    path("self-service/", SelfService.as_view(), name="self-service"),
-    path("tenants/<slug:slug>/connect/", Connect.as_view(), name="tenant-connect"),
-    path("tenants/<slug:slug>/maintainers/", Maintainers.as_view(), name="tenant-maintainers"),
-    path("maintainers/<uuid:pk>/remove/", RemoveMaintainer.as_api_view(None, 204), name="maintainer-remove"),
-]
+remove_maintainer = RemoveMaintainer.as_api_view(None, 204)

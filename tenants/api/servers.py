@@ -1,7 +1,7 @@
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
-from rest_framework import routers, serializers
+from rest_framework import serializers
 
 from tenants.actions.servers import SETTINGS
 from tenants.api.models import ServedModelSerializer
@@ -77,8 +77,3 @@ class Servers(ResourceViewSet):
     drop_previous_key = operations.DropPreviousKey.as_api_action("drop_previous_key", ServerSerializer)
     discover = operations.DiscoverServer.as_api_action("discover", ServerSerializer)
     retire = operations.RetireServer.as_api_action("retire", ServerSerializer)
-
-
-router = routers.SimpleRouter()
-router.register("servers", Servers)
-urlpatterns = router.urls

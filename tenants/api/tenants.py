@@ -1,5 +1,3 @@
-from rest_framework import routers
-
 from tenants.api.serializers import TenantDetailSerializer, TenantSerializer
 from tenants.filters import TenantFilter
 from tenants.models import Tenant
@@ -28,8 +26,3 @@ class Tenants(ResourceViewSet):
     suspend = tenants.SuspendTenant.as_api_action("suspend", TenantDetailSerializer)
     resume = tenants.ResumeTenant.as_api_action("resume", TenantDetailSerializer)
     offboard = tenants.OffboardTenant.as_api_action("offboard", TenantDetailSerializer)
-
-
-router = routers.SimpleRouter()
-router.register("tenants", Tenants)
-urlpatterns = router.urls

@@ -1,4 +1,4 @@
-from rest_framework import routers, serializers
+from rest_framework import serializers
 
 from usage import queries
 from usage.filters import AlertFilter
@@ -31,8 +31,3 @@ class Alerts(ResourceViewSet):
     filterset_class = AlertFilter
 
     acknowledge = AcknowledgeAlert.as_api_action("acknowledge", AlertSerializer)
-
-
-router = routers.SimpleRouter()
-router.register("alerts", Alerts)
-urlpatterns = router.urls

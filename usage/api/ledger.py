@@ -3,11 +3,9 @@ from typing import Any
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import generics, serializers, views
-from rest_framework.response import Response
+from rest_framework import generics, serializers
 
 from gateway.contract import RefusedKeys, UsageBatch
 from tenants.models import Tenant
@@ -19,6 +17,7 @@ from usage.model_usage import add_usage
 from usage.models import AMOUNTS, HourTotal
 from usage.months import Month
 from usage.revoked_keys import accept_refused_keys
+from web.views import api_list, api_view
 
 MONTH = OpenApiParameter("month", str, description="YYYY-MM, in UTC. By default this month.")
 
@@ -79,26 +78,17 @@ class GatewayRefusedKeys(GatewayView):
         return self.reply(accept_refused_keys(self.read(request, RefusedKeys)))
 
 
-class TenantUsage(views.APIView):
-    @extend_schema(parameters=[MONTH], responses=UsageSerializer)
-    def get(self, request: Any, slug: str) -> Response:
-        """A month's totals from the ledger, and the same by key and model."""
-        tenant, month = tenant_for(request.user, slug), Month.named(request.query_params.get("month"))
-        usage = queries.usage_of(tenant, month) | {"by_key": queries.usage_by_key(tenant, month)}
-        return Response(UsageSerializer(usage).data)
+@api_view(UsageSerializer, parameters=[MONTH])
+def totals(request: Any, slug: str) -> Any:
+    """A month's totals from the ledger, and the same by key and model."""
+    tenant, month = tenant_for(request.user, slug), Month.named(request.query_params.get("month"))
+    return queries.usage_of(tenant, month) | {"by_key": queries.usage_by_key(tenant, month)}
 
 
-@extend_schema(parameters=[MONTH])
-class TenantHours(generics.ListAPIView):
+@api_list(HourSerializer, parameters=[MONTH])
+def hours(request: Any, slug: str) -> Any:
     """The ledger's own lines: one for each hour, key, model and price."""
-
-    request: Any
-    queryset = HourTotal.objects.none()
-    serializer_class = HourSerializer
-
-    def get_queryset(self) -> QuerySet[HourTotal]:
-        tenant = tenant_for(self.request.user, self.kwargs["slug"])
-        return queries.hours_of(tenant, Month.named(self.request.query_params.get("month")))
+    return queries.hours_of(tenant_for(request.user, slug), Month.named(request.query_params.get("month")))
 
 
 @extend_schema(parameters=[MONTH])
@@ -117,12 +107,3 @@ class ModelUsage(generics.ListAPIView):
         page = super().paginate_queryset(queryset)
         add_usage(page or [], self.model, Month.named(self.request.query_params.get("month")))
         return page
-
-
-urlpatterns = [
-    path("models/<int:pk>/usage/", ModelUsage.as_view(), name="model-usage"),
-    path("gateway/usage/", GatewayUsage.as_view(), name="gateway-usage"),
-    path("gateway/refused-keys/", GatewayRefusedKeys.as_view(), name="gateway-refused-keys"),
-    path("tenants/<slug:slug>/usage/", TenantUsage.as_view(), name="tenant-usage"),
-    path("tenants/<slug:slug>/usage/hours/", TenantHours.as_view(), name="tenant-usage-hours"),
-]

@@ -2,10 +2,9 @@
 
 from typing import Any, get_args
 
-from django.urls import path
 from django.utils import timezone
-from drf_spectacular.utils import OpenApiParameter, extend_schema
-from rest_framework import serializers, views
+from drf_spectacular.utils import OpenApiParameter
+from rest_framework import serializers
 from rest_framework.response import Response
 
 from tenants.authentication import SeesAll
@@ -16,6 +15,7 @@ from usage.spans import SPANS, span_named
 from usage.traffic import salt_switches, traffic_of
 from web.api import Input
 from web.paging import page_of
+from web.views import api_view
 
 SPAN = OpenApiParameter("span", str, enum=list(SPANS), default="1h")
 
@@ -87,10 +87,9 @@ class ServerLoadSerializer(serializers.Serializer):
 class FleetLoadSerializer(SpanSerializer):
     busiest = BusyTenantSerializer(many=True)
     servers = ServerLoadSerializer(many=True)
-    next_page = serializers.SerializerMethodField(help_text="The `page` that holds more servers.")
-
-    def get_next_page(self, load: fleet.FleetLoad) -> int | None:
-        return self.context["page"].number + 1 if self.context["page"].has_next else None
+    next_page = serializers.IntegerField(
+        allow_null=True, read_only=True, help_text="The `page` that holds more servers."
+    )
 
 
 class CostEstimateSerializer(serializers.Serializer):
@@ -128,63 +127,42 @@ class TargetGroupSerializer(serializers.Serializer):
     labels = serializers.DictField(child=serializers.CharField())
 
 
-class TenantMetrics(views.APIView):
-    @extend_schema(parameters=[SPAN], responses=TrafficSerializer)
-    def get(self, request: Any, slug: str) -> Response:
-        """A tenant's requests, tokens, cache hit share and time to first token."""
-        tenant, span = tenant_for(request.user, slug), span_named(request.query_params.get("span"))
-        return Response(TrafficSerializer(traffic_of(tenant, span)).data)
+@api_view(TrafficSerializer, parameters=[SPAN])
+def of_tenant(request: Any, slug: str) -> Any:
+    """A tenant's requests, tokens, cache hit share and time to first token."""
+    return traffic_of(tenant_for(request.user, slug), span_named(request.query_params.get("span")))
 
 
-class FleetMetrics(views.APIView):
-    permission_classes = (SeesAll,)
-
-    @extend_schema(parameters=[SPAN, OpenApiParameter("page", int)], responses=FleetLoadSerializer)
-    def get(self, request: Any) -> Response:
-        """The busiest tenants, and each server's own figures."""
-        page = page_of(fleet.servers_in_service(), request, fleet.SERVERS_A_PAGE)
-        load = fleet.fleet_load(span_named(request.query_params.get("span")), page.rows)
-        return Response(FleetLoadSerializer(load, context={"page": page}).data)
+@api_view(FleetLoadSerializer, SeesAll, [SPAN, OpenApiParameter("page", int)])
+def of_fleet(request: Any) -> Any:
+    """The busiest tenants, and each server's own figures."""
+    page = page_of(fleet.servers_in_service(), request, fleet.SERVERS_A_PAGE)
+    load = fleet.fleet_load(span_named(request.query_params.get("span")), page.rows)
+    return {**vars(load), "next_page": page.number + 1 if page.has_next else None}
 
 
-class RotationCost(views.APIView):
-    @extend_schema(parameters=[RotationCostQuery], responses=RotationCostSerializer)
-    def get(self, request: Any, slug: str) -> Response:
-        """What the tenant's next rotation would cost, and what an earlier one did."""
-        tenant = tenant_for(request.user, slug)
-        switches = salt_switches().filter(tenant=tenant.slug).values_list("at", flat=True)
-        at = RotationCostQuery.validated(request.query_params).get("at") or switches.first()
-        if at and not (at.year >= 2000 and at <= timezone.now()):
-            raise serializers.ValidationError({"at": ["Give the moment of a rotation that has taken place."]})
-        cost = {"estimate": rotation_cost.estimate(tenant), "measured": None, "problem": ""}
-        try:
-            return Response(RotationCostSerializer(cost | {"measured": at and rotation_cost.measure(tenant, at)}).data)
-        except PrometheusUnavailable as error:
-            return Response(RotationCostSerializer(cost | {"problem": error.message}).data)
+@api_view(RotationCostSerializer, parameters=[RotationCostQuery])
+def cost_of_rotation(request: Any, slug: str) -> Any:
+    """What the tenant's next rotation would cost, and what an earlier one did."""
+    tenant = tenant_for(request.user, slug)
+    switches = salt_switches().filter(tenant=tenant.slug).values_list("at", flat=True)
+    at = RotationCostQuery.validated(request.query_params).get("at") or switches.first()
+    if at and not (at.year >= 2000 and at <= timezone.now()):
+        raise serializers.ValidationError({"at": ["Give the moment of a rotation that has taken place."]})
+    cost = {"estimate": rotation_cost.estimate(tenant), "measured": None, "problem": ""}
+    try:
+        return cost | {"measured": at and rotation_cost.measure(tenant, at)}
+    except PrometheusUnavailable as error:
+        return cost | {"problem": error.message}
 
 
-class GatewayTargets(views.APIView):
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=TargetGroupSerializer(many=True))
-    def get(self, request: Any) -> Response:
-        """The gateways' replicas, for Prometheus's HTTP service discovery."""
-        return Response(targets.gateway_targets())
+@api_view(TargetGroupSerializer(many=True), SeesAll)
+def gateway_targets(request: Any) -> Response:
+    """The gateways' replicas, for Prometheus's HTTP service discovery."""
+    return Response(targets.gateway_targets())
 
 
-class ServerTargets(views.APIView):
-    permission_classes = (SeesAll,)
-
-    @extend_schema(responses=TargetGroupSerializer(many=True))
-    def get(self, request: Any) -> Response:
-        """The vLLM servers, for Prometheus's HTTP service discovery."""
-        return Response(targets.server_targets())
-
-
-urlpatterns = [
-    path("tenants/<slug:slug>/metrics/", TenantMetrics.as_view(), name="tenant-metrics"),
-    path("tenants/<slug:slug>/rotation-cost/", RotationCost.as_view(), name="rotation-cost"),
-    path("fleet/metrics/", FleetMetrics.as_view(), name="fleet-metrics"),
-    path("monitoring/gateways/", GatewayTargets.as_view(), name="gateway-targets"),
-    path("monitoring/servers/", ServerTargets.as_view(), name="server-targets"),
-]
+@api_view(TargetGroupSerializer(many=True), SeesAll)
+def server_targets(request: Any) -> Response:
+    """The vLLM servers, for Prometheus's HTTP service discovery."""
+    return Response(targets.server_targets())

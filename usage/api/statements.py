@@ -2,15 +2,13 @@ from typing import Any, get_args
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, views
-from rest_framework.response import Response
+from rest_framework import serializers
 
 from usage.months import Month
 from usage.statements import ChargebackStatement, Kind, as_csv, statement_for
 from web.api import Input
+from web.views import api_view
 
 
 class StatementQuery(Input):
@@ -50,26 +48,18 @@ class UsageStatementSerializer(serializers.Serializer):
         return settings.CURRENCY
 
 
-class MonthlyStatement(views.APIView):
-    @extend_schema(parameters=[StatementQuery], responses=UsageStatementSerializer)
-    def get(self, request: Any) -> Response:
-        """A month's charges by cost centre and tenant."""
-        return Response(UsageStatementSerializer(_asked(request)).data)
+@api_view(UsageStatementSerializer, parameters=[StatementQuery])
+def statement(request: Any) -> ChargebackStatement:
+    """A month's charges by cost centre and tenant."""
+    return _asked(request)
 
 
-class MonthlyStatementCsv(views.APIView):
-    @extend_schema(parameters=[StatementQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
-    def get(self, request: Any) -> StreamingHttpResponse:
-        """The statement's lines, for a spreadsheet."""
-        return as_csv(_asked(request))
+@api_view({(200, "text/csv"): OpenApiTypes.STR}, parameters=[StatementQuery])
+def statement_csv(request: Any) -> StreamingHttpResponse:
+    """The statement's lines, for a spreadsheet."""
+    return as_csv(_asked(request))
 
 
 def _asked(request: Any) -> ChargebackStatement:
     query = StatementQuery.validated(request.query_params)
     return statement_for(request.user, Month.named(query.pop("month", None)), **query)
-
-
-urlpatterns = [
-    path("statement/", MonthlyStatement.as_view(), name="usage-statement"),
-    path("statement/csv/", MonthlyStatementCsv.as_view(), name="usage-statement-csv"),
-]
