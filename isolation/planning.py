@@ -32,7 +32,7 @@ def plan() -> None:
         with suppress(Conflict):  # Someone withdrew it in the meantime.
             end_exception(exception, actor=ACTOR, reason="It expired.")
     fleet = Fleet.now()
-    if not any(replica.policy and not replica.is_silent for replica in fleet.replicas):
+    if not any(replica.policy for replica in fleet.reporting):
         return
     # Read before the schedules: a run that ends in between has then already moved its server's.
     busy = set(CheckRun.objects.filter(status="running").values_list("server", flat=True))

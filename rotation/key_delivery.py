@@ -4,11 +4,11 @@ A key's secret exists in this function's memory and in Vault alone. So one run m
 the workload keeps its old key, which ends only once a later run has succeeded.
 """
 
-import time
 from contextlib import suppress
 from datetime import datetime
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit.actors import System
@@ -31,56 +31,50 @@ BACKOFF = Backoff(first=30, factor=4, longest=3600)
 BATCH = 25
 CONFIRM_SECONDS = 30
 
-_POLICY_HINT = "After an upgrade, run `saltern vault-policies` again."
-
 
 def deliver_due() -> datetime | None:
     """Gives the time of the next run."""
-    batch = due().filter(retry_at__lte=timezone.now())[:BATCH]
-    issued = [(delivery, *made) for delivery in batch if (made := _issue(delivery))]
-    deadline = time.monotonic() + CONFIRM_SECONDS
-    for delivery, key, secret, version in issued:
-        if _is_accepted(key, deadline):
-            _write(delivery, key, secret, version)
-        else:
-            _withdraw(delivery, key, f"Not every gateway accepted the new key within {CONFIRM_SECONDS} seconds.")
+    if batch := list(due().filter(retry_at__lte=timezone.now())[:BATCH]):
+        _deliver(batch)
     return earliest(due(), "retry_at") or earliest(in_use().filter(due_at__gt=timezone.now()), "due_at")
 
 
-def _issue(delivery: KeyDelivery) -> tuple[Key, str, int] | None:
-    """Gives the key, its secret, and the version in Vault that it is to follow.
+def _deliver(batch: list[KeyDelivery]) -> None:
+    issued, obstacle = [], _obstacle()
+    for delivery in batch:
+        failures = delivery.failures + 1
+        # Counted as failed until it has succeeded, so that a crash backs off too.
+        _row(delivery).update(failures=failures, retry_at=BACKOFF.retry_at(failures))
+        try:
+            if obstacle:
+                raise Conflict(obstacle)
+            version = (vault().metadata(delivery.path) or {}).get("current_version", 0)
+            issued.append((delivery, *issue_next(delivery, version, actor=ACTOR), version))
+        except (VaultError, ValidationError) as error:
+            _row(delivery).update(error=_cause(error))
+    versions = [key.config_version for _, key, _, _ in issued]
+    fleet = Fleet.wait_until(lambda fleet: not versions or fleet.rollout(max(versions)).confirmed, CONFIRM_SECONDS)
+    for delivery, key, secret, version in issued:
+        if fleet.rollout(key.config_version).confirmed:
+            _write(delivery, key, secret, version)
+        else:
+            _withdraw(delivery, key, f"Not every gateway accepted the new key within {CONFIRM_SECONDS} seconds.")
 
-    Looks at Vault and the gateways first, so that an outage does not fill the register with unused keys.
-    """
-    failures = delivery.failures + 1
-    # Counted as failed until it has succeeded, so that a crash backs off too.
-    KeyDelivery.objects.filter(pk=delivery.pk).update(failures=failures, retry_at=BACKOFF.retry_at(failures))
-    replicas = Fleet.now().replicas
+
+def _obstacle() -> str:
+    """Looked for first, so that an outage does not fill the register with unused keys."""
+    fleet = Fleet.now()
+    if not fleet.replicas or fleet.reporting != fleet.replicas:
+        return "A gateway is not reporting, and would refuse the new key. An operator must see to it."
     try:
-        if not replicas or any(replica.is_silent for replica in replicas):
-            raise Conflict("A gateway is not reporting, and would refuse the new key. An operator must see to it.")
-        if is_frozen():
-            raise Conflict("Config is frozen until a restored database has been reconciled.")
-        version = (vault().metadata(delivery.path) or {}).get("current_version", 0)
-        return *issue_next(delivery, actor=ACTOR), version
-    except VaultRefusedError as error:
-        _note(delivery, f"{error} {_POLICY_HINT}")
+        return "Config is frozen until a restored database has been reconciled." if is_frozen() else ""
     except VaultError as error:
-        _note(delivery, str(error))
-    except ValidationError as error:
-        _note(delivery, " ".join(error.messages))
-    return None
-
-
-def _is_accepted(key: Key, deadline: float) -> bool:
-    while not (confirmed := Fleet.now().rollout(key.config_version).confirmed) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return confirmed
+        return _cause(error)
 
 
 def _write(delivery: KeyDelivery, key: Key, secret: str, version: int) -> None:
     if not Key.objects.filter(pk=key.pk, revoked_at=None).exists():
-        _note(delivery, "The new key was revoked before it was delivered.")
+        _row(delivery).update(error="The new key was revoked before it was delivered.")
         return
     if not due().filter(pk=delivery.pk).exists():
         _withdraw(delivery, key, "The delivery was paused while the gateways were accepting the new key.")
@@ -90,10 +84,10 @@ def _write(delivery: KeyDelivery, key: Key, secret: str, version: int) -> None:
         # Check-and-set, which a mount may require, also keeps a write that arrives late from replacing a newer key.
         vault().call(lambda hvac: hvac.secrets.kv.v2.create_or_update_secret(delivery.path, content, version, mount))
     except VaultRefusedError as error:
-        _withdraw(delivery, key, f"{error} {_POLICY_HINT}")
+        _withdraw(delivery, key, _cause(error))
     except VaultError as error:
-        # The write may have landed, so the key stays valid until the next one is delivered.
-        _note(delivery, str(error))
+        # The write may have landed, so the key stays valid until `issue_next` can tell.
+        _row(delivery).update(error=_cause(error))
     else:
         mark_delivered(delivery, key, actor=ACTOR)
 
@@ -101,8 +95,14 @@ def _write(delivery: KeyDelivery, key: Key, secret: str, version: int) -> None:
 def _withdraw(delivery: KeyDelivery, key: Key, cause: str) -> None:
     with suppress(Conflict):  # Someone else has revoked it.
         revoke_key(key, actor=ACTOR, reason=f"It was never delivered. {cause}")
-    _note(delivery, cause)
+    _row(delivery).update(error=cause)
 
 
-def _note(delivery: KeyDelivery, cause: str) -> None:
-    KeyDelivery.objects.filter(pk=delivery.pk).update(error=cause)
+def _cause(error: VaultError | ValidationError) -> str:
+    if isinstance(error, VaultRefusedError):
+        return f"{error} After an upgrade, run `saltern vault-policies` again."
+    return " ".join(error.messages) if isinstance(error, ValidationError) else str(error)
+
+
+def _row(delivery: KeyDelivery) -> QuerySet[KeyDelivery]:
+    return KeyDelivery.objects.filter(pk=delivery.pk)

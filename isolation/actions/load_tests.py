@@ -20,8 +20,8 @@ from isolation.load.planning import room_in, usable_models
 from isolation.models import CheckRun, LoadTest, Workload
 from tenants.models import ServedModel, Server
 from tenants.permissions import can_administer
-from tenants.rollout.models import ConfigEntry
 from tenants.rollout.publishing import publish_probes
+from tenants.rollout.queries import published
 
 Status = CheckRun.Status
 
@@ -141,7 +141,7 @@ def _end(test: LoadTest, status: str, note: str) -> None:
 
 
 def _withdraw_keys(test: LoadTest, change: ChangeRecord) -> None:
-    entries = ConfigEntry.objects.filter(kind="tenant", name__startswith=test.slug_prefix, until=None).exclude(body="")
+    entries = published("tenant").filter(name__startswith=test.slug_prefix)
     publish_probes(change, dict.fromkeys(entries.values_list("name", flat=True)))
 
 

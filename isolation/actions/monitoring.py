@@ -19,9 +19,8 @@ from isolation.models import Standing, Trigger
 from isolation.probes.findings import Finding, Method, Outcome
 from isolation.queries.routes import basis_of
 from tenants.models import Endpoint, Server
-from tenants.rollout.models import ConfigEntry
 from tenants.rollout.publishing import publish_probes
-from tenants.rollout.queries import Fleet
+from tenants.rollout.queries import Fleet, published
 
 SLUG_PREFIX = f"{contract.PROBE_PREFIX}monitor-"
 #: After this many light probes in a row that cannot tell, the route gets a full check.
@@ -30,7 +29,7 @@ MISSES_BEFORE_RECHECK = 2
 
 def monitors() -> dict[int, contract.Tenant]:
     """The probe tenants in the config, by the id of their server."""
-    entries = ConfigEntry.objects.filter(kind="tenant", name__startswith=SLUG_PREFIX, until=None).exclude(body="")
+    entries = published("tenant").filter(name__startswith=SLUG_PREFIX)
     found = (msgspec.json.decode(body, type=contract.Tenant) for body in entries.values_list("body", flat=True))
     return {int(tenant.slug.removeprefix(SLUG_PREFIX)): tenant for tenant in found}
 

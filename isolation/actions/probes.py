@@ -17,8 +17,8 @@ from isolation.models import ProbeTenants
 from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import CacheScope, Server, Tenant
 from tenants.models.register import APPROVED
-from tenants.rollout.models import ConfigEntry
 from tenants.rollout.publishing import publish_probes
+from tenants.rollout.queries import published
 
 #: Gateways refuse a probe key after this, even if the worker dies and the portal never comes back.
 LIFETIME = timedelta(hours=1)
@@ -86,7 +86,7 @@ def issue_tenant_keys(probes: ProbeTenants, tenants: Sequence[Tenant], *, actor:
 def rotate_probe(probes: ProbeTenants, path: str, *, actor: Actor) -> int:
     """Publish a new salt for `a` as a routine rotation does, with the old one to fall back on. Gives the version."""
     require(actor, only_saltern)
-    stored = ConfigEntry.objects.get(kind="tenant", name=probes.slug("a"), until=None)
+    stored = published("tenant").get(name=probes.slug("a"))
     old = msgspec.json.decode(stored.body, type=contract.Tenant)
     change = record(actor, "check.probe_rotated", probes.run, before={"path": old.salt.path}, after={"path": path})
     publish_probes(change, {old.slug: msgspec.structs.replace(old, salt=contract.Salt(path, old.salt.path))})
@@ -99,7 +99,7 @@ def withdraw_probes(probes: ProbeTenants, *, actor: Actor) -> None:
     for key in probes.keys.filter(revoked_at=None):
         revoke_key(key, actor=actor, reason="Its check has ended.")
     slugs = [probes.slug(part) for part in PARTS]
-    if ConfigEntry.objects.filter(kind="tenant", name__in=slugs, until=None).exclude(body="").exists():
+    if published("tenant").filter(name__in=slugs).exists():
         publish_probes(record(actor, "check.probes_withdrawn", probes.run), dict.fromkeys(slugs))
 
 

@@ -5,7 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 
 import msgspec
@@ -24,8 +24,7 @@ from isolation.load.sending import Phase, Sender, WarmUp
 from isolation.models import LoadTest, Standing, Workload
 from isolation.probes.client import Client, Unanswered
 from isolation.probes.gauge import fresh_prompt
-from isolation.probes.reach import TIMEOUT_SECONDS
-from isolation.suite.session import await_replicas
+from isolation.suite.session import accepts, await_replicas, gateway_addresses
 
 logger = logging.getLogger(__name__)
 
@@ -118,9 +117,11 @@ class Run:
         if (started := actions.start_load_test(test, workloads, actor=ACTOR)) is None:
             raise Interrupted
         version, keys = started
-        replicas = await_replicas(version, test.salt_path)
-        own_urls = [replica.url.rstrip("/") for replica in replicas if replica.url]
-        gateways = _accepting(settings.GATEWAY_URLS, keys[0]) or _accepting(own_urls, keys[0])
+        addresses = gateway_addresses(await_replicas(version, test.salt_path))
+        with closing(Client(ca_file=settings.GATEWAY_CA)) as client:
+            accepting = [url for url in addresses if accepts(client, url, keys[0])]
+        # The load takes the way that tenants do, if that is open to the worker.
+        gateways = [url for url in accepting if url in settings.GATEWAY_URLS] or accepting
         if not gateways:
             raise Interrupted("No gateway accepts the test's keys. See that SALTERN_GATEWAY_URLS can be reached.")
         pairs = zip(workloads, keys, strict=True)
@@ -178,13 +179,3 @@ class Run:
             Workload.objects.bulk_update(workloads, ["measurements"])
             if occupancy:
                 self._row.update(occupancy=occupancy)
-
-
-def _accepting(urls: Sequence[str], key: str) -> list[str]:
-    found = []
-    with closing(Client(ca_file=settings.GATEWAY_CA)) as client:
-        for url in dict.fromkeys(urls):
-            with suppress(Unanswered):
-                if client.request("GET", f"{url}/v1/models", secret=key, patience=TIMEOUT_SECONDS).status == 200:
-                    found.append(url)
-    return found

@@ -23,7 +23,7 @@ from isolation.probes.client import Client, NoGateway, Sender, Unanswered
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.profile import Leak, Profile
 from isolation.queries.routes import standings
-from isolation.suite.session import Address, published_urls
+from isolation.suite.session import Address, gateway_addresses, published_urls
 from tenants.models import Isolation, Server
 from tenants.rollout.queries import Fleet
 from tenants.tasks import api_key_of
@@ -64,8 +64,7 @@ def probe_lightly() -> None:
         with suppress(VaultError):
             ensure_monitor(server)
     monitors, turn = actions.monitors(), int(time.time() / settings.LIGHT_PROBE_SECONDS)
-    replicas = [replica.url.rstrip("/") for replica in Fleet.now().replicas if replica.url and not replica.is_silent]
-    gateways = list(dict.fromkeys([*settings.GATEWAY_URLS, *replicas]))
+    gateways = gateway_addresses(Fleet.now().reporting)
     reachable = {server: (published_urls(server), _api_key(server)) for server in servers if server.pk in monitors}
     with ThreadPoolExecutor(MAX_AT_ONCE) as threads:
         started, deadline = {}, time.monotonic() + START_SECONDS

@@ -2,9 +2,8 @@
 
 import logging
 import secrets
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, Self
@@ -28,15 +27,14 @@ from isolation.probes.profile import Profile
 from isolation.probes.reach import TIMEOUT_SECONDS
 from isolation.queries.routes import basis_of
 from tenants.models import CacheScope, Endpoint, ServedModel, Server, Tenant
-from tenants.rollout.models import ConfigEntry, Replica
-from tenants.rollout.queries import Fleet, newest_version
+from tenants.rollout.models import Replica
+from tenants.rollout.queries import Fleet, newest_version, published
 from tenants.tasks import api_key_of
 
 logger = logging.getLogger(__name__)
 
 #: Longer than a replica that has died takes to count as silent.
 CONFIRMATION_SECONDS = 45
-POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -89,9 +87,8 @@ class Session:
         self.issued = actions.issue_probes(probes, subject.server, tenants, actor=ACTOR)
         self.urls = published_urls(subject.server)
         self._replicas = await_replicas(newest_version().number, first, second)
-        addresses = dict.fromkeys([*settings.GATEWAY_URLS, *(r.url.rstrip("/") for r in self._replicas if r.url)])
-        #: Those that serve the probes. A replica's own address need not be open to the worker.
-        self.gateways = [url for url in addresses if self._serves(url, self.issued.probe_keys["a"])]
+        key = self.issued.probe_keys["a"]
+        self.gateways = [url for url in gateway_addresses(self._replicas) if accepts(client, url, key)]
         if not self.gateways:
             raise Unanswered("No gateway accepts the probe keys. See that SALTERN_GATEWAY_URLS can be reached.")
 
@@ -131,7 +128,7 @@ class Session:
         """One address may lead to several replicas, so what they report counts too."""
         key = f"{self.issued.probe_keys['impersonator']}:{self._probes.slug('b')}"
         released = any(replica.policy.startswith("fence-1/") for replica in self._replicas)
-        return not released and all(self._serves(url, key) for url in self.gateways)
+        return not released and all(accepts(self.client, url, key) for url in self.gateways)
 
     def rotate(self) -> None:
         """Give the probe tenant `a` a new salt, and return once every replica has it."""
@@ -145,12 +142,6 @@ class Session:
         except VaultError as error:
             raise Unanswered(str(error)) from None
         return path, salt
-
-    def _serves(self, url: str, key: str) -> bool:
-        try:
-            return self.client.request("GET", f"{url}/v1/models", secret=key, patience=TIMEOUT_SECONDS).status == 200
-        except Unanswered:
-            return False
 
 
 @contextmanager
@@ -177,7 +168,7 @@ def _client() -> Client:
 
 
 def published_urls(server: Server) -> list[str]:
-    entry = ConfigEntry.objects.filter(kind="server", name=server.name, until=None).exclude(body="").first()
+    entry = published("server").filter(name=server.name).first()
     return msgspec.json.decode(entry.body, type=contract.Server).urls if entry else []
 
 
@@ -195,17 +186,27 @@ def remove(probes: ProbeTenants) -> None:
 
 def await_replicas(version: int, *salt_paths: str) -> list[Replica]:
     """A silent replica is not waited for. The check of the replicas' salts reports it."""
-    deadline, paths = time.monotonic() + CONFIRMATION_SECONDS, salt_paths or ("",)
-    while True:
-        heard = [replica for replica in Fleet.now().replicas if not replica.is_silent]
-        if not heard:
-            raise Unanswered("No gateway is reporting to the portal.")
-        behind = [replica.name for replica in heard if not all(replica.has(version, path) for path in paths)]
-        if not behind:
-            return heard
-        if time.monotonic() > deadline:
-            raise Unanswered(f"{', '.join(behind)} did not confirm the probes within {CONFIRMATION_SECONDS} seconds.")
-        time.sleep(POLL_SECONDS)
+
+    def behind(fleet: Fleet) -> list[str]:
+        return [r.name for r in fleet.reporting if not all(r.has(version, path) for path in salt_paths or [""])]
+
+    fleet = Fleet.wait_until(lambda fleet: not behind(fleet), CONFIRMATION_SECONDS)
+    if not (reporting := fleet.reporting):
+        raise Unanswered("No gateway is reporting to the portal.")
+    if names := behind(fleet):
+        raise Unanswered(f"{', '.join(names)} did not confirm the probes within {CONFIRMATION_SECONDS} seconds.")
+    return reporting
+
+
+def gateway_addresses(replicas: Sequence[Replica]) -> list[str]:
+    """Those that tenants are given come first. A replica's own need not be open to the worker."""
+    return list(dict.fromkeys([*settings.GATEWAY_URLS, *(each.url.rstrip("/") for each in replicas if each.url)]))
+
+
+def accepts(client: Client, url: str, key: str) -> bool:
+    with suppress(Unanswered):
+        return client.request("GET", f"{url}/v1/models", secret=key, patience=TIMEOUT_SECONDS).status == 200
+    return False
 
 
 def unanswered(check: Check, error: Exception) -> Finding:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from audit.actions import audited_transaction, record, update
@@ -19,6 +20,8 @@ from tenants.permissions import can_issue_keys, can_maintain
 from tenants.terms import LIMITS
 
 MAX_DELIVERIES = 20
+#: A write that timed out may still land within this time. Vault gives a request up after 90 seconds by default.
+LONGEST_WRITE = timedelta(minutes=5)
 
 
 def can_renew(person: Person, delivery: KeyDelivery) -> bool:
@@ -83,10 +86,16 @@ def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
 
 
 @audited_transaction
-def issue_next(delivery: KeyDelivery, *, actor: Actor) -> tuple[Key, str]:
+def issue_next(delivery: KeyDelivery, version: int, *, actor: Actor) -> tuple[Key, str]:
+    """`version` is the path's in Vault. While that stands still, no key that was issued meanwhile has got there."""
     require(actor, only_saltern)
     if not due().filter(pk=delivery.pk).exists():
         raise Conflict("The delivery was stopped or paused.")
+    if version != delivery.vault_version:
+        update(delivery, vault_version=version, vault_version_since=timezone.now())
+    span = delivery.vault_version_since, timezone.now() - LONGEST_WRITE
+    for lost in _unseen_keys(delivery).filter(created_at__range=span):
+        keys.revoke_key(lost, actor=actor, reason="It was never delivered: Vault did not store it.")
     tenant = Tenant.objects.get(pk=delivery.tenant_id)
     inherited = {name: getattr(delivery, name) for name in ("name", *LIMITS)}
     key = Key(tenant=tenant, account=delivery.pk, only_models=_current_names(tenant, delivery.only_models), **inherited)
@@ -100,6 +109,7 @@ def mark_delivered(delivery: KeyDelivery, key: Key, *, actor: Actor) -> None:
     delivery.refresh_from_db()
     due_at = timezone.now() + timedelta(days=delivery.every_days)
     update(delivery, key=key, due_at=due_at, requested=False, failures=0, retry_at=timezone.now(), error="")
+    update(delivery, vault_version=None)  # Or a restore of Vault would make this key look lost.
     after = {"key": key.pk, "path": delivery.vault_path, "next": due_at}
     record(actor, "key_delivery.delivered", delivery, after=after)
     reason, grace = f"Its successor is in Vault at {delivery.vault_path}.", timedelta(hours=delivery.grace_hours)
@@ -114,8 +124,8 @@ def _current_names(tenant: Tenant, names: Sequence[str]) -> list[str]:
     return sorted({name if name in allowed else tenant.model_aliases.get(name, name) for name in names})
 
 
-def _unseen_keys(delivery: KeyDelivery) -> list[Key]:
-    return list(delivery.tenant.keys.filter(usable(), account=delivery.pk, owner=None))
+def _unseen_keys(delivery: KeyDelivery) -> QuerySet[Key]:
+    return delivery.tenant.keys.filter(usable(), account=delivery.pk, owner=None)
 
 
 def _reload(delivery: KeyDelivery) -> None:

@@ -34,6 +34,8 @@ class KeyDelivery(Limited):
     failures = models.PositiveIntegerField(default=0)
     retry_at = models.DateTimeField(default=timezone.now)
     error = models.TextField(blank=True)
+    vault_version = models.PositiveIntegerField(null=True, blank=True, help_text="Of the path, at the last attempt.")
+    vault_version_since = models.DateTimeField(default=timezone.now, help_text="When an attempt first found that.")
 
     class Meta:
         ordering = ("due_at",)

@@ -1,3 +1,5 @@
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
@@ -10,10 +12,11 @@ from django.utils import timezone
 from audit.chain import ORIGIN
 from gateway import contract
 from tenants.rollout import entries
-from tenants.rollout.models import ConfigVersion, Divergence, Replica
+from tenants.rollout.models import ConfigEntry, ConfigVersion, Divergence, Replica
 from web.times import stamp
 
 EMPTY = contract.Version(0, ORIGIN)
+POLL_SECONDS = 0.05
 
 
 def newest_version() -> contract.Version:
@@ -32,6 +35,11 @@ def open_divergences() -> QuerySet[Divergence]:
 def config_at(version: contract.Version, since: contract.Version | None = None) -> contract.Config:
     """The config of any version, whole or as the whole tenants and servers that changed since an earlier one."""
     return entries.changes(version, since, by_key=False) if since else entries.whole(version)
+
+
+def published(kind: str) -> QuerySet[ConfigEntry]:
+    """The tenants, keys or servers in the newest config."""
+    return ConfigEntry.objects.filter(kind=kind, until=None).exclude(body="")
 
 
 def version_at(moment: datetime) -> contract.Version:
@@ -69,6 +77,18 @@ class Fleet:
         lifetime = Greatest("config_lifetime", Value(timedelta(seconds=settings.CONFIG_LIFETIME_SECONDS)))
         horizon = Value(timezone.now()) - lifetime
         return cls(list(Replica.objects.filter(retired_at=None, last_seen__gt=horizon)))
+
+    @classmethod
+    def wait_until(cls, is_done: Callable[[Self], bool], seconds: float) -> Self:
+        """The fleet once `is_done` holds for it, or else as it is after `seconds`."""
+        deadline = time.monotonic() + seconds
+        while not is_done(fleet := cls.now()) and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+        return fleet
+
+    @property
+    def reporting(self) -> list[Replica]:
+        return [replica for replica in self.replicas if not replica.is_silent]
 
     def rollout(self, version: int, salt_path: str = "") -> Rollout:
         """With `salt_path`, a replica confirms only once it has also read that salt from Vault."""

@@ -5,6 +5,8 @@ from django.core import serializers
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 from django.utils import timezone
+from hvac.api.secrets_engines import KvV2
+from hvac.exceptions import InternalServerError
 
 from audit.models import ChangeRecord
 from gateway.vault import Vault, VaultRefusedError
@@ -16,6 +18,7 @@ from rotation.queries.calendar import month_for
 from tenants.actions.keys import replace_key, revoke_key
 from tenants.actions.lifecycle import suspend_tenant
 from tenants.models import Key, Tenant
+from tenants.rollout.queries import Fleet
 
 
 class Workload:
@@ -30,14 +33,13 @@ class Workload:
         self.delivery = keys.add_delivery(
             self.tenant, actor=rig.cast.owner, name="batch", every_days=7, grace_hours=2, rpm=60
         )
-        is_accepted = key_delivery._is_accepted
 
-        def confirm_first(key, deadline):
+        def confirm_first(is_done, seconds):
             for name in self.replicas:
                 rig.cast.report(name)
-            return is_accepted(key, 0)
+            return Fleet.now()
 
-        monkeypatch.setattr(key_delivery, "_is_accepted", confirm_first)
+        monkeypatch.setattr(Fleet, "wait_until", confirm_first)
 
     def run(self, **later):
         self.rig.clock.skip(**later)
@@ -115,6 +117,31 @@ def test_a_key_that_reached_vault_before_a_crash_works_until_its_successor_is_th
     assert [Key.presented(secret).state for secret in (first, orphan, third)] == ["in_grace", "in_grace", "active"]
 
 
+@pytest.mark.parametrize("first_write_lands", [False, True])
+def test_keys_that_vault_failed_to_store_are_revoked_and_the_one_that_it_holds_is_not(
+    workload, monkeypatch, first_write_lands
+):
+    first, write = workload.run(), KvV2.create_or_update_secret
+    landing = [write] * first_write_lands
+
+    def fail(*arguments):
+        if landing:
+            landing.pop()(*arguments)
+        raise InternalServerError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(KvV2, "create_or_update_secret", fail)
+        held = workload.run(days=8)
+        workload.run(minutes=1)
+        assert {key.state for key in Key.objects.all()} == {"active"}  # A slow write could still land.
+        for _ in range(3):
+            workload.run(hours=1)
+    assert (held != first) == first_write_lands
+    active = {key for key in Key.objects.all() if key.is_usable}
+    assert active == {Key.presented(first), Key.presented(held), Key.objects.latest("created_at")}
+    assert workload.run(hours=1) != held
+
+
 def test_a_revoked_key_is_replaced_only_when_the_owner_asks(workload):
     first = workload.run()
     revoke_key(workload.delivery.key, **workload.signed)
@@ -126,11 +153,13 @@ def test_a_revoked_key_is_replaced_only_when_the_owner_asks(workload):
 def test_a_key_that_is_revoked_while_its_successor_is_being_confirmed_is_not_replaced(workload, monkeypatch):
     first = workload.run()
 
-    def revoke_meanwhile(key, deadline):
-        revoke_key(workload.delivery.key, **workload.signed)
-        return True
+    confirm = Fleet.wait_until
 
-    monkeypatch.setattr(key_delivery, "_is_accepted", revoke_meanwhile)
+    def revoke_meanwhile(*arguments):
+        revoke_key(workload.delivery.key, **workload.signed)
+        return confirm(*arguments)
+
+    monkeypatch.setattr(Fleet, "wait_until", revoke_meanwhile)
     assert (workload.run(days=8), workload.delivery.status) == (first, "revoked")
     assert {key.state for key in Key.objects.all()} == {"revoked"}
 

@@ -7,8 +7,8 @@ from portal.recovery.evidence import Evidence
 from tenants.actions.keys import revoke_key
 from tenants.models import Key
 from tenants.models.credentials import usable
-from tenants.rollout.models import ConfigEntry
 from tenants.rollout.publishing import publish_probes
+from tenants.rollout.queries import published
 
 
 def withdraw_probes(evidence: Evidence, change: ChangeRecord, *, actor: Actor) -> None:
@@ -16,5 +16,5 @@ def withdraw_probes(evidence: Evidence, change: ChangeRecord, *, actor: Actor) -
     for key in Key.objects.filter(usable(), probe=True, created_at__lt=evidence.noticed_at):
         revoke_key(key, actor=actor, reason="Its check was interrupted by a restore of the database.")
     last = ChangeRecord.objects.filter(at__lt=evidence.noticed_at).values_list("number", flat=True).first() or 0
-    entries = ConfigEntry.objects.filter(kind="tenant", name__startswith=PROBE_PREFIX, until=None, since__lte=last)
-    publish_probes(change, dict.fromkeys(entries.exclude(body="").values_list("name", flat=True)))
+    entries = published("tenant").filter(name__startswith=PROBE_PREFIX, since__lte=last)
+    publish_probes(change, dict.fromkeys(entries.values_list("name", flat=True)))
