@@ -251,7 +251,7 @@ def update(subject: models.Model, **values: Any) -> dict[str, Any]:
     for name, value in after.items():
         setattr(subject, name, value)
     subject.clean_fields(exclude=[field.name for field in subject._meta.fields if field.name not in after])
-    subject.save(update_fields=list(after))
+    subject.save(update_fields=None if subject._state.adding else list(after))
     return {"before": before, "after": after}
 
 

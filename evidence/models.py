@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models import Person, Server, Tenant
+from tenants.models.register import OfTenant
 
 EXPIRY_WARNING = timedelta(days=14)
 
@@ -83,7 +84,7 @@ class Statement(models.Model):
         return "" if self.signer.is_active else "Its signer has since left."
 
 
-class Pack(models.Model):
+class Pack(OfTenant, models.Model):
     """A request for an evidence pack, and what came of it. The row outlives the file."""
 
     class Status(models.TextChoices):
@@ -124,10 +125,6 @@ class Pack(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("evidence:pack", args=[self.pk])
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug if self.tenant else ""
 
     @property
     def filename(self) -> str:

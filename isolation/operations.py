@@ -4,7 +4,6 @@ from typing import Any
 from django import forms
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from django.urls import reverse
 from django.utils import timezone
 from rest_framework import serializers
 
@@ -85,6 +84,7 @@ class CheckTenant(Operation):
 
     input = None
     title, submit = "Check {subject.name}", "Run the checks"
+    back, back_with = "isolation:tenant", "{subject.slug}"
 
     def find(self, url: dict[str, Any]) -> Tenant:
         tenant = tenant_for(self.user, url["slug"])
@@ -93,9 +93,6 @@ class CheckTenant(Operation):
 
     def perform(self, **values: Any) -> None:
         runs.request_run(actor=self.user, tenant=self.subject)
-
-    def back_url(self) -> str:
-        return reverse("isolation:tenant", args=[self.subject.slug])
 
 
 class UploadRun(Operation):
@@ -130,6 +127,7 @@ class GrantException(Operation):
     permission = can_secure
     title, submit, danger = "Open {subject} by exception", "Record the exception", True
     done = "The exception for {subject} is recorded."
+    intro = "Tenants will use it without proof that they are kept apart. The last check said: {subject.summary}"
     back = "isolation:board"
 
     def find(self, url: dict[str, Any]) -> Standing:
@@ -144,10 +142,6 @@ class GrantException(Operation):
         expires_at = timezone.now() + timedelta(days=form.cleaned_data.pop("days"))
         return {**form.cleaned_data, "expires_at": expires_at}
 
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        said = f"The last check said: {self.subject.summary}"
-        return {"intro": f"Tenants will use it without proof that they are kept apart. {said}"}
-
 
 class EndException(Operation):
     """The route closes unless it has passed."""
@@ -157,14 +151,12 @@ class EndException(Operation):
     queryset = RouteException.objects.all()
     title, submit = "End the {subject}", "End the exception"
     done = "The exception has ended."
+    intro = "{doc} {subject.granted_by} gave as the reason: {subject.reason}"
     back = "isolation:board"
     impact = "This may stop requests on that route from"
 
     def affected(self) -> QuerySet[Tenant]:
         return tenants_of(self.subject.standing.model)
-
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"intro": f"{self.__doc__} {self.subject.granted_by} gave as the reason: {self.subject.reason}"}
 
 
 class SignRelease(Operation):

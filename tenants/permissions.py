@@ -1,6 +1,7 @@
 """Who may do what in the register. Each docstring is the message that a refused person reads."""
 
-from tenants.models import Key, Maintainer, ModelReplacement, Person, Tenant, TenantRequest
+from tenants.models import Maintainer, ModelReplacement, Person, Tenant, TenantRequest
+from tenants.models.register import OfTenant
 from tenants.queries.people import security_owners, tied_by_appointment
 
 
@@ -63,12 +64,12 @@ def can_issue_keys(person: Person, tenant: Tenant) -> bool:
     return owns(person, tenant) or maintains(person, tenant)
 
 
-def can_replace_key(person: Person, key: Key) -> bool:
+def can_replace_key(person: Person, key: OfTenant) -> bool:
     """Only the tenant's owner or maintainers can replace its keys, because a key reaches the tenant's cache."""
     return can_issue_keys(person, key.tenant)
 
 
-def can_revoke_key(person: Person, key: Key) -> bool:
+def can_revoke_key(person: Person, key: OfTenant) -> bool:
     """Only the tenant's owner or maintainers, an operator or a security owner can revoke a key."""
     return can_maintain(person, key.tenant)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants.models import Person, Tenant
@@ -45,8 +45,7 @@ def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
     require(actor, can_acknowledge, alert)
     if alert.acknowledged_at:
         raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.")
-    alert.acknowledged_at, alert.acknowledged_by, alert.acknowledgement = timezone.now(), actor.actor_name, reason
-    alert.save(update_fields=["acknowledged_at", "acknowledged_by", "acknowledgement"])
+    update(alert, acknowledged_at=timezone.now(), acknowledged_by=actor.actor_name, acknowledgement=reason)
     # A note on signs of probing may name the tenant that was probed, and is no business of the one under suspicion.
     record(actor, "alert.acknowledged", alert, reason=reason, tenant="" if alert.is_probing else None)
 

@@ -8,6 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models import Key, Tenant
+from tenants.models.register import OfTenant
 from tenants.models.servers import price_field
 
 COUNTS = ("requests", "estimated_requests", "prompt_tokens", "cached_tokens", "completion_tokens")
@@ -135,7 +136,7 @@ class Refiling(models.Model):
         return f"lines filed through change {self.through}"
 
 
-class Alert(models.Model):
+class Alert(OfTenant, models.Model):
     """One episode of something unusual in a tenant's traffic. It holds no figure of any other tenant."""
 
     class Kind(models.TextChoices):
@@ -180,10 +181,6 @@ class Alert(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("usage:alert", args=[self.pk])
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug
 
     @property
     def is_probing(self) -> bool:

@@ -47,11 +47,13 @@ class Operation:
     #: The same, for a page whose introduction is not the docstring, which it can quote as `doc`.
     intro = "{doc}"
     danger = False
-    #: Leads the list of those whom `affected` gives.
-    impact = "This may stop requests from"
+    #: Leads the list of those whom `affected` gives. Without it the page has no such list.
+    impact = ""
     template = "web/form.html"
     #: The name of the URL to go back to. By default that is the subject's own page.
     back = ""
+    #: That URL's argument, formatted with `subject`.
+    back_with = ""
 
     def __init__(self, request: Any, **url: Any) -> None:
         self.request, self.user = request, request.user
@@ -100,6 +102,7 @@ class Operation:
                 return self.succeeded(result)
         context = {
             "form": form,
+            "subject": self.subject,
             "title": self.title.format(subject=self.subject),
             "intro": self.intro.format(subject=self.subject, doc=inspect.getdoc(self)),
             "submit": self.submit.format(subject=self.subject),
@@ -114,7 +117,7 @@ class Operation:
         return None
 
     def _affected(self) -> dict[str, Any] | None:
-        if (rows := self.affected()) is None:
+        if not self.impact or (rows := self.affected()) is None:
             return None
         named = list(rows[:MAX_AFFECTED_NAMED])
         return {"words": self.impact, "named": named, "more": rows.count() - len(named)}
@@ -131,7 +134,8 @@ class Operation:
         return {}
 
     def back_url(self) -> str:
-        return reverse(self.back) if self.back else self.subject.get_absolute_url()
+        args = [self.back_with.format(subject=self.subject)] if self.back_with else []
+        return reverse(self.back, args=args) if self.back else self.subject.get_absolute_url()
 
     def next_url(self, result: Any) -> str:
         """The page of what the action made, if that has one."""

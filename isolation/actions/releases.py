@@ -3,7 +3,7 @@ from collections.abc import Collection
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.models import ChangeRecord
@@ -45,13 +45,11 @@ def observe_release(server: Server, surface: Surface, *, actor: Actor) -> Change
         return None
     if known and known.state == Release.State.FIRST and known.version == server.version and not known.surface:
         # vLLM builds its route list when first asked, which a busy one does not do in time. That is no new release.
-        known.surface = surface
-        known.save(update_fields=["surface"])
+        update(known, surface=surface)
         return record(actor, "release.routes_listed", known, after={"routes": sorted(surface)})
     change = None
     if left := open_review(server):
-        left.state = Release.State.SUPERSEDED
-        left.save()
+        update(left, state=Release.State.SUPERSEDED)
         change = record(actor, "release.superseded", left, reason=f"The server now runs {server.version}.")
     accepted = release_in_use(server)
     if not is_same(accepted, server.version, surface):
@@ -77,9 +75,7 @@ def sign_release(release: Release, *, actor: Actor, confirmed: Collection[str], 
         raise Conflict(f"The review of {release} is not open: it is {release.get_state_display().lower()}.")
     if missing := [item for item in CHECKLIST if item not in confirmed]:
         raise ValidationError({"confirmed": f"Every item must be confirmed. Missing: {', '.join(missing)}."})
-    release.state, release.notes = Release.State.SIGNED, notes
-    release.signed_by, release.signed_at = actor.actor_name, timezone.now()
-    release.save()
+    update(release, state=Release.State.SIGNED, notes=notes, signed_by=actor.actor_name, signed_at=timezone.now())
     record(actor, "release.signed", release, after={"version": release.version, "confirmed": CHECKLIST}, reason=notes)
     settle_server(release.server, reason=f"The review of vLLM {release.version} was signed.")
 

@@ -7,7 +7,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
@@ -160,6 +160,5 @@ def _retry_tenants_of(model: ServedModel) -> None:
 
 
 def _end(exception: RouteException, *, actor: Actor, reason: str) -> None:
-    exception.ended_at = timezone.now()
-    exception.save(update_fields=["ended_at"])
+    update(exception, ended_at=timezone.now())
     record(actor, "exception.ended", exception, reason=reason)

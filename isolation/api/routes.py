@@ -5,11 +5,11 @@ from rest_framework import serializers, viewsets
 from isolation.models import RouteException, Standing
 from isolation.operations import EndException, GrantException
 from isolation.queries.routes import basis_of, is_stale, standings
+from tenants.api.serializers import WithFleet
 from tenants.authentication import SeesAll
-from tenants.rollout.queries import Fleet
 
 
-class RouteSerializer(serializers.ModelSerializer):
+class RouteSerializer(WithFleet, serializers.ModelSerializer):
     server = serializers.CharField(source="model.server.name")
     model = serializers.CharField(source="model.name")
     open = serializers.BooleanField(source="is_open")
@@ -26,7 +26,7 @@ class RouteSerializer(serializers.ModelSerializer):
         )
 
     def get_stale(self, standing: Standing) -> bool:
-        return is_stale(standing, basis_of(standing.model.server, self.context["fleet"]))
+        return is_stale(standing, basis_of(standing.model.server, self.fleet))
 
 
 class RouteExceptionSerializer(serializers.ModelSerializer):
@@ -60,9 +60,6 @@ class Routes(viewsets.ReadOnlyModelViewSet):
 
     def get_queryset(self) -> Any:
         return standings().order_by("id")
-
-    def get_serializer_context(self) -> dict[str, Any]:
-        return {**super().get_serializer_context(), "fleet": Fleet.now()}
 
     exceptions = GrantException.as_api_action("exceptions", RouteExceptionSerializer, 201)
 

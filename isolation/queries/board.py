@@ -49,9 +49,7 @@ class Row:
         return in_words(self.standing.shapes_closed_as(Closure.INCONCLUSIVE))
 
 
-@dataclass(frozen=True)
-class EndpointRows:
-    endpoint: Endpoint
+class _Rows:
     rows: list[Row]
 
     @property
@@ -61,6 +59,12 @@ class EndpointRows:
     @property
     def unserved(self) -> list[Row]:
         return [row for row in self.rows if not row.standing.is_served]
+
+
+@dataclass(frozen=True)
+class EndpointRows(_Rows):
+    endpoint: Endpoint
+    rows: list[Row]
 
     @property
     def failing(self) -> list[Standing]:
@@ -95,7 +99,7 @@ class EndpointRows:
 
 
 @dataclass(frozen=True)
-class Panel:
+class Panel(_Rows):
     server: Server
     rows: list[Row]
     checks: list[Result]
@@ -109,14 +113,6 @@ class Panel:
         for row in self.rows:
             by_url[row.standing.url].append(row)
         return [EndpointRows(endpoint, by_url[endpoint.url]) for endpoint in self.server.listed_endpoints]
-
-    @property
-    def served(self) -> list[Row]:
-        return [row for row in self.rows if row.standing.is_served]
-
-    @property
-    def unserved(self) -> list[Row]:
-        return [row for row in self.rows if not row.standing.is_served]
 
     @property
     def is_too_old(self) -> bool:

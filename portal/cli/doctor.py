@@ -8,7 +8,6 @@ import click
 from gateway.environment import SettingError, setting
 from gateway.vault import Vault, VaultAccess, VaultError
 from portal.doctor import Finding
-from portal.stack import StackError
 from portal.stack.environments import inherited, recall_settings
 from portal.stack.state import DEFAULT_STATE, State
 from rotation.vault_policies import ROLES, role_name
@@ -66,8 +65,5 @@ def _inferred_role() -> str:
 
 
 def _examine_local(state: State, role: str) -> int:
-    try:
-        environment = inherited() | recall_settings(state, role)
-    except StackError as error:
-        raise click.ClickException(str(error)) from None
+    environment = inherited() | recall_settings(state, role)
     return abs(subprocess.call([sys.executable, "-m", "portal", "doctor", f"--role={role}"], env=environment))  # noqa: S603

@@ -4,7 +4,6 @@ from pathlib import Path
 import click
 
 from gateway.environment import setting
-from portal.stack import StackError
 from portal.stack.environments import inherited, recall_settings
 from portal.stack.state import DEFAULT_STATE, State
 
@@ -22,10 +21,7 @@ def command(state: Path | None, arguments: tuple[str, ...]) -> None:
     if state is None and not setting("DATABASE_URL", "") and DEFAULT_STATE.exists():
         state = DEFAULT_STATE
     if state is not None:
-        try:
-            environment = inherited() | recall_settings(State(state), "web")
-        except StackError as error:
-            raise click.ClickException(str(error)) from None
+        environment = inherited() | recall_settings(State(state), "web")
         os.environ.clear()
         os.environ.update(environment)
     execute_from_command_line(["saltern manage", *arguments])

@@ -14,7 +14,6 @@ from gateway.vault import VaultAccess
 from portal.cli import migrate
 from portal.install import InstallError, certificates, vault
 from portal.install.keyring import Keyring
-from portal.stack import StackError
 from rotation.vault_policies import MountError, Mounts
 
 MAX_PEM_BYTES = 100_000
@@ -43,7 +42,7 @@ def plain_errors() -> Iterator[None]:
         yield
     except vault.FAULTS as error:
         raise click.ClickException(f"Vault could not be set up ({type(error).__name__}). See its log.") from None
-    except (InstallError, MountError, StackError, OSError) as error:
+    except (MountError, OSError) as error:
         raise click.ClickException(str(error)) from None
 
 

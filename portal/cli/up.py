@@ -3,7 +3,6 @@ from urllib.parse import urlsplit
 
 import click
 
-from portal.stack import StackError
 from portal.stack.local import DEFAULT_PORT, LocalStack, StackPlan
 from portal.stack.state import DEFAULT_STATE, State
 
@@ -75,7 +74,4 @@ def command(
         few_examples=few_examples,
         upstream_engines=upstream_engines,
     )
-    try:
-        LocalStack(State(state), plan).run()
-    except StackError as error:
-        raise click.ClickException(str(error)) from None
+    LocalStack(State(state), plan).run()

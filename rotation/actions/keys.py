@@ -14,24 +14,14 @@ from audit.errors import Conflict
 from rotation.models import KeyDelivery
 from rotation.queries.keys import due
 from tenants.actions import keys
-from tenants.models import Key, Person, Tenant
+from tenants.models import Key, Tenant
 from tenants.models.credentials import usable
-from tenants.permissions import can_issue_keys, can_maintain
+from tenants.permissions import can_issue_keys, can_replace_key, can_revoke_key
 from tenants.terms import LIMITS
 
 MAX_DELIVERIES = 20
 #: A write that timed out may still land within this time. Vault gives a request up after 90 seconds by default.
 LONGEST_WRITE = timedelta(minutes=5)
-
-
-def can_renew(person: Person, delivery: KeyDelivery) -> bool:
-    """Only the tenant's owner or maintainers can have a key delivered, because a key reaches the tenant's cache."""
-    return can_issue_keys(person, delivery.tenant)
-
-
-def can_stop(person: Person, delivery: KeyDelivery) -> bool:
-    """Only the tenant's owner or maintainers, an operator or a security owner can stop a delivery."""
-    return can_maintain(person, delivery.tenant)
 
 
 @audited_transaction
@@ -70,7 +60,7 @@ def add_delivery(
 def renew_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     """Deliver the next key now. This also takes up a delivery whose key was revoked."""
     _reload(delivery)
-    require(actor, can_renew, delivery)
+    require(actor, can_replace_key, delivery)
     update(delivery, requested=True, due_at=timezone.now(), retry_at=timezone.now())
     record(actor, "key_delivery.requested", delivery, reason=reason)
 
@@ -79,7 +69,7 @@ def renew_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
 def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     """Its keys are revoked, since nothing would ever replace them."""
     _reload(delivery)
-    require(actor, can_stop, delivery)
+    require(actor, can_revoke_key, delivery)
     record(actor, "key_delivery.stopped", delivery, reason=reason, **update(delivery, stopped_at=timezone.now()))
     for key in _unseen_keys(delivery):
         keys.revoke_key(key, actor=actor, reason=reason)

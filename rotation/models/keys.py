@@ -8,7 +8,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models import Key, Tenant
-from tenants.models.register import Limited
+from tenants.models.register import Limited, OfTenant
 from web.columns import ArrayField
 
 MAX_DAYS, MAX_GRACE_HOURS = 365, 720
@@ -16,7 +16,7 @@ MAX_DAYS, MAX_GRACE_HOURS = 365, 720
 KEY_FIELD = "api_key"
 
 
-class KeyDelivery(Limited):
+class KeyDelivery(OfTenant, Limited):
     """A key that the worker writes to Vault for a workload, and replaces on a schedule. Nobody is shown it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4, help_text="Also the `account` of its keys.")
@@ -48,10 +48,6 @@ class KeyDelivery(Limited):
 
     def get_absolute_url(self) -> str:
         return f"{reverse('tenants:keys', args=[self.tenant.slug])}#deliveries"
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug
 
     @property
     def path(self) -> str:

@@ -14,13 +14,14 @@ from django.urls import reverse
 
 from rotation.timetable import DAY, Timetable, Window
 from tenants.models import Person, Sensitivity, SharingGroup, Tenant
+from tenants.models.register import OfTenant
 from web.times import validate_zone
 
 WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
 LONGEST_DAYS = 730
 
 
-class Schedule(models.Model):
+class Schedule(OfTenant, models.Model):
     """The default of one sensitivity, or an override for one tenant or group."""
 
     RULE = ("every_days", "cron", "time_zone", "window_days", "window_start", "window_end", "max_age_days")
@@ -70,10 +71,6 @@ class Schedule(models.Model):
         return str(self.sensitivity or self.tenant or self.group)
 
     @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug if self.tenant else ""
-
-    @property
     def rule(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.RULE}
 
@@ -103,7 +100,7 @@ class Schedule(models.Model):
         return Window(frozenset(map(WEEKDAYS.index, self.window_days or WEEKDAYS)), start, length)
 
 
-class Freeze(models.Model):
+class Freeze(OfTenant, models.Model):
     """A time without routine rotations, for one tenant or for all."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -119,12 +116,8 @@ class Freeze(models.Model):
     def __str__(self) -> str:
         return self.name
 
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug if self.tenant else ""
 
-
-class OneOff(models.Model):
+class OneOff(OfTenant, models.Model):
     """An extra rotation on a chosen date. The row goes once its rotation has begun."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -138,7 +131,3 @@ class OneOff(models.Model):
 
     def __str__(self) -> str:
         return f"one-off rotation of {self.tenant}"
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug

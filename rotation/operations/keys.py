@@ -1,12 +1,11 @@
 from django import forms
-from django.urls import reverse
 from rest_framework import serializers
 
 from rotation.actions import keys
 from rotation.models.keys import MAX_DAYS, MAX_GRACE_HOURS
 from rotation.queries.keys import deliveries_for
 from tenants.operations.keys import Narrowing, offer_models
-from tenants.permissions import can_issue_keys
+from tenants.permissions import can_issue_keys, can_replace_key, can_revoke_key
 from tenants.queries.register import tenants_for
 from web.api import Input
 from web.operations import Operation
@@ -37,12 +36,10 @@ class DeliverKey(Operation):
     title, submit = "Deliver a key of {subject.name} to Vault", "Deliver key"
     done = "The first key goes to Vault once the tenant is live and every gateway accepts it."
     template = "rotation/key_delivery_form.html"
+    back, back_with = "tenants:keys", "{subject.slug}"
 
     def prepare_form(self, form: forms.Form) -> None:
         offer_models(form, self.subject)
-
-    def back_url(self) -> str:
-        return reverse("tenants:keys", args=[self.subject.slug])
 
 
 class RenewDelivery(Operation):
@@ -50,7 +47,7 @@ class RenewDelivery(Operation):
 
     action = keys.renew_delivery
     queryset = deliveries_for
-    subject_permission = keys.can_renew
+    subject_permission = can_replace_key
     title, submit = "Replace the delivered key “{subject}”", "Replace now"
     done = "The next key is on its way to Vault."
 
@@ -60,7 +57,7 @@ class StopDelivery(Operation):
 
     action = keys.stop_delivery
     queryset = deliveries_for
-    subject_permission = keys.can_stop
+    subject_permission = can_revoke_key
     urgent = True
     title, submit, danger = "Stop delivering the key “{subject}” of {subject.tenant.name}", "Stop and revoke", True
     done = "The key {subject} is revoked, and no longer delivered."

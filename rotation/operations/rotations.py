@@ -68,13 +68,12 @@ class RemedyInput(ReasonInput):
 class SaltOperation(Operation):
     """Done by a security owner. To anyone else, another's tenant is still one that does not exist."""
 
+    back, back_with = "rotation:tenant", "{subject.slug}"
+
     def find(self, url: dict[str, Any]) -> Tenant:
         tenant = tenant_for(self.user, url["slug"])
         require(self.user, can_secure)
         return tenant
-
-    def back_url(self) -> str:
-        return reverse("rotation:tenant", args=[self.subject.slug])
 
 
 class Rotate(SaltOperation):
@@ -84,13 +83,11 @@ class Rotate(SaltOperation):
     urgent = True
     input = RotateInput
     title, submit = "Rotate the salt of {subject.name}", "Rotate now"
+    intro = COLD_CACHE
     template = "rotation/rotate.html"
 
     def prepare_form(self, form: forms.Form) -> None:
         del form.fields["emergency"]
-
-    def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"tenant": self.subject, "intro": COLD_CACHE}
 
 
 class RotateTenants(SelectionOperation):

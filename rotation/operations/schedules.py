@@ -202,14 +202,12 @@ class CancelOneOff(Operation):
 
     action = actions.cancel_one_off
     submit, done = "Cancel the rotation", "The one-off rotation is cancelled."
+    back, back_with = "rotation:tenant", "{subject.tenant.slug}"
 
     def find(self, url: dict[str, Any]) -> OneOff:
         one_off = get_object_or_404(queries.one_offs_for(self.user), **url)
         require(self.user, can_secure)
         return one_off
-
-    def back_url(self) -> str:
-        return reverse("rotation:tenant", args=[self.subject.tenant.slug])
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {"title": f"Cancel the rotation of {self.subject.tenant.name} at {stamp(self.subject.at)}"}
@@ -225,15 +223,13 @@ class Postpone(Operation):
     subject_permission = actions.can_postpone
     title, submit = "Postpone the next rotation of {subject.name}", "Postpone"
     done = "The rotation is postponed."
+    back, back_with = "rotation:tenant", "{subject.slug}"
 
     def prepare_form(self, form: forms.Form) -> None:
         if plan := outlook_of(self.subject).plan:
             form.initial["until"] = plan.run_at
             if plan.deadline:
                 form.fields["until"].help_text += f" It can wait until {stamp(plan.deadline)} at most."
-
-    def back_url(self) -> str:
-        return reverse("rotation:tenant", args=[self.subject.slug])
 
     def shown(self, result: None) -> Any:
         return outlook_of(self.subject)

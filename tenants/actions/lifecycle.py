@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
-from audit.actions import Entry, audited_transaction, record, urgent_transaction
+from audit.actions import Entry, audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.bulk import Rows, record_many
 from audit.errors import Conflict
@@ -34,8 +34,7 @@ def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     tenant.refresh_from_db()
     waiting = Tenant.objects.filter(pk=tenant.pk, status=Status.VERIFYING, cleared_at=None)
     if in_good_standing(waiting).exists() and not vacant_duties():
-        tenant.cleared_at, tenant.verification_note = timezone.now(), ""
-        tenant.save()
+        update(tenant, cleared_at=timezone.now(), verification_note="")
         publish(record(actor, "tenant.cleared", tenant, reason=reason), tenants=[tenant])
 
 

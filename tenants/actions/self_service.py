@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.text import slugify
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_transaction, record, update
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -61,14 +61,8 @@ def change_self_service(*, actor: Actor, reason: str, **values: Any) -> None:
     """`values` are `enabled` and the default limits. Requests that already wait are not affected."""
     require(actor, permissions.can_secure)
     policy = self_service()
-    after = {name: value for name, value in values.items() if getattr(policy, name) != value}
-    before = {name: getattr(policy, name) for name in after}
-    if after:
-        for name, value in after.items():
-            setattr(policy, name, value)
-        policy.clean_fields()
-        policy.save()
-        record(actor, "policy.self_service_changed", policy, before=before, after=after, reason=reason)
+    if changed := update(policy, **values):
+        record(actor, "policy.self_service_changed", policy, reason=reason, **changed)
 
 
 def _check_quota(person: Person) -> None:

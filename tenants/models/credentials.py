@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from gateway.contract import KEY_PREFIX, digest_of
 from tenants.models.people import Person
-from tenants.models.register import Limited, Tenant
+from tenants.models.register import Limited, OfTenant, Tenant
 from web.columns import ArrayField
 
 
@@ -78,7 +78,7 @@ class ApiToken(Credential):
     )
 
 
-class Key(Credential, Limited):
+class Key(OfTenant, Credential, Limited):
     """What a tenant's programs present to the gateway."""
 
     PREFIX = KEY_PREFIX
@@ -93,10 +93,6 @@ class Key(Credential, Limited):
 
     class Meta(Credential.Meta):
         indexes = (models.Index(fields=["owner"], condition=Q(revoked_at=None), name="unrevoked_keys"),)
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug
 
     @property
     def needs_replacing(self) -> bool:

@@ -230,6 +230,16 @@ class Tenant(Limited):
         return {"before": {"status": before}, "after": {"status": status}}
 
 
+class OfTenant:
+    """A row with a `tenant`, whose people can read its change records. Without one, only staff can."""
+
+    tenant: Any
+
+    @property
+    def tenant_slug(self) -> str:
+        return self.tenant.slug if self.tenant else ""
+
+
 class Membership(models.Model):
     """Lets a person see one tenant. Sign-in keeps those from the provider, and never touches the others."""
 
@@ -244,7 +254,7 @@ class Membership(models.Model):
         return f"{self.person} in {self.tenant}"
 
 
-class Maintainer(models.Model):
+class Maintainer(OfTenant, models.Model):
     """Handles a tenant's keys and asks for changes. Only the owner names one, and a transfer removes them all."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
@@ -259,7 +269,3 @@ class Maintainer(models.Model):
 
     def __str__(self) -> str:
         return str(self.person)
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug

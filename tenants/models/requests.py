@@ -6,7 +6,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from tenants.models.people import Person
-from tenants.models.register import SharingGroup, Tenant
+from tenants.models.register import OfTenant, SharingGroup, Tenant
 from tenants.terms import Terms
 
 
@@ -30,7 +30,7 @@ class RequestBatch(models.Model):
         return f"{reverse('tenants:approvals')}?batch={self.pk}"
 
 
-class TenantRequest(models.Model):
+class TenantRequest(OfTenant, models.Model):
     """Terms that wait for signatures: a new tenant's, or a change that widens access or weakens isolation."""
 
     class State(models.TextChoices):
@@ -71,10 +71,6 @@ class TenantRequest(models.Model):
 
     def sharing_url(self, partner: Tenant) -> str:
         return reverse("tenants:sharing-request", args=[partner.slug, self.pk])
-
-    @property
-    def tenant_slug(self) -> str:
-        return self.tenant.slug
 
     @property
     def kind(self) -> str:

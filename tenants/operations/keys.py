@@ -61,20 +61,16 @@ class IssueKey(ShowsKey):
     subject_permission = permissions.can_issue_keys
     title, submit = "Issue a key for {subject.name}", "Issue key"
     template = "tenants/key_form.html"
+    back, back_with = "tenants:keys", "{subject.slug}"
 
     def prepare_form(self, form: forms.Form) -> None:
         form.fields["expires_at"] = expiry_field()
         offer_models(form, self.subject)
 
-    def back_url(self) -> str:
-        return reverse("tenants:keys", args=[self.subject.slug])
-
 
 class KeyOperation(Operation):
     queryset = keys_for
-
-    def back_url(self) -> str:
-        return reverse("tenants:keys", args=[self.subject.tenant.slug])
+    back, back_with = "tenants:keys", "{subject.tenant.slug}"
 
 
 class ReplaceKey(ShowsKey, Replacement, KeyOperation):

@@ -51,14 +51,12 @@ class RemoveMaintainer(Operation):
     subject_permission = permissions.can_remove_maintainer
     title, submit, danger = "Remove {subject} from {subject.tenant.name}", "Remove maintainer", True
     done = "{subject} is no longer a maintainer."
+    back, back_with = "tenants:tenant", "{subject.tenant.slug}"
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         seen = keys_seen_by(self.subject.person).filter(tenant=self.subject.tenant)
         names = ", ".join(key.name for key in seen)
         return {"warning": f"They have seen these keys: {names}." if names else ""}
-
-    def back_url(self) -> str:
-        return self.subject.tenant.get_absolute_url()
 
     def next_url(self, result: None) -> str:
         """Someone who steps down may no longer see the tenant."""

@@ -53,6 +53,9 @@ class ModelOperation(Operation):
     queryset = ServedModel.objects.select_related("server")
     permission = can_operate
 
+    def affected(self) -> QuerySet[Tenant]:
+        return tenants_of(self.subject)
+
     def shown(self, result: Any) -> Any:
         return super().shown(None)
 
@@ -83,9 +86,6 @@ class DeprecateModel(ModelOperation):
         ends = self.subject.retires_on or timezone.localdate() + DEFAULT_NOTICE
         form.initial = {"retires_on": ends, "reason": self.subject.deprecation_notice}
 
-    def affected(self) -> QuerySet[Tenant]:
-        return tenants_of(self.subject)
-
 
 class RetireModel(ModelOperation):
     """It leaves every allowlist, every open request and the checks, and gateways refuse it. To keep its tenants
@@ -95,9 +95,6 @@ class RetireModel(ModelOperation):
     title, submit, danger = "Retire {subject}", "Retire model", True
     done = "{subject} is retired."
     impact = "This stops the requests for it from"
-
-    def affected(self) -> QuerySet[Tenant]:
-        return tenants_of(self.subject)
 
     def prepare_form(self, form: forms.Form) -> None:
         if self.affected().exists():
@@ -128,9 +125,6 @@ class ReplaceModel(ModelOperation):
     title, submit = "Replace {subject}", "Ask for the replacement"
     done = "The replacement waits for a security owner. Until then nothing changes."
     impact = "This moves"
-
-    def affected(self) -> QuerySet[Tenant]:
-        return tenants_of(self.subject)
 
     def perform(self, **values: Any) -> None:
         if (successor := ServedModel.objects.filter(pk=values.pop("successor")).first()) is None:
@@ -168,9 +162,6 @@ class ConfirmReplacement(ReplacementAnswer):
     done = "The replacement is confirmed. The tenants move once the successor is cleared."
     template = "tenants/confirm_replacement.html"
     impact = "This moves"
-
-    def affected(self) -> QuerySet[Tenant]:
-        return tenants_of(self.subject)
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {"progress": self.progress, "model": self.subject}

@@ -137,16 +137,12 @@ class ServerOperation(Operation):
     def prepare_form(self, form: forms.Form) -> None:
         form.initial = forms.model_to_dict(self.subject, form.fields)
 
+    def affected(self) -> QuerySet[Tenant]:
+        return tenants_on(self.subject)
+
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         """A number that is left empty keeps its value, but for the capacity, which can be absent."""
         return {name: value for name, value in form.cleaned_data.items() if value is not None or name == "capacity"}
-
-
-class TrafficOperation(ServerOperation):
-    """One that can stop requests of the server's tenants."""
-
-    def affected(self) -> QuerySet[Tenant]:
-        return tenants_on(self.subject)
 
 
 class RegisterServer(ServerOperation):
@@ -163,7 +159,7 @@ class RegisterServer(ServerOperation):
         form.fields = {name: form.fields[name] for name in shown}
 
 
-class ReconnectServer(TrafficOperation):
+class ReconnectServer(ServerOperation):
     """A new URL serves tenants only after it has passed the isolation checks, so keep an old one until then, or their
     traffic stops meanwhile. Whatever answers there sees their prompts and salts. Give the API key even if it stays the
     same: a stored key is never sent to a new address. To replace the key without downtime, first restart vLLM with
@@ -173,12 +169,13 @@ class ReconnectServer(TrafficOperation):
     input = ReconnectInput
     title, submit = "Change the URLs or API key of {subject}", "Save connection"
     done = "The connection is changed."
+    impact = "This may stop requests from"
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial = {"source": self.subject.source} if self.subject.source else {"urls": self.subject.urls}
 
 
-class ChangeServer(TrafficOperation):
+class ChangeServer(ServerOperation):
     """Change what gateways pass to the server, its capacity, how thoroughly it is checked, or its fixed cost."""
 
     action = servers.change_server
@@ -188,7 +185,7 @@ class ChangeServer(TrafficOperation):
     impact = "Taking away a route or a media host stops such requests from"
 
 
-class SetRefusals(TrafficOperation):
+class SetRefusals(ServerOperation):
     """vLLM caches processed media and compiled grammars by their content, and no salt covers those caches. By timing,
     a tenant could learn that another has sent the same image or schema. Gateways answer a refused request with an
     error that says why."""
@@ -198,6 +195,7 @@ class SetRefusals(TrafficOperation):
     permission = can_secure
     title, submit = "Refuse media or structured output on {subject}", "Save refusals"
     done = "The refusals are saved."
+    impact = "This may stop requests from"
     template = "tenants/server_form.html"
 
     def prepare_form(self, form: forms.Form) -> None:
@@ -226,7 +224,7 @@ class DropPreviousKey(ServerOperation):
     done = "The former API key is no longer used."
 
 
-class RetireServer(TrafficOperation):
+class RetireServer(ServerOperation):
     """Take a server that no tenant uses out of service. Gateways forget it, and its history stays. This cannot be
     undone."""
 

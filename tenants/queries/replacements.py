@@ -10,7 +10,7 @@ from tenants.models.register import APPROVED
 from tenants.models.servers import AVAILABLE
 from tenants.permissions import can_confirm_replacement
 from tenants.queries import moves
-from tenants.queries.checklist import Step
+from tenants.queries.checklist import Step, blocker
 from tenants.queries.people import holding
 from tenants.queries.policy import PolicyFacts, violations
 from tenants.queries.servers import replicas_without_shapes
@@ -96,7 +96,7 @@ class Progress:
 
     @property
     def next_step(self) -> Step | None:
-        return next((step for step in self.steps if not step.done), None)
+        return blocker(self.steps)
 
 
 def progress_of(model: ServedModel, viewer: Person) -> Progress | None:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, urgent_transaction
+from audit.actions import audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
@@ -61,8 +61,7 @@ def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     replica.refresh_from_db()
     if replica.retired_at:
         raise Conflict(f"{replica} is already retired.")
-    replica.retired_at = timezone.now()
-    replica.save(update_fields=["retired_at"])
+    update(replica, retired_at=timezone.now())
     record(actor, "replica.retired", replica, before={"applied": replica.applied}, reason=reason)
 
 

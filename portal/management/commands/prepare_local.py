@@ -3,7 +3,7 @@ from typing import Any
 
 import msgspec
 from django.conf import settings
-from django.core.exceptions import ValidationError
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.management import BaseCommand, CommandError
 
 from portal.local.setup import Wanted, prepare
@@ -17,6 +17,11 @@ class Command(BaseCommand):
         if not settings.LOCAL_MODE:
             raise CommandError("This command exists in local mode only.")
         try:
-            return msgspec.json.encode(prepare(msgspec.json.decode(sys.stdin.read(), type=Wanted))).decode()
+            return msgspec.json.encode(self.prepare(sys.stdin.read())).decode()
         except ValidationError as error:
             raise CommandError(" ".join(error.messages)) from None
+        except PermissionDenied as error:
+            raise CommandError(str(error)) from None
+
+    def prepare(self, text: str) -> object:
+        return prepare(msgspec.json.decode(text, type=Wanted))
