@@ -221,7 +221,7 @@ class Admission:
         assert visit.checked_with  # noqa: S101
         caller, queue = visit.checked_with[1], self._places.queue(call.server)
         tenant, weight = _queued_as(caller), max(caller.tenant.weight, 1)
-        size = call.sequences if call.uses_engine else 0
+        size = max(call.sequences, call.prompts) if call.uses_engine else 0
         ticket = Ticket(size, 0, (), tenant, weight, size)
         visit.place = queue, ticket
         if queue.server.capacity and not call.uses_engine:

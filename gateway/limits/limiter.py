@@ -25,7 +25,6 @@ logger = logging.getLogger(__name__)
 _BATCH_DELAY = 0.02
 _MAX_PER_TRIP = 500
 _IDLE = 120
-_SMALLEST = Demand(1, 1, 0)
 
 
 class Reservation(Struct):
@@ -55,13 +54,13 @@ class Limiter:
     def require_room(self, caller: Caller, now: float) -> None:
         """Refuse, from the figures last seen, a caller that has no room for even the smallest request."""
         for meter in self._meters_of(caller, now):
-            self._require_room(meter, _SMALLEST, now)
+            self._require_room(meter, 0, now)
 
     def expect(self, caller: Caller, now: float) -> list[Meter]:
         """As `require_room`, counting the caller's other bodies on their way. Give the result to `stop_expecting`."""
         meters = self._meters_of(caller, now)
         for meter in meters:
-            self._require_room(meter, Demand(meter.expected + 1, 1, 0), now)
+            self._require_room(meter, meter.expected, now)
         for meter in meters:
             meter.expected += 1
         return meters
@@ -180,13 +179,13 @@ class Limiter:
             await self.exchange()
         await self._store.disconnect()
 
-    def _require_room(self, meter: Meter, demand: Demand, now: float) -> None:
+    def _require_room(self, meter: Meter, ahead: int, now: float) -> None:
         meter.advance(now)
-        if reason := meter.exceeded_limit(demand):
+        if reason := meter.exceeded_limit(Demand(ahead + 1, 1, 0)):
             if reason is Reason.TPM:  # Another replica may have given tokens back.
                 self._unsent.add(meter)
                 self._due.set()
-            raise meter.refusal(reason, _SMALLEST, now)
+            raise meter.refusal(reason, Demand(1, 1, 0), now, ahead)
 
     def _meters_of(self, caller: Caller, now: float) -> list[Meter]:
         meters = [self._meter(f"key:{caller.key.account}", caller.key.limits, now)]

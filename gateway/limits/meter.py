@@ -95,12 +95,13 @@ class Meter:
             return Reason.CONCURRENCY
         return None
 
-    def refusal(self, reason: Reason, demand: Demand, now: float) -> Refusal:
+    def refusal(self, reason: Reason, demand: Demand, now: float, ahead: int = 0) -> Refusal:
+        """`ahead` is how many requests came earlier and are not counted yet."""
         limits, wait, never = self.limits, 1.0, False
         if reason is Reason.RPM:
             limit = f"{limits.rpm} requests a minute"
             never = demand.requests > (limits.rpm or 0)
-            wait = _time_to_drain(self.requests, demand.requests, limits.rpm)
+            wait = _time_to_drain(self.requests + ahead, demand.requests, limits.rpm)
         elif reason is Reason.TPM:
             limit = f"{limits.tpm} tokens a minute"
             wait = _time_to_drain(self.tokens, demand.tokens, limits.tpm)

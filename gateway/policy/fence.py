@@ -69,6 +69,8 @@ class Call(Struct, frozen=True):
     content_type: str = "application/json"
     #: Once it has been admitted, `body` is empty and this holds it encoded.
     payload: bytes = b""
+    #: The server runs each input to embed or score as a sequence too, though the limits count one request.
+    prompts: int = 1
 
     @property
     def uses_engine(self) -> bool:
@@ -164,6 +166,7 @@ def fence(
         shapes,
         urls,
         alias=alias,
+        prompts=prompts,
     )
 
 

@@ -126,8 +126,9 @@ class Front:
             async with asyncio.timeout(self._settings.client_timeout):
                 while chunk := await request.content.readany():
                     refusal = refusal or self._keep(visit, caller, body, chunk)
-                    if visit.size > BULK_BYTES:
+                    if (received := request.content.total_bytes) > BULK_BYTES:
                         await self._admission.checker.turn(visit.sender)
+                    endpoints.require_within(received, self._settings.max_body_bytes)
         except TimeoutError:
             raise endpoints.too_slow(self._settings.client_timeout) from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError, ConnectionError):

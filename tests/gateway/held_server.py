@@ -23,7 +23,7 @@ class Held:
 
     @property
     def text(self):
-        return self.body["messages"][0]["content"]
+        return self.body["input"][0] if "input" in self.body else self.body["messages"][0]["content"]
 
 
 class HeldServer:
@@ -76,9 +76,9 @@ class HeldServer:
 class Pending:
     """A request that has been sent."""
 
-    def __init__(self, gateway, name, path=ROUTES["chat"], **fields):
-        content = json.dumps(body("chat", **{"text": name} | fields)).encode()
-        head = f"POST {path} HTTP/1.1\r\nHost: gateway\r\nx-api-key: {secret(name)}\r\n"
+    def __init__(self, gateway, name, path=None, route="chat", **fields):
+        content = json.dumps(body(route, **{"text": name} | fields)).encode()
+        head = f"POST {path or ROUTES[route]} HTTP/1.1\r\nHost: gateway\r\nx-api-key: {secret(name)}\r\n"
         self._socket = socket.create_connection(gateway.settings.listen, timeout=60)
         self._socket.sendall(f"{head}Content-Length: {len(content)}\r\n\r\n".encode() + content)
 

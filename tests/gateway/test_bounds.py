@@ -59,11 +59,23 @@ def test_large_bodies_on_their_way_count_against_the_limits_so_a_burst_is_not_ke
     with socket.create_connection(gateway.settings.listen) as unfinished:
         unfinished.sendall(f"{head}Content-Length: 200000\r\n\r\n{text}".encode())
         wait_for(lambda: memory.held == REQUEST_BYTES + len(text))
-        assert gateway.post(text=text).headers[REFUSAL_HEADER] == limit
+        refused = gateway.post(text=text).headers
+        assert (refused[REFUSAL_HEADER], refused["Retry-After"]) == (limit, "60" if limit == "rpm" else "1")
         assert gateway.post(name="b", text=text[:100]).status_code == 200
     wait_for(lambda: not memory.held)
     assert gateway.post(text=text, chat_template="x").headers[REFUSAL_HEADER] == "field"
     assert REFUSAL_HEADER not in gateway.post(text=text).headers
+
+
+def test_a_body_that_is_refused_early_is_still_read_only_up_to_the_largest_size(rig):
+    rig.portal.change([tenant(limits=Limits(budget=0))])
+    gateway = rig.start(max_body_bytes=MB)
+    head = f"POST {ROUTES['chat']} HTTP/1.1\r\nHost: gateway\r\nx-api-key: {secret('a')}\r\n"
+    with socket.create_connection(gateway.settings.listen, timeout=60) as endless:
+        endless.sendall(f"{head}Transfer-Encoding: chunked\r\n\r\n{MB * 8:x}\r\n{'x' * 40_000}".encode())
+        wait_for(lambda: gateway.replica.admission.memory.held == REQUEST_BYTES)
+        endless.sendall(b"x" * MB)
+        assert endless.recv(12).endswith(b"413")
 
 
 def test_a_heavy_body_is_checked_in_another_process_by_the_same_rules(gateway, sim, monkeypatch):

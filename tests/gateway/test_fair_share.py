@@ -87,6 +87,17 @@ def test_each_sequence_takes_a_place_and_every_endpoint_is_filled(rig, shared, h
     assert [server.most_open for server in servers] == [2, 2]
 
 
+def test_batches_to_embed_take_a_place_for_each_input_so_a_quiet_tenant_waits_for_one(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url, capacity=4)])
+    gateway = rig.start()
+    send(gateway, "a", 3, route="embeddings", model="embed", input=["a"] * 100)
+    server.wait_for(1)
+    send(gateway, "b", route="embeddings", model="embed", input=["b"])
+    wait_until_waiting(gateway, 3)
+    assert (served_in_turn(server, 4, lambda text: 1000), server.most_open) == ("abaa", 1)
+
+
 def test_waiting_is_bounded_in_time_and_size_and_is_not_billed(rig, full, send, monkeypatch):
     monkeypatch.setattr("gateway.sharing.queue.MIN_WAITING", 2)
     monkeypatch.setattr("gateway.sharing.queue.MAX_BACKLOG", 2)
