@@ -26,8 +26,8 @@ def load_tests(scope: Scope) -> Iterator[Row]:
 
 @table(
     "Load test results",
-    "at* test_id server* tenant* verdict* simulated factor* source model rpm prompt_tokens output_tokens objective_ms* "
-    "alone_ms* together_ms* alone_tokens_a_second together_tokens_a_second summary",
+    "at* test_id server* tenant* verdict* simulated factor* source model rpm concurrency prompt_tokens output_tokens "
+    "objective_ms* alone_ms* together_ms* alone_tokens_a_second together_tokens_a_second summary",
     latest=True,
 )
 def load_test_results(scope: Scope) -> Iterator[Row]:

@@ -46,6 +46,19 @@ def judge(together: Together) -> None:
     delay = percentile(delays, 0.95) if len(delays) >= ENOUGH_REQUESTS else None
     for workload, samples in together:
         workload.verdict, workload.summary = _verdict(workload, [s for s in samples if s.counts], lag, delay)
+        if refused := sum(sample.throttled for sample in samples):
+            workload.summary += f" Its own limit refused {refused:,} more."
+
+
+def tried_limits(together: Together) -> list[Workload]:
+    """Those whose entered limit refused requests, and is not in force. The result holds only once it is."""
+    return [
+        workload
+        for workload, samples in together
+        if any(sample.throttled for sample in samples)
+        and workload.source == Workload.Source.ENTERED
+        and (workload.concurrency or 0) < ((workload.tenant and workload.tenant.concurrency) or math.inf)
+    ]
 
 
 def _verdict(workload: Workload, samples: list[Sample], lag: float, delay: float | None) -> tuple[str, str]:
@@ -77,7 +90,9 @@ def recommend(test: LoadTest, together: Together, *, complete: bool = True) -> l
     missed = [(workload, samples) for workload, samples in together if workload.verdict == Verdict.MISSED]
     if not missed:
         settled = complete and all(workload.verdict != Verdict.UNCLEAR for workload, _ in together)
-        return [_headroom(test, served)] if settled else []
+        detail = "Every objective was met with this limit, which refused some of its requests."
+        limits = [_limit(workload, workload.concurrency or 0, detail) for workload in tried_limits(together)]
+        return (limits or [_headroom(test, served)]) if settled else []
     found, crowded = [], []
     for workload, samples in missed:
         if other_cause := _failing(workload, samples) or _too_slow(workload):
@@ -153,14 +168,18 @@ def _relief(together: Together, crowded: list[Workload], places: int) -> Iterato
     can_limit = share > 0.5 and crowded != [heaviest] and limit < held
     if can_limit:
         detail = f"{portion} It had up to {held:,} open, and the others {others:,}. Its excess would get 429."
-        title = f"Limit {heaviest} to {limit:,} request{'s' * (limit != 1)} at once"
-        yield Recommendation(Remedy.LIMIT, title, detail, heaviest.name, limit)
+        yield _limit(heaviest, limit, detail)
     if heaviest in crowded and _misses_alone(heaviest):
         detail = f"{portion} It overloads this server even alone, so it needs more endpoints or larger ones."
         yield Recommendation(Remedy.DEDICATED, f"Give {heaviest} a larger, dedicated server", detail, heaviest.name)
     elif not can_limit:
         detail = f"{portion} The tenants need more than this server has. Adding endpoints would also do."
         yield Recommendation(Remedy.DEDICATED, f"Move {heaviest} to a dedicated server", detail, heaviest.name)
+
+
+def _limit(workload: Workload, limit: int, detail: str) -> Recommendation:
+    title = f"Limit {workload} to {limit:,} request{'s' * (limit != 1)} at once"
+    return Recommendation(Remedy.LIMIT, title, detail, workload.name, limit)
 
 
 def _misses_alone(workload: Workload) -> bool:

@@ -54,12 +54,15 @@ def execute(test: LoadTest) -> None:
         note = "The test failed with an unexpected error. See the log of the slow worker."
     cut_short = f"{run.overload} {note}".strip()
     judging.judge(run.together)
+    unapplied = [
+        f"{each} is not held to the limit that was tried." for each in judging.tried_limits(run.together) if each.tenant
+    ]
     actions.finish_load_test(
         test,
         actor=ACTOR,
         judged=[workload for workload, _ in run.together],
         recommendations=judging.recommend(test, run.together, complete=not cut_short),
-        cut_short=cut_short,
+        cut_short=" ".join([cut_short, *unapplied]).strip(),
     )
 
 
@@ -103,8 +106,10 @@ class Run:
         for number, sender in enumerate(senders if len(senders) > 1 else [], 1):
             step = f"{sender.workload} is sending alone ({number} of {len(senders)})"
             # The server works on for a while at what the last phase left, which would count against this tenant.
-            if self._warm_up(sender, gateways, step) == measuring.TIMED_OUT:
-                raise Interrupted("Not every tenant was measured alone, because the server stopped answering.")
+            if error := self._warm_up(sender, gateways, step):
+                raise Interrupted(
+                    f"Not every tenant was measured alone, because the server stopped answering: {error}."
+                )
             phase = Phase([sender], gateways, seconds, ca_file=settings.GATEWAY_CA, budget=budget)
             self._follow(phase, step, partial(self._save, phase, ["alone"]))
 
@@ -129,9 +134,12 @@ class Run:
 
     def _warm_up(self, sender: Sender, gateways: list[str], step: str) -> str:
         """Gives the error, if its request failed."""
-        phase = WarmUp(sender, gateways, ca_file=settings.GATEWAY_CA)
-        self._follow(phase, step, lambda: None)
-        return phase.samples[0][0].error
+        while True:
+            phase = WarmUp(sender, gateways, ca_file=settings.GATEWAY_CA)
+            self._follow(phase, step, lambda: None)
+            if not (sample := phase.samples[0][0]).throttled:
+                return sample.error
+            time.sleep(WATCH_SECONDS)  # A gateway still holds a request that the last phase left.
 
     def _follow(self, phase: Phase, step: str, save: Callable[[], None]) -> None:
         """The phase has a thread of its own, so that a slow query is never timed as a slow reply."""

@@ -72,6 +72,22 @@ def test_each_tenant_is_measured_together_and_alone_with_its_own_cache_and_is_no
     assert nothing_is_left(bench, LoadTest.objects.get())
 
 
+@pytest.mark.parametrize(("in_force", "status"), [(None, "inconclusive"), (1, "passed")])
+def test_a_limit_that_was_only_tried_is_recommended_and_gives_no_pass(bench, simulator, monkeypatch, in_force, status):
+    def release_after_a_refusal(reply, sender, sample):
+        note_refusal(reply, sender, sample)
+        simulator.paused = False
+
+    note_refusal = sending._note_refusal
+    monkeypatch.setattr(sending, "_note_refusal", release_after_a_refusal)
+    once_sending(monkeypatch, lambda test: setattr(simulator, "paused", True))
+    bench.provision("busy", concurrency=in_force)
+    test = run(bench, workloads=[BUSY | {"concurrency": 1}])
+    assert (test.status, "not held to the limit" in test.note) == (status, not in_force)
+    assert [advice["kind"] for advice in test.recommendations] == ["none" if in_force else "limit"]
+    assert "none was late or failed. Its own limit refused" in test.workloads.get().summary
+
+
 def test_a_server_that_fails_under_load_fails_the_test_and_is_spared_the_rest(bench, simulator, monkeypatch):
     monkeypatch.setattr(sending, "MAX_FAILURES", 3)
     once_sending(monkeypatch, lambda test: setattr(simulator.faults, "fail_mid_stream", True))
