@@ -4,6 +4,8 @@ Only the module asked for is imported, so the gateway never loads Django. A comm
 inside its function, because `saltern --help` imports every module and must work without any settings.
 """
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -34,3 +36,5 @@ class Commands(click.Group):
 def main() -> None:
     """Keep the tenants of a shared vLLM server out of each other's prefix cache."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
+    # With Django loaded, Python's last garbage collections would add over half a second to every command.
+    atexit.register(gc.freeze)

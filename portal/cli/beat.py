@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import click
@@ -12,6 +13,7 @@ def command(ready_file: Path | None) -> None:
     from audit.reconcilers import wake
     from portal.background import prepare
 
+    os.environ["CELERY_SKIP_CHECKS"] = "1"  # Django's checks import every view, and the scheduler needs none.
     app = prepare()
     if ready_file:
         after_task_publish.connect(lambda **_: ready_file.touch(), weak=False)
