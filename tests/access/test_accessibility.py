@@ -21,19 +21,21 @@ SERIOUS = """async (options) => (await axe.run({resultTypes: ["violations"], ...
     .map((found) => `${found.id}: ${found.nodes[0].html.slice(0, 120)}`)"""
 #: What a theme or a width can change.
 RULES_OF_LOOKS = {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}
+#: The control, which shows that the last page in the window can still fail.
+FAULTY = '<input><p style="color: #777; background: #888; width: 600px">Faint and wide</p>'
 
 
-def serve(page, pages):
-    def answer(route):
-        path = urlsplit(route.request.url).path
-        if path.startswith("/static/"):
-            route.fulfill(path=finders.find(path.removeprefix("/static/")))
-        elif path in pages:
-            route.fulfill(body=pages[path], content_type="text/html; charset=utf-8")
-        else:
-            route.fulfill(status=204)
-
-    page.route("**/*", answer)
+def answer(route):
+    path = urlsplit(route.request.url).path
+    if path == "/":
+        route.fulfill(body="", content_type="text/html")
+    elif not path.startswith("/static/"):
+        route.fulfill(status=204)
+    elif (file := Path(finders.find(path.removeprefix("/static/")))).match("web/*.js"):
+        # In a block, so that each page in the window can declare the script's constants again.
+        route.fulfill(body=f"{{{file.read_text()}}}", content_type="text/javascript; charset=utf-8")
+    else:
+        route.fulfill(path=file)
 
 
 def faults(page, name, width, theme, options):
@@ -56,13 +58,24 @@ def test_no_page_has_a_serious_fault_or_overflows_a_phone(world, undone, page):
             role = next((role for role in ("security", "operator", "owner") if role in rule.who), max(rule.who))
             content = world.call(rule, role, world.alpha).content
         if content.lstrip().startswith(b"<!doctype html>"):
-            pages[f"/{name}"] = content
+            pages[name] = content.decode()
     assert len(pages) > 50
 
-    serve(page, pages)
-    page.add_init_script(AXE_SCRIPT)
+    def check(name, html):
+        page.set_content(html)
+        return faults(page, name, 1280, "light", {}) + faults(page, name, 390, "dark", RULES_OF_LOOKS)
+
+    # All pages are written into one window, because axe takes several times as long while its code is cold.
+    page.route("**/*", answer)
+    page.goto("http://127.0.0.1/")
+    page.evaluate(AXE_SCRIPT)
     found = []
-    for path in pages:
-        page.goto(f"http://127.0.0.1{path}")
-        found += faults(page, path[1:], 1280, "light", {}) + faults(page, path[1:], 390, "dark", RULES_OF_LOOKS)
+    page.on("pageerror", lambda error: found.append(f"A script failed: {error}"))
+    for name, html in pages.items():
+        found += check(name, html)
     assert not found, "\n".join(found)
+
+    spoiled = str(check("spoiled", html.replace("</main>", f"{FAULTY}</main>")))
+    assert all(fault in spoiled for fault in ("light: label", "dark: color-contrast", "dark: the page scrolls")), (
+        spoiled
+    )
