@@ -1,16 +1,19 @@
 import time
 
 
-def wait_for(check, what=None, *, timeout=120, interval=0.05, ignoring=()):
-    """Call `check` until it returns something true, and return that. Exceptions in `ignoring` mean "not yet"."""
+def wait_for(check, what=None, *, timeout=120, interval=None, ignoring=()):
+    """Call `check` until it returns something true, and return that. Exceptions in `ignoring` mean "not yet".
+
+    Without an `interval` the pauses grow up to a second, since a check takes CPU time from the work that it waits for.
+    """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             if last := check():
                 return last
         except ignoring as error:
             last = error
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             raise AssertionError(f"Waited {timeout} s for {what or 'a condition'}. Last seen: {last!r}")
-        time.sleep(interval)
+        time.sleep(min(0.02 + waited / 4, 1) if interval is None else interval)

@@ -45,7 +45,7 @@ class Installation(Host):
     def rotate(self, tenant):
         security = self.api("security")
         path = f"rotations/{security.post(f'tenants/{tenant.slug}/rotations/', reason='A test')['id']}/"
-        wait_for(lambda: security.get(path)["status"] == "completed", "the rotation", timeout=120, interval=0.3)
+        wait_for(lambda: security.get(path)["status"] == "completed", "the rotation", timeout=120)
 
 
 @pytest.fixture(scope="module")

@@ -49,7 +49,7 @@ def onboard(deployment, slug=None, *, models=("sim-chat",), verify=True, **field
     operator.post("tenants/", slug=slug, models=list(models), **request)
     owner.post(f"tenants/{slug}/approve/", reason="Needed for a test")
     deployment.api("security").post(f"tenants/{slug}/confirm-isolation/", reason="A salt of its own is enough")
-    wait_for(lambda: operator.get(f"tenants/{slug}/")["status"] == "live", f"{slug} to go live", interval=0.2)
+    wait_for(lambda: operator.get(f"tenants/{slug}/")["status"] == "live", f"{slug} to go live")
     key = owner.post(f"tenants/{slug}/keys/", name="first")
     tenant = LiveTenant(slug, key["secret"], key["id"], models[0], deployment.gateways, verify)
     wait_for(lambda: set(tenant.statuses()) == {200}, f"every gateway to accept the key of {slug}")
@@ -82,7 +82,7 @@ class Stack:
             assert self.process.poll() is None, f"saltern up ended with {self.process.returncode}:\n{self.output}"
             return (self.state / "ready.json").exists()
 
-        wait_for(is_ready, f"the stack in {self.state}", timeout=START_SECONDS)
+        wait_for(is_ready, f"the stack in {self.state}", timeout=START_SECONDS, interval=0.05)
         return self
 
     def stop(self, with_signal=signal.SIGINT):
@@ -210,4 +210,4 @@ class Stack:
         urls = [f"{self.portal}/readyz", f"{ready['prometheus']}/-/ready", f"{self.vault.url}/v1/sys/health"]
         urls += [f"{url}/ready" for url in ready["gateways_internal"]] + [f"{ready['upstream']}/health"]
         for url in urls:
-            wait_for(lambda url=url: http_status(url) == 200, url, timeout=START_SECONDS, interval=0.2)
+            wait_for(lambda url=url: http_status(url) == 200, url, timeout=START_SECONDS)

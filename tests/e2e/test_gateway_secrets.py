@@ -30,7 +30,7 @@ def tenant(stack, simulated_vllm):
     def being_checked():
         return {run["server"] for run in operator.list("checks/", status="running")}
 
-    wait_for(lambda: NAME not in being_checked(), "the checks to end", interval=0.2)
+    wait_for(lambda: NAME not in being_checked(), "the checks to end")
     yield tenant
     operator.post(f"tenants/{NAME}/offboard/", reason="Its server ends with this test")
     operator.post(f"servers/{NAME}/retire/", reason="It ends with this test")
@@ -74,7 +74,7 @@ def test_no_error_path_leaves_a_key_or_a_salt_in_a_reply_log_export_or_store(sta
 
     # The portal meets the same failing server, and a tenant's key where it expects a token.
     check = stack.api("security").post("checks/", server=NAME)
-    wait_for(lambda: auditor.get(f"checks/{check['id']}/")["status"] != "running", "the check to end", interval=0.2)
+    wait_for(lambda: auditor.get(f"checks/{check['id']}/")["status"] != "running", "the check to end")
     refused = auditor.request("GET", "tenants/", headers={"Authorization": f"Bearer {tenant.key}"})
     assert refused.status_code == 401
     wait_for(lambda: auditor.get(f"tenants/{NAME}/usage/")["requests"] > len(ROUTES), "the failed streams' usage")

@@ -11,7 +11,7 @@ from tests.polling import wait_for
 
 
 def finished(api, run, timeout=180):
-    wait_for(lambda: api.get(f"checks/{run['id']}/")["status"] != "running", "the run", timeout=timeout, interval=0.5)
+    wait_for(lambda: api.get(f"checks/{run['id']}/")["status"] != "running", "the run", timeout=timeout)
     return api.get(f"checks/{run['id']}/")
 
 

@@ -88,7 +88,7 @@ def wait_for_the_mark(stack):
         mark = read("marks/head", mount_point="saltern", raise_on_deleted_version=True)["data"]["data"]
         return datetime.fromisoformat(mark["at"]) >= datetime.fromisoformat(newest["at"])
 
-    wait_for(is_current, "the worker to mark the newest change in Vault", interval=0.2)
+    wait_for(is_current, "the worker to mark the newest change in Vault")
 
 
 def salt_path(stack, tenant):
@@ -101,14 +101,14 @@ def plan_of(stack, witnesses):
         plan = stack.api("security").get("restore/")["plan"]
         return plan and sum(witness["has_told"] for witness in plan["witnesses"]) >= witnesses and plan
 
-    return wait_for(told, "the restore to be noticed", interval=0.2, ignoring=(AssertionError,))
+    return wait_for(told, "the restore to be noticed", ignoring=(AssertionError,))
 
 
 def wait_until_current(stack):
     def are_current():
         return [replica["state"] for replica in stack.api("operator").list("replicas/")] == ["current"] * 2
 
-    wait_for(are_current, "both replicas to apply the newest config", interval=0.2)
+    wait_for(are_current, "both replicas to apply the newest config")
 
 
 @contextmanager
@@ -163,7 +163,7 @@ def test_a_key_revoked_after_the_backup_never_works_again(stack, tenant, backups
     stack.api("operator").post(f"tokens/{token['id']}/revoke/", reason="It leaked")
     rotation = security.post(f"tenants/{tenant.slug}/rotations/", reason="It leaked", emergency=True)
     backups.load()
-    wait_for(lambda: security.get(f"rotations/{rotation['id']}/")["status"] == "completed", interval=0.2)
+    wait_for(lambda: security.get(f"rotations/{rotation['id']}/")["status"] == "completed")
     lost_salt = stack.salt_of(tenant.slug)
     wait_until_current(stack)
 

@@ -56,7 +56,7 @@ def rotation(site, pk):
 
 def finish(site, *pks):
     for pk in pks:
-        wait_for(lambda pk=pk: rotation(site, pk)["status"] == "completed", "a rotation", timeout=TIMEOUT, interval=0.2)
+        wait_for(lambda pk=pk: rotation(site, pk)["status"] == "completed", "a rotation", timeout=TIMEOUT)
 
 
 def salts_sent(upstream, tenant):
@@ -154,7 +154,7 @@ def test_two_beats_and_doubled_tasks_start_a_planned_rotation_once(site, upstrea
                     broker.send_task(f"rotation.tasks.{task}", queue="default")
                 return security.list(f"tenants/{tenant.slug}/rotations/", status="completed", kind="routine")
 
-            (done,) = wait_for(completed, "the planned rotation", timeout=TIMEOUT, interval=0.3)
+            (done,) = wait_for(completed, "the planned rotation", timeout=TIMEOUT)
     finally:
         beat.kill()
         beat.wait()
@@ -285,7 +285,7 @@ def test_both_sides_get_new_salts_when_one_leaves_a_shared_cache(site, upstream,
             stored = all(entry["salt"]["path"] for entry in entries if entry["slug"] in (stays.slug, leaves.slug))
             return stored and not operator.list("rotations/", status="open")
 
-        wait_for(at_rest, "the new salts", interval=0.2)
+        wait_for(at_rest, "the new salts")
         return [set(salts_sent(upstream, tenant)) for tenant in (stays, leaves)]
 
     operator.post("groups/", name="pair")

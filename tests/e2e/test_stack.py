@@ -71,7 +71,7 @@ def test_prometheus_scrapes_the_portal_and_the_gateways_and_server_that_it_lists
 
     jobs = ["saltern-gateway", "saltern-gateway", "saltern-portal", "vllm"]
     # Prometheus also discovers any server that another test has registered.
-    assert wait_for(lambda: scraped()[:4] == jobs, "four targets", interval=0.5)
+    assert wait_for(lambda: scraped()[:4] == jobs, "four targets")
 
 
 def test_everything_listens_on_loopback_only(stack):
@@ -124,6 +124,7 @@ def test_postgres_never_runs_as_root(stack):
     assert psutil.Process(stack.pids["postgres"]).uids().effective != 0
 
 
+@pytest.mark.slow
 def test_the_gateway_does_not_load_django():
     code = "from portal.cli import gateway; import gateway.main, sys; sys.exit('django' in sys.modules)"
 

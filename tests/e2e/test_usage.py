@@ -77,7 +77,7 @@ def test_ledger_equals_the_servers_own_usage_across_a_portal_restart(stack, bill
         usage = stack.api("owner").get(f"tenants/{tenant.slug}/usage/")
         return usage["requests"] >= counted["requests"] and usage
 
-    usage = wait_for(ledger, "the last batch", interval=0.3)
+    usage = wait_for(ledger, "the last batch")
     assert {name: usage[name] for name in COUNTS} == counted
     assert counted["cached_tokens"] > 0
     assert (usage["estimated_requests"], Decimal(usage["cost"]) > 0) == (0, True)
@@ -88,7 +88,7 @@ def example_traffic(stack, slug):
         found = stack.api("owner").get(f"tenants/{slug}/metrics/", span="15m")["totals"]
         return found and found["cached_tokens"] and found["first_token_p95"]
 
-    return wait_for(totals, f"the traffic of {slug} to hit the cache", timeout=180, interval=0.5)
+    return wait_for(totals, f"the traffic of {slug} to hit the cache", timeout=180)
 
 
 def test_probing_raises_an_alert_while_steady_traffic_and_a_rotation_do_not(stack):
@@ -106,7 +106,7 @@ def test_probing_raises_an_alert_while_steady_traffic_and_a_rotation_do_not(stac
     def kinds(slug):
         return {alert["kind"] for alert in security.list("alerts/", tenant=slug)}
 
-    wait_for(lambda: kinds(probed) == {"one_token_burst", "client_salts", "denied_paths"}, "three alerts", interval=0.5)
+    wait_for(lambda: kinds(probed) == {"one_token_burst", "client_salts", "denied_paths"}, "three alerts")
     assert kinds(steady) == set()
     for alert in security.list("alerts/", tenant=probed):
         assert security.post(f"alerts/{alert['id']}/acknowledge/", reason="Our own test")["state"] == "acknowledged"
@@ -135,7 +135,7 @@ def test_charts_show_the_known_traffic(stack, billed):
         totals = stack.api("owner").get(f"tenants/{tenant.slug}/metrics/")["totals"] or {}
         return {name: totals.get(name) for name in COUNTS} == pytest.approx(dict(counted), rel=0.2)
 
-    assert wait_for(agrees, "Prometheus to have counted the same", interval=0.5)
+    assert wait_for(agrees, "Prometheus to have counted the same")
 
 
 def test_fleet_shows_the_server_that_prometheus_discovered(stack):
@@ -149,7 +149,7 @@ def test_fleet_shows_the_server_that_prometheus_discovered(stack):
             if rate
         ]
 
-    assert 0 < max(wait_for(hit_rates, "the simulator's own series", interval=0.5)) <= 1
+    assert 0 < max(wait_for(hit_rates, "the simulator's own series")) <= 1
 
 
 def test_keys_of_the_example_traffic_are_in_no_log(stack):
@@ -176,5 +176,5 @@ def test_spent_budget_is_rebuilt_from_the_ledger_after_redis_and_the_gateways_fo
         with stack.paused(*gateways):
             limits.flushdb()
             stack.restart(*gateways)
-        wait_for(lambda: limits.keys(counter), "the counter to return without a request", interval=0.2)
+        wait_for(lambda: limits.keys(counter), "the counter to return without a request")
     assert refusals() == ["budget", "budget"]

@@ -34,7 +34,7 @@ def fill_register(stack):
         owner.post(f"tenants/{slug}/approve/", reason=reason)
     security.post("tenants/suspended/confirm-isolation/", reason=reason)
     live = stack.onboard("live", **TERMS)
-    wait_for(lambda: operator.get("tenants/suspended/")["status"] == "live", "the second tenant", interval=0.2)
+    wait_for(lambda: operator.get("tenants/suspended/")["status"] == "live", "the second tenant")
 
     revoked = owner.post("tenants/live/keys/", name="leaked")
     owner.post(f"keys/{revoked['id']}/revoke/", reason=reason)
@@ -60,7 +60,7 @@ def build_pack(stack):
     security, today = stack.api("security"), datetime.now(UTC).date()
     pack = security.post("evidence-packs/", since=str(today - timedelta(days=1)), until=str(today))
     path = f"evidence-packs/{pack['id']}/"
-    wait_for(lambda: security.get(path)["status"] == "ready", "the evidence pack", timeout=180, interval=0.2)
+    wait_for(lambda: security.get(path)["status"] == "ready", "the evidence pack", timeout=180)
     return f"{path}download/"
 
 

@@ -118,9 +118,9 @@ def upgraded(release, tmp_path_factory):
         keys = fill_register(old)
         gateways = [*old.gateways, running.enter_context(released_gateway(release, old, folder))]
         keys = SimpleNamespace(**{name: replace(holder, gateways=gateways) for name, holder in vars(keys).items()})
-        wait_for(lambda: all_serve(use_every_route(keys.live, RELEASED)), "every route to open", interval=0.5)
+        wait_for(lambda: all_serve(use_every_route(keys.live, RELEASED)), "every route to open")
         assert keys.live.cached_tokens(PROMPT) == 0
-        wait_for(lambda: old.api("owner").get("tenants/live/usage/")["requests"], "some usage", interval=0.2)
+        wait_for(lambda: old.api("owner").get("tenants/live/usage/")["requests"], "some usage")
         pack = build_pack(old)
         before = SimpleNamespace(
             tokens=old.ready["tokens"],
@@ -189,7 +189,7 @@ def test_a_message_queued_under_a_released_task_name_runs(upgraded, released):
         assert not waiting, waiting
         return sent
 
-    wait_for(all_ran, "the workers", timeout=120, interval=0.2, ignoring=(AssertionError,))
+    wait_for(all_ran, "the workers", timeout=120, ignoring=(AssertionError,))
 
 
 def test_half_signed_requests_need_only_the_signature_that_they_lacked(upgraded):
@@ -197,9 +197,9 @@ def test_half_signed_requests_need_only_the_signature_that_they_lacked(upgraded)
     for slug in ("half-signed", "live"):
         security.post(f"tenants/{slug}/confirm-isolation/", reason="After the upgrade")
 
-    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live", timeout=600, interval=0.2)
+    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live", timeout=600)
     assert security.get("tenants/half-signed/")["rollout"]["confirmed_by"] == ["local-1", "released"]
-    wait_for(lambda: live.chat(model="sim-large", gateway=RELEASED).ok, "the added model", interval=0.2)
+    wait_for(lambda: live.chat(model="sim-large", gateway=RELEASED).ok, "the added model")
     assert security.get("tenants/pending/")["status"] == "pending"
 
 
@@ -213,7 +213,7 @@ def test_the_released_gateway_follows_a_rotation_and_a_revocation(upgraded):
     owner.post(f"keys/{key['id']}/revoke/", reason="It leaked")
     wait_for(lambda: second.statuses() == [401, 401], "both gateways to refuse it")
 
-    wait_for(lambda: security.get(rotation)["status"] == "completed", "the rotation", timeout=120, interval=0.2)
+    wait_for(lambda: security.get(rotation)["status"] == "completed", "the rotation", timeout=120)
     marker = uuid.uuid4().hex
     assert live.chat(marker, gateway=RELEASED).ok
     (salt,) = [each.body["cache_salt"] for each in list(upgraded.vllm.requests) if marker in str(each.body)]
@@ -244,5 +244,5 @@ def test_the_released_gateway_never_refused_a_route_and_all_usage_is_in_the_ledg
         rows = upgraded.stack.api("owner").get("tenants/live/usage/")["by_key"]
         return sum(row["requests"] for row in rows if row["model"] == "sim-embed")
 
-    wait_for(lambda: billed() >= served, "the last batch of usage", interval=0.2)
+    wait_for(lambda: billed() >= served, "the last batch of usage")
     assert billed() == served
