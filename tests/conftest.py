@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 
+import _pytest.main
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +15,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # With Django and every test module loaded, a full collection is a long pause. The default makes one far more often.
 gc.set_threshold(50_000)
+# CPython keeps frames in blocks of 16 KB, which it maps and unmaps whenever a call crosses an edge: under pytest and
+# Django, thousands of times a second. A large frame at the bottom gets a block with room for all the others.
+_pytest.main._main.__code__ = _pytest.main._main.__code__.replace(co_stacksize=2**16)
 
 # The same examples on every run, and no deadline: a busy machine must not fail a test.
 settings.register_profile(
@@ -28,16 +32,30 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)
 
 
-#: A test is slow if it is marked so or uses one of these: a whole stack, a browser, or something to install.
-SLOW_FIXTURES = {"own_stack", "upgraded", "bench", "cluster", "browser", "wheel", "nginx_binary", "litellm_installed"}
+#: A whole stack, a browser, or something to install.
+SLOW_FIXTURES = {"own_stack", "release", "bench", "cluster", "browser", "wheel", "nginx_binary", "litellm_installed"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fast", action="store_true", help="Only the tests that need no whole stack, browser or install.")
+    parser.addoption("--fast", action="store_true", help="Leave out the slow tests. CONTRIBUTING.md says which.")
+
+
+def has_slow_fixture(item):
+    return not SLOW_FIXTURES.isdisjoint(item.fixturenames)
 
 
 def is_slow(item):
-    return bool(SLOW_FIXTURES.intersection(item.fixturenames) or item.get_closest_marker("slow"))
+    return has_slow_fixture(item) or bool(item.get_closest_marker("slow"))
+
+
+def fast_among(items):
+    """A test that uses the database fills it again for each of its cases, so only the first is kept."""
+    fast = {}
+    for item in items:
+        if not is_slow(item):
+            uses_database = "django_db_setup" in item.fixturenames or item.get_closest_marker("django_db")
+            fast.setdefault((item.path, item.originalname) if uses_database else item, item)
+    return list(fast.values())
 
 
 def shares_the_stack(item):
@@ -53,14 +71,22 @@ def pytest_collection_modifyitems(config, items):
     so it stops as soon as its tests are done.
     """
     if config.option.fast:
-        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
-        items[:] = [item for item in items if not is_slow(item)]
+        fast = fast_among(items)
+        config.hook.pytest_deselected(items=list(set(items).difference(fast)))
+        items[:] = fast
     sharing = {item.path for item in items if shares_the_stack(item)}
+    slowest = {item.path for item in items if has_slow_fixture(item)}
     slow = {item.path for item in items if is_slow(item)}
     for item in items:
         lane = "stack" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
         lane = item.path.parent.name if item.path.parent.name in ("upgrade", "kubernetes") else lane
         item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
-    items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing, item.path not in slow))
+    items.sort(key=lambda item: (item.path not in slowest, item.path not in slow))
+    items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing))
     return result
+
+
+def pytest_collection_finish():
+    """What is loaded by now stays, so the garbage collector need not look at it again."""
+    gc.freeze()

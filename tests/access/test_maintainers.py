@@ -6,6 +6,7 @@ from tests.access.test_routes import is_refusal
 from tests.access.world import RULES
 
 
+@pytest.mark.slow
 @pytest.mark.django_db
 def test_of_what_only_its_owner_may_do_a_maintainer_gets_keys_changes_and_alerts(world, undone):
     name_maintainer(world.alpha, actor=world.owner, email=world.member.email, **REASON)

@@ -67,6 +67,7 @@ def test_every_route_has_a_rule():
     assert not unruled, "State who may use these in tests/access/rules/."
 
 
+@pytest.mark.slow
 def test_a_page_without_a_rule_for_posting_takes_no_post(world, undone):
     posting = {rule.route for rule in RULES if rule.method == "POST"}
     for rule in READS:
@@ -112,6 +113,7 @@ def test_no_filter_tells_an_owner_of_another_tenant(world, rule):
         assert answer(name, SECRET) == answer(name, "nonesuch"), name
 
 
+@pytest.mark.slow
 def test_every_write_that_is_sent_twice_acts_once(world, undone):
     repeated = set()
     for rule in RULES:
@@ -141,6 +143,7 @@ def test_every_write_that_is_sent_twice_acts_once(world, undone):
     assert repeated >= COSTLY_TO_REPEAT
 
 
+@pytest.mark.slow
 def test_anothers_tenant_answers_like_one_that_does_not_exist(world, undone):
     for rule in READS:
         if "owner" not in rule.who or "outsider" in rule.who:
@@ -153,6 +156,7 @@ def test_anothers_tenant_answers_like_one_that_does_not_exist(world, undone):
                 assert (theirs.status, len(theirs.content)) == (404, len(none.content)), rule
 
 
+@pytest.mark.slow
 def test_query_counts_do_not_grow_with_the_number_of_tenants(world, undone):
     def counts():
         found = {}

@@ -23,6 +23,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.django_db(transaction=True)
 def test_the_chain_stays_whole_under_concurrent_writers_of_which_some_fail():
     @audited_transaction
@@ -107,6 +108,7 @@ def test_a_removed_record_is_named(number):
     assert verify_chain().problem == f"Record {number} is missing."
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(after=st.dictionaries(TEXT, VALUES, max_size=3), reason=TEXT)
 def test_any_value_still_verifies_once_postgresql_has_stored_it(after, reason):

@@ -69,6 +69,7 @@ def verdicts(role, credentials):
     return {finding.verdict for finding in doctor.examine(role, access, [])}
 
 
+@pytest.mark.slow
 def test_the_printed_script_sets_every_role_up_and_can_be_run_again(own_vault, mounts, binaries, tmp_path):
     script = saltern().output
     path = os.pathsep.join([*map(str, binaries.folders), os.defpath])

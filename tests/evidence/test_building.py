@@ -62,6 +62,7 @@ def test_a_pack_asked_for_over_rest_comes_in_parts_and_verifies_with_vaults_key(
     assert digest == ChangeRecord.objects.get(action="pack.requested").digest
 
 
+@pytest.mark.slow
 def test_a_pack_holds_no_key_digest_or_webhook_address(cast, vault_as):
     tenant = cast.tenant()
     key, secret = issue_key(tenant, actor=cast.owner, name="batch")
@@ -180,6 +181,7 @@ def test_a_pack_is_closed_to_someone_who_has_lost_the_role_or_the_tenant(cast):
         assert cast.api(person).get(f"/api/v1/evidence-packs/{pack.pk}/download/").status_code == 404
 
 
+@pytest.mark.slow
 def test_compaction_keeps_to_its_retention_and_changes_no_pack(cast, settings, monkeypatch):
     alpha, bravo = cast.tenant(), cast.tenant("bravo", owner=cast.outsider.email)
     for tenant in (alpha, bravo):

@@ -12,6 +12,7 @@ from tenants.models import Person
 from tests.evidence.packs import build, passed
 
 
+@pytest.mark.slow
 def test_a_one_tenant_pack_names_no_other_tenant_however_it_got_into_the_records(cast, worker):
     Person.objects.bulk_create(Person(email=f"{name}@saltern.test") for name in ("zanzibar.lead", "yukon.lead"))
     box = cast.add_server("zanzibar-box", "dedicated", ["zanzibar-model"])

@@ -39,6 +39,7 @@ def sound(cast):
     return tenant, run
 
 
+@pytest.mark.slow
 def test_each_fault_adds_its_own_gap_to_a_pack_that_had_none(cast, sound):
     tenant, run = sound
     assert build(cast.auditor).gaps == build(cast.owner, tenant).gaps == {UNSALTED}

@@ -166,6 +166,7 @@ def large_replies(rig, shared):
     rig.run(runner.cleanup())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("limits", "cause"), [(Limits(concurrency=1), "requests at once"), (Limits(), "memory")])
 def test_an_unread_reply_counts_until_it_is_taken(rig, large_replies, send, limits, cause):
     rig.portal.change([tenant(limits=limits)])

@@ -43,6 +43,7 @@ def spelled(name, escaped):
     return '"' + "".join(f"\\u{ord(c):04x}" for c in name) + '"' if escaped and name.isascii() else json.dumps(name)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(st.sampled_from(list(ROUTES)), st.lists(st.tuples(NAMES, st.booleans(), VALUES), max_size=5))
 def test_no_body_changes_the_salt_or_the_model_that_goes_upstream(route, extras):

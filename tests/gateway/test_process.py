@@ -66,6 +66,7 @@ def test_a_log_that_cannot_be_written_holds_up_neither_a_revocation_nor_the_exit
             process.kill()
 
 
+@pytest.mark.slow
 def test_a_taken_port_gets_a_plain_message(rig):
     settings = rig.settings()
     with socket.create_server(settings.listen):

@@ -4,6 +4,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import aiohttp
+import pytest
 import requests
 
 from gateway import series
@@ -133,6 +134,7 @@ def test_a_tenants_series_start_at_zero_and_count_its_traffic_and_signs_of_probi
     assert not [sample for sample in gateway.samples() if sample.labels.get("tenant") == "a"]
 
 
+@pytest.mark.slow
 def test_ten_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
     async def send_all():
         async with aiohttp.ClientSession(gateway.url, headers={"Authorization": f"Bearer {secret('a')}"}) as session:
@@ -147,6 +149,7 @@ def test_ten_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
     assert [gateway.metric(series.REFUSALS, tenant="a", reason=reason) for reason in ("path", "model")] == [5000, 5000]
 
 
+@pytest.mark.slow
 def test_prometheus_reads_the_series_whatever_a_model_is_called(rig, gateway, start_prometheus):
     rig.publish(tenant("b", models={'odd "name" \\ \n é': "shared"}))
     prometheus = start_prometheus({"gateway": [gateway.settings.internal.url]})

@@ -63,6 +63,7 @@ def is_open(finding, shape=None):
     return closed is not None and shape not in closed
 
 
+@pytest.mark.slow
 @settings(examples, max_examples=12)
 @given(pools(), st.sampled_from(SHAPES[None][0]), st.none() | tiers(salted=True), st.sampled_from(["on", "on", "off"]))
 def test_a_sound_deployment_passes_in_every_shape_that_it_takes(monkeypatch, pool, route, tier, caching):
@@ -73,6 +74,7 @@ def test_a_sound_deployment_passes_in_every_shape_that_it_takes(monkeypatch, poo
     assert finding.evidence["miss_chance"] <= 1e-3 / 4
 
 
+@pytest.mark.slow
 @examples
 @given(pools(), st.sampled_from(list(SHAPES)), st.data())
 def test_a_leak_on_one_engine_in_one_shape_is_not_served(monkeypatch, pool, shape, data):
@@ -85,6 +87,7 @@ def test_a_leak_on_one_engine_in_one_shape_is_not_served(monkeypatch, pool, shap
     assert finding.outcome == "failed"
 
 
+@pytest.mark.slow
 @examples
 @given(pools(), st.sampled_from(["on", "off"]), st.sampled_from(SHAPES[None][0]), st.data())
 def test_an_external_cache_that_ignores_the_salt_is_not_served(monkeypatch, pool, caching, route, data):
@@ -93,6 +96,7 @@ def test_an_external_cache_that_ignores_the_salt_is_not_served(monkeypatch, pool
     assert (finding.outcome, is_open(finding)) == ("failed", False)
 
 
+@pytest.mark.slow
 def test_a_list_spread_over_ranks_does_not_hide_a_leak_in_its_later_prompts_from_timing(monkeypatch):
     faults = Faults(ranks=4, block_size=128, leaks=[Leak(engines={1}, shape="later-prompts")])
     finding = Deployment(monkeypatch, faults, route="rerank", other_traffic=0.2).check()
@@ -153,6 +157,7 @@ def test_a_shape_that_leaks_only_with_or_only_without_streaming_is_not_served(mo
     assert is_open(deployment.check(engines=1, earlier=failed), "tools")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cached_tokens", ["always", "never"])
 def test_several_sequences_spread_over_ranks_do_not_hide_a_leak_in_the_shape_beside_them(monkeypatch, cached_tokens):
     pool = Faults(workers=2, ranks=4, routing="prefix-and-salt", block_size=64, timing_noise=0.01, seed=18726)
@@ -174,6 +179,7 @@ def test_a_server_that_counts_only_its_longest_new_prompts_as_cached_passes(monk
     assert [trial["method"] for trial in finding.evidence["trials"][:2]] == ["cached_tokens", "timing"]
 
 
+@pytest.mark.slow
 def test_only_the_leaking_shape_closes_and_it_reopens_on_stronger_evidence(monkeypatch):
     deployment = Deployment(monkeypatch, Faults(workers=2, leaks=[Leak(engines={1}, shape="tools")], block_size=64))
     failed = deployment.check()

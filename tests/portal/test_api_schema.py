@@ -1,6 +1,8 @@
+import pytest
 from django.core.management import call_command
 
 
+@pytest.mark.slow
 def test_the_schema_is_valid_and_generated_without_warnings(tmp_path):
     schema = tmp_path / "schema.yaml"
     call_command("spectacular", validate=True, fail_on_warn=True, file=str(schema))

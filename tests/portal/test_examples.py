@@ -1,5 +1,7 @@
 from contextlib import ExitStack
 
+import pytest
+
 from audit.models import ChangeRecord
 from portal.local import more_examples, setup
 from rotation.models import OneOff
@@ -7,6 +9,7 @@ from simulator import serve_in_thread
 from tenants.models import Server, SharingGroup, Tenant
 
 
+@pytest.mark.slow
 def test_the_further_examples_are_entered_once_and_follow_their_simulators(db, vault_as, simulated_vllm):
     vault_as("web")
     upstream = setup.Upstream(simulated_vllm.url, "upstream-key", simulated=True)

@@ -63,6 +63,7 @@ def relay():
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_each_rule_is_silent_in_health_and_fires_on_its_fault(cast, relay, binaries, tmp_path, settings):
     settings.REPLICA_SILENCE_SECONDS = 600
     auditor, now = cast.api(cast.auditor), timezone.now()

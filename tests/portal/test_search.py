@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from audit.models import ChangeRecord
 from gateway.request_ids import new_id, with_key
 from portal.search import MAX_RESULTS
@@ -33,6 +35,7 @@ def test_each_kind_is_found_by_what_people_know_of_it(cast):
         assert found(api, text) == {"changes": ["Tenant suspended: genomics"]}
 
 
+@pytest.mark.slow
 def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
     cast.add_server("secret-box", "dedicated", ["secret-model"])
     theirs = cast.tenant("secret", owner=cast.outsider.email, isolation="dedicated", models=["secret-model"])

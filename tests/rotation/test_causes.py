@@ -1,5 +1,7 @@
 """A job's change records are folded under the change that they followed from."""
 
+import pytest
+
 from audit.models import ChangeRecord
 from rotation.actions.requests import rotate
 from tenants.actions.lifecycle import offboard_tenant
@@ -15,6 +17,7 @@ def folded(browser, query=""):
     ]
 
 
+@pytest.mark.slow
 def test_changes_open_on_what_people_did_with_the_steps_that_followed(rig):
     cast = rig.cast
     alpha, _ = rig.tenant("alpha"), rig.tenant("bravo")
@@ -41,6 +44,7 @@ def test_changes_open_on_what_people_did_with_the_steps_that_followed(rig):
     assert [(row["number"], row["cause"]) for row in listed] == [(step.number, step.cause)]
 
 
+@pytest.mark.slow
 def test_a_scheduled_rotation_is_not_put_down_to_a_person(rig):
     alpha = rig.tenant()
     rig.clock.go_to(rig.plan(alpha).run_at)
@@ -48,6 +52,7 @@ def test_a_scheduled_rotation_is_not_put_down_to_a_person(rig):
     assert folded(rig.cast.browser(rig.cast.owner), "?by=saltern")[0] == ("rotation.requested", "alpha", STEPS)
 
 
+@pytest.mark.slow
 def test_a_partner_sees_every_step_of_theirs_but_not_a_cause_that_is_anothers(rig):
     alpha, _ = rig.pair()
     rig.cast.api(rig.cast.security).post(f"/api/v1/tenants/{alpha.slug}/offboard/", {"reason": "Done"})

@@ -19,6 +19,7 @@ def declare(cast, **body):
     return cast.api(cast.security).post("/api/v1/emergencies/", {"reason": "A log held salts", **body})
 
 
+@pytest.mark.slow
 def test_the_old_salt_leaves_the_config_at_once_despite_a_freeze_and_a_running_rotation(rig, settings):
     alpha = rig.tenant()
     settings.ROTATION_GRACE_SECONDS = 600
@@ -35,6 +36,7 @@ def test_the_old_salt_leaves_the_config_at_once_despite_a_freeze_and_a_running_r
     rig.assert_at_rest()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("target", "struck"),
     [
@@ -55,6 +57,7 @@ def test_an_emergency_reaches_the_salts_and_keys_of_its_scope_alone(cast, target
     assert {entry.slug for entry in tenants if not entry.keys} == struck
 
 
+@pytest.mark.slow
 def test_a_sharing_partner_gets_the_new_salt_and_keeps_its_keys(rig):
     for tenant in rig.pair():
         issue_key(tenant, actor=tenant.owner, name="app")
@@ -87,6 +90,7 @@ def test_nothing_happens_without_a_clear_target_and_its_typed_name(cast, body):
     assert not Emergency.objects.exists()
 
 
+@pytest.mark.slow
 def test_the_review_waits_for_the_new_salts_and_for_a_second_security_owner(rig):
     rig.tenant()
     second = Person.objects.create(email="second-security@saltern.test", granted_roles=["security"])
@@ -104,6 +108,7 @@ def test_the_review_waits_for_the_new_salts_and_for_a_second_security_owner(rig)
         emergencies.sign_review(emergency, actor=second, review="Again")
 
 
+@pytest.mark.slow
 def test_the_worker_finishes_a_wide_emergency_whose_caller_died(cast, monkeypatch):
     for slug in ("alpha", "bravo", "charlie"):
         issue_key(cast.tenant(slug), actor=cast.owner, name="key")
@@ -120,6 +125,7 @@ def test_the_worker_finishes_a_wide_emergency_whose_caller_died(cast, monkeypatc
     assert (emergency.keys_revoked, emergency.rotations.count()) == (3, 3)
 
 
+@pytest.mark.slow
 def test_a_superseded_emergency_waits_for_its_successor_and_owners_hear_of_their_keys_at_once(rig):
     tenant = rig.tenant()
     issue_key(tenant, actor=tenant.owner, name="app")
@@ -139,6 +145,7 @@ def test_a_superseded_emergency_waits_for_its_successor_and_owners_hear_of_their
     assert "Keys are unchanged" in Notice.objects.filter(topic="rotation.live").first().body
 
 
+@pytest.mark.slow
 def test_an_emergency_whose_tenant_is_offboarded_waits_for_the_replicas(rig):
     tenant = rig.tenant()
     emergency = emergencies.declare(tenant=tenant, **rig.signed)

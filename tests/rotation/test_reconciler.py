@@ -123,6 +123,7 @@ def test_a_refusing_vault_is_asked_twice_and_not_for_each(rig, settings):
     assert Rotation.objects.exclude(failed_at=None).count() <= 2
 
 
+@pytest.mark.slow
 def test_one_bad_path_holds_up_no_other(rig, monkeypatch):
     alpha, bravo = rig.tenant(), rig.tenant("bravo")
     bad, good = actions.rotate(alpha, **rig.signed), actions.rotate(bravo, **rig.signed)

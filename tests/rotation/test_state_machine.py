@@ -3,6 +3,7 @@
 from contextlib import suppress
 from unittest.mock import patch
 
+import pytest
 from django.db import transaction
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -38,6 +39,7 @@ def events(rig, alpha, bravo):
     }
 
 
+@pytest.mark.slow
 def test_no_order_of_events_loses_a_salt_revives_one_or_leaves_one_behind(rig):
     known = list(events(rig, None, None))
 

@@ -135,6 +135,7 @@ def test_runs_rise_and_keep_to_windows_and_freezes(zone, rule, window, freezes, 
             assert any(s.weekday() in window.days and s <= wall < s + window.length + HOUR for s in opened)
 
 
+@pytest.mark.slow
 @given(ZONES, RULES, st.none() | WINDOWS, MOMENTS)
 def test_without_a_freeze_no_salt_outlives_its_maximum_age(zone, rule, window, born):
     timetable = Timetable(ZoneInfo(zone), 20 * DAY, window=window, **rule)

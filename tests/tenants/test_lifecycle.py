@@ -74,6 +74,7 @@ def three(cast):
     return [cast.tenant("a", group="team").pk, cast.tenant("b").pk, cast.request("c", group="team").pk]
 
 
+@pytest.mark.slow
 @settings(max_examples=20, suppress_health_check=list(HealthCheck))
 @given(st.lists(st.tuples(st.sampled_from([*MOVES, "sign", "join"]), st.integers(0, 2)), min_size=6, max_size=12))
 def test_after_any_history_salts_are_shared_exactly_within_a_group(cast, three, moves):

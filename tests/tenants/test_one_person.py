@@ -243,6 +243,7 @@ def try_every_opening(machine):
                 person.teardown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("machine", [OnePerson, TwoIdentities])
 def test_one_person_cannot_widen_a_tenant_or_get_its_key(register, machine):
     try_every_opening(machine)

@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,6 +33,7 @@ def terms(draw):
     )
 
 
+@pytest.mark.slow
 @given(terms(), terms())
 def test_what_applies_at_once_never_widens(current, wanted):
     now = narrowed(current, wanted)
@@ -48,6 +50,7 @@ def test_what_applies_at_once_never_widens(current, wanted):
             assert getattr(now, name) <= getattr(current, name)
 
 
+@pytest.mark.slow
 @given(terms(), terms())
 def test_all_that_narrows_applies_the_first_time(current, wanted):
     now = narrowed(current, wanted)
@@ -55,6 +58,7 @@ def test_all_that_narrows_applies_the_first_time(current, wanted):
     assert narrowed(current, current) == current
 
 
+@pytest.mark.slow
 @given(terms(), terms())
 def test_the_digest_differs_whenever_the_terms_do(one, other):
     assert (one.digest == other.digest) == (one == other)

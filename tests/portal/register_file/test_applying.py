@@ -83,6 +83,7 @@ def state(slug="alpha"):
     return terms_of(tenant), request and request.terms
 
 
+@pytest.mark.slow
 def test_forty_tenants_are_approved_with_one_apply_and_one_signature_by_each_signer(cast, operator):
     report = operator.send(*[entry(f"team-{n}", rpm=60) for n in range(40)], source_url=COMMIT).json()
     batch = RequestBatch.objects.get()
@@ -108,6 +109,7 @@ def test_what_narrows_applies_at_once_and_what_widens_waits(cast, operator):
     assert [(terms.rpm, terms.tpm) for terms in state()] == [(600, 5000), (700, 5000)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "widened",
     [
@@ -140,6 +142,7 @@ def test_a_reverted_file_withdraws_its_request(cast, operator, widened):
         signing.approve(tenant, actor=cast.owner, **WHY)
 
 
+@pytest.mark.slow
 def test_a_move_off_a_deprecated_model_can_be_reverted(cast, operator):
     cast.tenant()
     ends = timezone.localdate() + timedelta(days=30)
@@ -149,6 +152,7 @@ def test_a_move_off_a_deprecated_model_can_be_reverted(cast, operator):
     assert (state()[0].models, state()[1]) == (("chat@pool",), None)
 
 
+@pytest.mark.slow
 def test_reverting_one_of_two_changes_leaves_the_other_waiting(cast, operator):
     cast.tenant(rpm=600, tpm=10)
     operator.apply(entry(rpm=700, tpm=20))
@@ -176,6 +180,7 @@ def test_whoever_applied_a_file_cannot_confirm_it(cast):
     assert cast.api(cast.security).post("/api/v1/tenants/alpha/confirm-isolation/", WHY).status_code == 403
 
 
+@pytest.mark.slow
 def test_every_change_names_the_commit(cast, ci):
     cast.tenant(rpm=600, tpm=10), cast.tenant("old")
     last = ChangeRecord.objects.first().number
@@ -187,6 +192,7 @@ def test_every_change_names_the_commit(cast, ci):
     assert {reasons[action] for action in actions} == {f"Second quarter. Applied from {COMMIT}"}
 
 
+@pytest.mark.slow
 def test_what_the_file_lacks_is_reported_and_left_alone(cast, ci):
     cast.tenant(), cast.tenant("bravo"), cast.request("charlie")
     set_schedule(schedule_at("tenant", "alpha"), actor=cast.security, every_days=7, **WHY)
@@ -213,6 +219,7 @@ def test_a_file_brings_back_neither_a_suspended_nor_an_ended_tenant(cast, operat
     assert "nor its slug used again" in operator.errors(entry("bravo", name="Another"))["tenants.0.name"]
 
 
+@pytest.mark.slow
 def test_drift_names_the_changes_in_the_portal_that_the_file_would_undo(cast, ci):
     tenant, listed = cast.tenant(rpm=600, budget=50), {"rpm": 600, "budget": 50, "schedule": {"every_days": 7}}
     ci.apply(entry(**listed), prices=[PRICE])
@@ -237,6 +244,7 @@ def test_asking_again_for_what_was_rejected_is_drift(cast, operator):
     assert "request.rejected by security@" in operator.plan(entry(rpm=700))["changes"][0]["drift"][0]
 
 
+@pytest.mark.slow
 def test_applying_an_export_changes_nothing(cast, operator):
     create_group(actor=cast.security, name="commons")
     full = {"members": ["member@saltern.test"], "data_classes": ["a, b", "none"], "funder": "007", "weight": 3}

@@ -54,6 +54,7 @@ def saltern(env, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_file_is_planned_applied_exported_and_found_to_have_drifted(cast, saltern, tmp_path):
     plan = saltern("plan", "register.yaml")
     assert (plan.exit_code, Tenant.objects.count()) == (3, 1)

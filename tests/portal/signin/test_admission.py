@@ -114,6 +114,7 @@ def test_whoever_inherits_a_released_address_inherits_nothing_else(provider, cas
     assert "is deactivated" in provider.sign_in(subject="1").text
 
 
+@pytest.mark.slow
 def test_groups_give_and_take_roles_and_tenants_and_each_change_is_recorded(provider, cast, settings):
     settings.OIDC_TENANT_GROUPS = [("bravo", "5f1c")]
     cast.request("alpha"), cast.request("bravo")
@@ -133,6 +134,7 @@ def test_groups_give_and_take_roles_and_tenants_and_each_change_is_recorded(prov
     assert ChangeRecord.objects.first().tenant == "alpha"
 
 
+@pytest.mark.slow
 def test_groups_never_take_what_was_granted_in_the_portal(provider, cast):
     cast.request(members=[cast.operator.email])
     provider.sign_in(cast.operator.email, groups=["platform", "tenant-alpha"])

@@ -87,6 +87,7 @@ TEXT = st.text(st.characters(codec="utf-8", min_codepoint=1) | st.sampled_from("
 FILLED = TEXT.map(str.strip).filter(bool)
 
 
+@pytest.mark.slow
 @settings(max_examples=20, suppress_health_check=list(HealthCheck))
 @given(FILLED, TEXT, st.lists(FILLED, max_size=3), st.none() | st.decimals(0, 10**9, places=2))
 @example("#N/A", "a\x01_x0041_\rb", ["-", '"', "\u200b"], None)

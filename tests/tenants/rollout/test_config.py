@@ -93,6 +93,7 @@ def test_a_known_number_with_another_digest_is_a_lost_version(cast, fetch):
     assert (Divergence.objects.count(), fetch().status_code) == (1, 409)
 
 
+@pytest.mark.slow
 def test_any_past_config_can_be_rebuilt_and_changes_lead_from_it_to_the_present(cast, monkeypatch):
     monkeypatch.setattr("django.conf.settings.CONFIG_RETENTION_DAYS", 0)
     tenants = [cast.tenant("alpha"), cast.tenant("bravo")]
