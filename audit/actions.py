@@ -17,7 +17,7 @@ from django.utils.module_loading import import_string
 from psycopg.errors import DeadlockDetected, LockNotAvailable, QueryCanceled
 
 from audit import chain, reconcilers, writers_lock
-from audit.actors import Actor, reauthenticate
+from audit.actors import Actor, reauthenticate, require
 from audit.causes import link_causes
 from audit.errors import Unavailable
 from audit.job_locks import require_job_lock
@@ -68,6 +68,24 @@ def urgent_transaction(action: Callable[P, T]) -> Callable[P, T]:
 def optimistic_transaction(action: Callable[P, T]) -> Callable[P, T]:
     """The same for an action that seldom changes anything. It takes the lock only if it turns out to write."""
     return _decorate(action, optimistic=True)
+
+
+def audited_action(rule: Callable[[Any], bool], **kind: bool) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """One of those three for an `actor` whom `rule` allows: `kind` is `urgent=True`, `optimistic=True` or nothing.
+
+    Its page and API route take the rule from here. A rule that needs the subject is `require`d in the action itself.
+    """
+
+    def decorate(action: Callable[P, T]) -> Callable[P, T]:
+        @wraps(action)
+        def checked(*args: Any, **kwargs: Any) -> T:
+            require(kwargs["actor"], rule)
+            return action(*args, **kwargs)
+
+        vars(checked)["rule"] = rule
+        return _decorate(checked, **kind)
+
+    return decorate
 
 
 def _decorate(action: Callable[P, T], *, urgent: bool = False, optimistic: bool = False) -> Callable[P, T]:

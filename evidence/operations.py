@@ -12,7 +12,6 @@ from evidence.actions import packs, statements
 from evidence.actions.statements import LONGEST_TERM, NOTE_LENGTH, USUAL_TERM
 from evidence.models import WORDINGS, Kind, Pack, Statement
 from tenants.models import Server
-from tenants.permissions import can_administer
 from web.api import Input, Named
 from web.forms import STAFF_READERS
 from web.operations import Operation
@@ -124,7 +123,6 @@ class WithdrawStatement(Operation):
     """The statement stays on record, and counts as missing until someone signs again."""
 
     action = statements.withdraw_statement
-    permission = can_administer
     queryset = queries.statements()
     title, submit, danger = "Withdraw the {subject}", "Withdraw", True
     done = "The statement is withdrawn."

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, require
 from audit.errors import Conflict, Unavailable
 from audit.models import ChangeRecord
@@ -105,10 +105,9 @@ def add_webhook(
     return webhook, secret
 
 
-@audited_transaction
+@audited_action(can_administer)
 def remove_webhook(webhook: Webhook, *, actor: Actor, reason: str) -> None:
     """Nothing more is sent to it, and the worker destroys its address and secret."""
-    require(actor, can_administer)
     _reload(webhook)
     changed = update(webhook, removed_at=timezone.now())
     unsent = webhook.deliveries.filter(status__in=[Status.QUEUED, Status.FAILED])
@@ -116,10 +115,9 @@ def remove_webhook(webhook: Webhook, *, actor: Actor, reason: str) -> None:
     record(actor, "webhook.removed", webhook, reason=reason, **changed)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
     """To one webhook, or without one by mail to whoever asks."""
-    require(actor, can_administer)
     if webhook:
         _reload(webhook)
     elif actor.is_automation:
@@ -131,10 +129,9 @@ def send_test(webhook: Webhook | None, *, actor: Person) -> Notice:
     return notice
 
 
-@audited_transaction
+@audited_action(can_administer)
 def retry(notice: Notice | None, *, actor: Actor) -> int:
     """Try now what has failed, for one notice or for all. What was given up starts afresh. Returns how many."""
-    require(actor, can_administer)
     failed = retriable_deliveries().filter(notice=notice) if notice else retriable_deliveries()
     first, feeds = failed.first(), [] if notice else list(feeds_behind().filter(failures__gt=0))
     if not (first or feeds):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants.models import Person, Tenant
@@ -26,10 +26,9 @@ def can_acknowledge(person: Person, alert: Alert) -> bool:
     return can_administer(person) if alert.is_probing else can_maintain(person, alert.tenant)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def raise_alert(tenant: Tenant, finding: AlertFinding, *, actor: Actor) -> Alert:
     """While one of this kind is open, that one is given and nothing changes."""
-    require(actor, only_saltern)
     found = {"summary": finding.summary, "evidence": finding.evidence, "baseline": finding.baseline}
     alert, is_new = Alert.objects.get_or_create(tenant=tenant, kind=finding.kind, cleared_at=None, defaults=found)
     if is_new:
@@ -50,9 +49,8 @@ def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
     record(actor, "alert.acknowledged", alert, reason=reason, tenant="" if alert.is_probing else None)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def clear_alert(alert: Alert, *, actor: Actor) -> None:
-    require(actor, only_saltern)
     if Alert.objects.filter(pk=alert.pk, cleared_at=None).update(cleared_at=timezone.now()):
         record(actor, "alert.cleared", alert)
         announce_alerts(pk=alert.pk)

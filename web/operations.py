@@ -30,13 +30,14 @@ class Operation:
     """A subclass's docstring introduces the page and describes the API route."""
 
     #: Called as `action(subject, actor=user, **values)`, or without the subject if there is none.
-    action: ClassVar[Any]
+    action: ClassVar[Any] = None
     #: The API's body. The page's form is made from it. None for an operation that takes nothing.
     input: ClassVar[type[Input] | None] = ReasonInput
     #: Where the URL's arguments find the subject: a queryset, or a function that gives one for the user.
     queryset: ClassVar[Any] = None
     #: `rule(user)`, asked before the subject is looked for, and `rule(user, subject)`, asked after. They refuse
-    #: early, so that nobody fills in a form in vain. The action still decides, under the lock.
+    #: early, so that nobody fills in a form in vain. The action still decides, under the lock. By default
+    #: `permission` is the rule of an `audited_action`.
     permission: ClassVar[Any] = None
     subject_permission: ClassVar[Any] = None
     #: True if the action may lead to an `urgent_transaction` and is not one itself.
@@ -57,9 +58,13 @@ class Operation:
 
     def __init__(self, request: Any, **url: Any) -> None:
         self.request, self.user = request, request.user
-        self._require(type(self).permission)
+        cls = type(self)
+        rule = None if cls.permission else getattr(cls.action, "rule", None)
+        # The user's own queryset goes before the rule, so that another's tenant is one that does not exist.
+        self._require(cls.permission or (None if callable(cls.queryset) else rule))
         self.subject: Any = self.find(url) if url else None
-        self._require(type(self).subject_permission, self.subject)
+        self._require(rule)
+        self._require(cls.subject_permission, self.subject)
 
     def find(self, url: dict[str, Any]) -> Any:
         subjects = type(self).queryset
@@ -75,7 +80,7 @@ class Operation:
 
     @classmethod
     def _marked(cls, view: Any) -> Any:
-        view.urgent = cls.urgent or getattr(getattr(cls, "action", None), "urgent", False)
+        view.urgent = cls.urgent or getattr(cls.action, "urgent", False)
         return view
 
     # The page

@@ -5,7 +5,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from evidence.models import Pack
@@ -38,10 +38,9 @@ def request_pack(*, actor: Person, since: date, until: date, tenant: Tenant | No
     return pack
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def finish_pack(pack: Pack, *, actor: Actor, **built: Any) -> None:
     """Offer the stored parts for download, unless the pack was removed while they were being written."""
-    require(actor, only_saltern)
     pack.refresh_from_db()
     if pack.is_unfinished:
         kept_until = timezone.now() + timedelta(days=settings.PACK_RETENTION_DAYS)
@@ -49,9 +48,8 @@ def finish_pack(pack: Pack, *, actor: Actor, **built: Any) -> None:
         record(actor, "pack.built", pack, after={"sha256": pack.sha256, "gaps": pack.gaps, "kept_until": kept_until})
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def fail_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
-    require(actor, only_saltern)
     pack.refresh_from_db()
     if pack.is_unfinished:
         update(pack, status=Pack.Status.FAILED, error=reason)

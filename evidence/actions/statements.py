@@ -3,8 +3,8 @@ from datetime import datetime, timedelta
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
-from audit.actors import Actor, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor
 from audit.errors import Conflict
 from evidence.models import PER_SERVER, WORDINGS, Kind, Statement
 from evidence.permissions import can_state
@@ -16,12 +16,11 @@ LONGEST_TERM = timedelta(days=366)
 NOTE_LENGTH = 2000
 
 
-@audited_transaction
+@audited_action(can_state)
 def sign_statement(
     *, actor: Person, kind: str, note: str, server: Server | None = None, expires_at: datetime | None = None
 ) -> Statement:
     """Sign a statement that holds until `expires_at`. It renews the server's current one of this kind, if any."""
-    require(actor, can_state)
     now = timezone.now()
     expires_at = expires_at or now + USUAL_TERM
     _check_place(Kind(kind), server)
@@ -39,10 +38,9 @@ def sign_statement(
     return statement
 
 
-@audited_transaction
+@audited_action(can_administer)
 def withdraw_statement(statement: Statement, *, actor: Actor, reason: str) -> None:
     """It counts as missing from now on. The one that it renewed does not come back."""
-    require(actor, can_administer)
     statement.refresh_from_db()
     if statement.ending:
         raise Conflict(f"That statement has already been {statement.ending}.")

@@ -10,8 +10,8 @@ import msgspec
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, urgent_transaction
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway import contract
@@ -31,7 +31,7 @@ MAX_ENTERED = 10
 LIFETIME = timedelta(minutes=45)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def request_load_test(
     *,
     actor: Actor,
@@ -42,7 +42,6 @@ def request_load_test(
     workloads: Sequence[dict[str, Any]] = (),
 ) -> LoadTest:
     """Queue a load test. Each of `workloads` takes the place of the usage of the tenant that it names, or adds one."""
-    require(actor, can_administer)
     server.refresh_from_db()
     if server.retired_at:
         raise Conflict(f"{server} is retired.")
@@ -57,10 +56,9 @@ def request_load_test(
     return test
 
 
-@urgent_transaction
+@audited_action(can_administer, urgent=True)
 def stop_load_test(test: LoadTest, *, actor: Actor) -> None:
     """Gateways lose its keys at once, so it ends even if its worker is not listening. What was measured stays."""
-    require(actor, can_administer)
     test.refresh_from_db()
     if not test.is_running:
         raise Conflict("That load test has already ended.")
@@ -68,10 +66,9 @@ def stop_load_test(test: LoadTest, *, actor: Actor) -> None:
     _withdraw_keys(test, record(actor, "load_test.stopped", test, after={"status": test.status}))
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def start_load_test(test: LoadTest, workloads: Sequence[Workload], *, actor: Actor) -> tuple[int, list[str]] | None:
     """Publish a probe tenant for each workload. Gives the config version and their keys, or None if it was stopped."""
-    require(actor, only_saltern)
     test.refresh_from_db()
     if not test.is_running:
         return None
@@ -91,7 +88,7 @@ def start_load_test(test: LoadTest, workloads: Sequence[Workload], *, actor: Act
     return change.number, keys
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def finish_load_test(
     test: LoadTest,
     *,
@@ -101,7 +98,6 @@ def finish_load_test(
     cut_short: str = "",
 ) -> None:
     """`cut_short` says why something was not measured. Such a test can fail, but not pass."""
-    require(actor, only_saltern)
     test.refresh_from_db()
     if not test.is_running:
         return

@@ -10,8 +10,8 @@ from django.db.models import F, QuerySet
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, audited_transaction, record
+from audit.actors import Actor, only_saltern
 from gateway import contract
 from isolation.actions import alerts, runs
 from isolation.actions.routes import Evidence, accept_by_endpoint, retry_soon, settle
@@ -47,9 +47,8 @@ def new_monitor(server: Server) -> contract.Tenant:
     return contract.Tenant(f"{SLUG_PREFIX}{server.pk}", "verifying", "user", salt, models, contract.Limits(), [key])
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def publish_monitor(server: Server, monitor: contract.Tenant | None, *, actor: Actor) -> None:
-    require(actor, only_saltern)
     action = "check.monitor_issued" if monitor else "check.monitor_withdrawn"
     change = record(actor, action, server, after={"keys": [key.id for key in monitor.keys] if monitor else []})
     publish_probes(change, {f"{SLUG_PREFIX}{server.pk}": monitor})
@@ -103,9 +102,8 @@ def note_leak_probe(standing: Standing, finding: Finding) -> None:
             retry_soon(standing.model.server)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def _close_unanswered(standing: Standing, finding: Finding, *, actor: Actor) -> None:
-    require(actor, only_saltern)
     minutes = timedelta(seconds=settings.UNANSWERED_LIMIT_SECONDS) // timedelta(minutes=1)
     standing.summary = f"No light probe could confirm the route for {minutes} minutes. {finding.summary}"
     standing.checked_at, row = timezone.now(), Standing.objects.filter(pk=standing.pk, proven=True, missed_probes__gt=0)

@@ -10,8 +10,8 @@ from decimal import Decimal
 import msgspec
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record
+from audit.actors import Actor, only_saltern
 from gateway import contract
 from isolation.models import ProbeTenants
 from tenants.actions.keys import issue_key, revoke_key
@@ -48,9 +48,8 @@ class Issued:
     tenant_keys: dict[str, list[str]] = field(repr=False)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def issue_probes(probes: ProbeTenants, server: Server, tenants: Sequence[Tenant], *, actor: Actor) -> Issued:
-    require(actor, only_saltern)
     expires_at, tenant_keys = timezone.now() + LIFETIME, issue_tenant_keys(probes, tenants, actor=actor)
     others_of_a = ("narrowed", "impersonator", *SPENT_LIMITS)
     probe_keys = {name: contract.KEY_PREFIX + secrets.token_hex(32) for name in (*PARTS, *others_of_a)}
@@ -68,10 +67,9 @@ def issue_probes(probes: ProbeTenants, server: Server, tenants: Sequence[Tenant]
     return Issued(change.number, probe_keys, tenant_keys)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def issue_tenant_keys(probes: ProbeTenants, tenants: Sequence[Tenant], *, actor: Actor) -> dict[str, list[str]]:
     """For gateways that cannot impersonate a tenant. One that was offboarded meanwhile gets no key."""
-    require(actor, only_saltern)
     expires_at = timezone.now() + LIFETIME
     tenant_keys: dict[str, list[str]] = {}
     for tenant in Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants], status__in=APPROVED):
@@ -82,10 +80,9 @@ def issue_tenant_keys(probes: ProbeTenants, tenants: Sequence[Tenant], *, actor:
     return tenant_keys
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def rotate_probe(probes: ProbeTenants, path: str, *, actor: Actor) -> int:
     """Publish a new salt for `a` as a routine rotation does, with the old one to fall back on. Gives the version."""
-    require(actor, only_saltern)
     stored = published("tenant").get(name=probes.slug("a"))
     old = msgspec.json.decode(stored.body, type=contract.Tenant)
     change = record(actor, "check.probe_rotated", probes.run, before={"path": old.salt.path}, after={"path": path})
@@ -93,9 +90,8 @@ def rotate_probe(probes: ProbeTenants, path: str, *, actor: Actor) -> int:
     return change.number
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def withdraw_probes(probes: ProbeTenants, *, actor: Actor) -> None:
-    require(actor, only_saltern)
     for key in probes.keys.filter(revoked_at=None):
         revoke_key(key, actor=actor, reason="Its check has ended.")
     slugs = [probes.slug(part) for part in PARTS]

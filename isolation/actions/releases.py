@@ -3,8 +3,8 @@ from collections.abc import Collection
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway.contract import ALL_ROUTES
@@ -35,10 +35,9 @@ def is_same(release: Release | None, version: str, surface: Surface) -> bool:
     return release is not None and release.version == version and surface in ({}, release.surface)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def observe_release(server: Server, surface: Surface, *, actor: Actor) -> ChangeRecord | None:
     """Open a review if the server's version or route list is not the one last seen. Gives the record of that."""
-    require(actor, only_saltern)
     server.refresh_from_db()
     known = release_in_use(server)
     if is_same(known, server.version, surface):
@@ -66,10 +65,9 @@ def observe_release(server: Server, surface: Surface, *, actor: Actor) -> Change
     return change
 
 
-@audited_transaction
+@audited_action(can_review)
 def sign_release(release: Release, *, actor: Actor, confirmed: Collection[str], notes: str = "") -> None:
     """Accept a release. Its new routes then open as their checks pass."""
-    require(actor, can_review)
     release.refresh_from_db()
     if release.state != Release.State.OPEN:
         raise Conflict(f"The review of {release} is not open: it is {release.get_state_display().lower()}.")

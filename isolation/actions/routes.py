@@ -7,8 +7,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
-from audit.actors import Actor, System, only_saltern, require
+from audit.actions import audited_action, audited_transaction, record, update
+from audit.actors import Actor, System, only_saltern
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
 from gateway.contract import AUDIO_ROUTES
@@ -41,12 +41,11 @@ def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *,
     accept_by_endpoint(run, by_endpoint, basis, actor=actor)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def accept_by_endpoint(
     run: CheckRun, evidence: Mapping[Endpoint, Evidence], basis: dict[str, Any], *, actor: Actor
 ) -> None:
     """Each endpoint is as the run read it, so evidence never passes to a version that came during the run."""
-    require(actor, only_saltern)
     for endpoint, found in evidence.items():
         if Endpoint.objects.filter(pk=endpoint.pk).exists():
             for (model, route), findings in found.items():
@@ -111,10 +110,9 @@ def settle_server(server: Server, *, reason: str) -> None:
             settle(model, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at: datetime) -> RouteException:
     """Open a route whose check was inconclusive, until `expires_at` or until a check decides."""
-    require(actor, can_secure)
     standing.refresh_from_db()
     if standing.failing_since or standing.failed_at:
         raise Conflict(f"The route {standing} has failed a check. No exception can open it: only a pass does.")
@@ -136,9 +134,8 @@ def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at
     return exception
 
 
-@audited_transaction
+@audited_action(can_secure)
 def end_exception(exception: RouteException, *, actor: Actor, reason: str) -> None:
-    require(actor, can_secure)
     exception.refresh_from_db()
     if exception.ended_at:
         raise Conflict("That exception has already ended.")

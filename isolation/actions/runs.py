@@ -6,8 +6,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import Count
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from audit.retries import Backoff
@@ -30,12 +30,11 @@ def next_retry_at(retries: int) -> datetime:
     return Backoff(first=2, factor=3, longest=LONGEST_PAUSE.total_seconds()).retry_at(retries + 1)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def request_run(
     *, actor: Actor, server: Server | None = None, tenant: Tenant | None = None, deep: bool = False, reason: str = ""
 ) -> CheckRun:
     """Queue the checks of one server, of one tenant, or of everything."""
-    require(actor, can_administer)
     if server and tenant:
         raise ValidationError({"tenant": "Name a server or a tenant, not both."})
     if deep and tenant:
@@ -49,10 +48,9 @@ def request_run(
     return queue_run(Trigger.MANUAL, actor=actor, server=server, tenant=tenant, deep=deep, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def queue_run(trigger: Trigger, *, actor: Actor, change: ChangeRecord | None = None, **fields: Any) -> CheckRun:
     """`change` is the record of what made the run necessary. By default that is the request for it."""
-    require(actor, can_administer)
     run = CheckRun(trigger=trigger, requested_by=actor.actor_name, **fields)
     after = {"trigger": trigger, "of": run.subject, "deep": run.deep}
     requested = record(actor, "check.requested", run, after=after, reason=run.reason, cause=change)
@@ -83,10 +81,9 @@ def store(run: CheckRun, findings: Iterable[Finding], **place: Any) -> None:
             alerts.check_failed(result, alike.filter(outcome=Outcome.PASSED).last())
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def finish_run(run: CheckRun, *, actor: Actor, cut_short: str = "") -> None:
     """`cut_short` says why checks are missing. Such a run can fail, but not pass."""
-    require(actor, only_saltern)
     if not CheckRun.objects.filter(pk=run.pk, status="running").exists():
         return
     if run.tenant and not run.results.filter(tenant=run.tenant).exists():
@@ -101,10 +98,9 @@ def finish_run(run: CheckRun, *, actor: Actor, cut_short: str = "") -> None:
         ServerSchedule.objects.filter(server__name__in=run.vllm_versions, baseline=None).update(baseline=run)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def upload_run(*, actor: Actor, host: str, findings: Sequence[tuple[str, Finding]]) -> CheckRun:
     """Keep what `saltern check` found, each finding with its URL. It is the uploader's word, so it opens nothing."""
-    require(actor, can_administer)
     run = queue_run(Trigger.OUTSIDE, actor=actor, reason=f"Run on {host}, and uploaded.")
     begin_run(run)
     servers = {url: server for server in Server.objects.filter(retired_at=None) for url in server.urls}
@@ -116,10 +112,9 @@ def upload_run(*, actor: Actor, host: str, findings: Sequence[tuple[str, Finding
     return run
 
 
-@audited_transaction
+@audited_action(can_secure)
 def make_baseline(run: CheckRun, *, actor: Actor, reason: str) -> None:
     """Have later runs of this run's servers compared with it. Until someone does, the first that passed serves."""
-    require(actor, can_secure)
     if run.is_running or not run.is_whole or not run.vllm_versions:
         raise Conflict("Only a finished run of all of a server's checks can be a baseline.")
     if run.status == Outcome.FAILED:

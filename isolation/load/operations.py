@@ -11,7 +11,6 @@ from isolation.load.planning import ASSUMED, MAX_RPM
 from isolation.models import LoadTest
 from tenants.models import Server, Status, Tenant
 from tenants.models.servers import validate_slug
-from tenants.permissions import can_administer
 from web.api import Input, Named, reason_field
 from web.forms import STAFF_READERS, form_for, posted
 from web.operations import Operation
@@ -82,7 +81,6 @@ class RunLoadTest(Operation):
 
     action = actions.request_load_test
     input = LoadTestInput
-    permission = can_administer
     title, submit = "Run a load test", "Start the load test"
     template = "isolation/load_test_form.html"
     back = "isolation:load-tests"
@@ -132,7 +130,6 @@ class StopLoadTest(Operation):
 
     action = actions.stop_load_test
     input = None
-    permission = can_administer
     queryset = LoadTest.objects.all()
     title, submit, danger = "Stop {subject}", "Stop", True
     done = "The load test is stopped."

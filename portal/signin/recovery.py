@@ -13,8 +13,8 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, audited_transaction, record
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway.contract import digest_of
@@ -30,10 +30,9 @@ SESSION_LIFE = timedelta(hours=1)
 _REVOKES_LINK = (RECOVERY_ISSUED, RECOVERY_USED, "person.deactivated", "person.unlinked")
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def appoint_security_owner(email: str, *, actor: Actor, reason: str = "") -> Person:
     """Without a reason this works only while there is no security owner, so a set-up script cannot add a second."""
-    require(actor, only_saltern)
     person = person_named(email, actor=actor)
     _require_a_person(person)
     if not reason.strip() and not person.is_security and security_owners().exists():
@@ -43,9 +42,8 @@ def appoint_security_owner(email: str, *, actor: Actor, reason: str = "") -> Per
     return person
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def issue_link(email: str, *, actor: Actor, reason: str) -> str:
-    require(actor, only_saltern)
     if not reason.strip():
         raise ValidationError("Give a reason. It is kept in the change record.")
     if (person := Person.objects.filter(email=email.strip().lower()).first()) is None:

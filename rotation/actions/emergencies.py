@@ -12,7 +12,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update, urgent_transaction
+from audit.actions import audited_action, audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from notices.queries import people_with
@@ -89,9 +89,8 @@ def sign_review(emergency: Emergency, *, actor: Actor, review: str) -> None:
     record(actor, "emergency.reviewed", emergency, reason=review)
 
 
-@urgent_transaction
+@audited_action(can_secure, urgent=True)
 def _start(emergency: Emergency, chosen: QuerySet[Salt], revoke_keys: bool, *, actor: Actor) -> None:
-    require(actor, can_secure)
     if emergency.tenant:
         salt_in_use(emergency.tenant)
     if not (salts := list(chosen.order_by("pk").values_list("pk", flat=True))):

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from rotation import announcements
 from rotation.actions import emergencies
@@ -18,16 +18,14 @@ from tenants.rollout.queries import open_divergences
 Kind = Finding.Kind
 
 
-@audited_transaction
+@audited_action(can_administer)
 def request_comparison(*, actor: Actor) -> None:
-    require(actor, can_administer)
     record(actor, "vault.comparison_requested", _make_due())
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def report(seen: Mapping[str, Finding.Kind], *, actor: Actor) -> None:
     """Make the open findings match what a whole comparison saw."""
-    require(actor, only_saltern)
     salts = {salt.path: salt for salt in Salt.objects.filter(path__in=seen, retired_at=None)}
     # A salt that was replaced, and then destroyed, while the comparison ran is not missing.
     true = {path: kind for path, kind in seen.items() if (path in salts) == (kind in (Kind.MISSING, Kind.OVERWRITTEN))}
@@ -45,10 +43,9 @@ def report(seen: Mapping[str, Finding.Kind], *, actor: Actor) -> None:
     announcements.vault_differs([finding for finding in fresh if finding.kind != Kind.UNUSED_KEY])
 
 
-@audited_transaction
+@audited_action(can_secure)
 def remedy(chosen: Iterable[Finding], *, actor: Actor, reason: str) -> None:
     """Replace missing and overwritten salts in one emergency, and have left-over ones destroyed."""
-    require(actor, can_secure)
     found = list(needing_remedy().filter(pk__in=[finding.pk for finding in chosen]).select_related("salt"))
     if not found:
         raise Conflict("Nothing is left to remedy.")
@@ -64,9 +61,8 @@ def remedy(chosen: Iterable[Finding], *, actor: Actor, reason: str) -> None:
             _make_due()
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def mark_destroyed(finding: Finding, *, actor: Actor) -> None:
-    require(actor, only_saltern)
     _resolve(list(open_findings().filter(pk=finding.pk)), "Destroyed in Vault.", actor)
 
 

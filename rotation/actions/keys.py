@@ -8,7 +8,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from rotation.models import KeyDelivery
@@ -75,10 +75,9 @@ def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
         keys.revoke_key(key, actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def issue_next(delivery: KeyDelivery, version: int, *, actor: Actor) -> tuple[Key, str]:
     """`version` is the path's in Vault. While that stands still, no key that was issued meanwhile has got there."""
-    require(actor, only_saltern)
     if not due().filter(pk=delivery.pk).exists():
         raise Conflict("The delivery was stopped or paused.")
     if version != delivery.vault_version:
@@ -92,10 +91,9 @@ def issue_next(delivery: KeyDelivery, version: int, *, actor: Actor) -> tuple[Ke
     return key, keys.issue_unseen(key, actor=actor)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def mark_delivered(delivery: KeyDelivery, key: Key, *, actor: Actor) -> None:
     """Every earlier key gets the grace period: after a crash, Vault may have held one that was never marked."""
-    require(actor, only_saltern)
     delivery.refresh_from_db()
     due_at = timezone.now() + timedelta(days=delivery.every_days)
     update(delivery, key=key, due_at=due_at, requested=False, failures=0, retry_at=timezone.now(), error="")

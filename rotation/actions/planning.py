@@ -8,8 +8,8 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_transaction
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, audited_transaction
+from audit.actors import Actor, only_saltern
 from rotation.actions import opening
 from rotation.models import OneOff, Plan, PlannedRun, Rotation, Stage
 from rotation.queries import plans
@@ -42,9 +42,8 @@ def forget(salt: Salt) -> None:
     Plan.objects.filter(salt=salt).delete()
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def note_changes(tenants: QuerySet[Tenant], *, actor: Actor) -> None:
-    require(actor, only_saltern)
     mark_stale(tenants)
 
 
@@ -71,10 +70,9 @@ def replan(salt_ids: Iterable[int]) -> dict[int, tuple[Timing, Run]]:
     return first
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def start_due(salt_ids: Sequence[int], *, actor: Actor) -> None:
     """Start at most one rotation on each server. A run whose window has closed meanwhile moves to the next."""
-    require(actor, only_saltern)
     due = list(plans.startable().filter(pk__in=salt_ids).select_related("salt"))
     coming, servers = replan(plan.pk for plan in due), defaultdict(set)
     placed = Tenant.objects.filter(salt__in=list(coming), allowlist__isnull=False)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from django.db.models import Count
 from django.utils import timezone
 
-from audit.actions import audited_transaction
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from rotation.actions import emergencies, opening
 from rotation.models import OPEN, Rotation
@@ -25,10 +25,9 @@ def rotate(tenant: Tenant, *, actor: Actor, reason: str, emergency: bool = False
     return _rotate_routinely(tenant, actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def rotate_tenants(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> list[Rotation]:
     """All or none. Tenants that share a salt get one rotation."""
-    require(actor, can_secure)
     rotations: dict[int, Rotation] = {}
     for tenant in tenants:
         with naming(tenant):
@@ -37,9 +36,8 @@ def rotate_tenants(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> l
     return list(rotations.values())
 
 
-@audited_transaction
+@audited_action(can_secure)
 def _rotate_routinely(tenant: Tenant, *, actor: Actor, reason: str) -> Rotation:
-    require(actor, can_secure)
     salt = salt_in_use(tenant)
     if running := salt.rotations.filter(status__in=OPEN).first():
         raise Conflict(f"A rotation is already {running.status}. Wait until it completes, or declare an emergency.")
@@ -52,10 +50,9 @@ def _rotate_routinely(tenant: Tenant, *, actor: Actor, reason: str) -> Rotation:
     return rotation
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def renew(salt_ids: Sequence[int], *, actor: Actor) -> None:
     """Open the rotations that the register asked for. Isolation depends on them, so no freeze holds them back."""
-    require(actor, only_saltern)
     drafts = []
     for salt in salts_to_renew().filter(pk__in=salt_ids).annotate(users=Count("tenants")):
         # The reason may be one member's new sensitivity, which is not its partners' business.

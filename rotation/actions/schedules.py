@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
+from audit.actions import audited_action, audited_transaction, record
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from rotation.actions import planning
@@ -46,10 +46,9 @@ def preview(target: Schedule, **rule: Any) -> list[Run]:
     return forecast([timetable], born=now, now=now)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def set_schedule(target: Schedule, *, actor: Actor, reason: str, **rule: Any) -> Schedule:
     """Replace the whole rule of a sensitivity, tenant or group. `rule` holds fields of `Schedule.RULE`."""
-    require(actor, can_secure)
     current = schedules.schedule_at(target.level, target.name)
     if current.tenant and current.tenant.has_ended:
         raise Conflict(f"{current.tenant} is {current.tenant.status}, and has no more rotations.")
@@ -63,10 +62,9 @@ def set_schedule(target: Schedule, *, actor: Actor, reason: str, **rule: Any) ->
     return schedule
 
 
-@audited_transaction
+@audited_action(can_secure)
 def remove_schedule(target: Schedule, *, actor: Actor, reason: str) -> None:
     """Go back to the group's or the sensitivity's schedule, or for a sensitivity to the built-in one."""
-    require(actor, can_secure)
     schedule = schedules.schedule_at(target.level, target.name)
     if not schedule.pk:
         raise Conflict(f"No {schedule} has been set.")
@@ -75,11 +73,10 @@ def remove_schedule(target: Schedule, *, actor: Actor, reason: str) -> None:
     _replan(schedules.governed_by(schedule))
 
 
-@audited_transaction
+@audited_action(can_secure)
 def add_freeze(
     *, actor: Actor, reason: str, name: str, starts_at: datetime, ends_at: datetime, tenant: Tenant | None = None
 ) -> Freeze:
-    require(actor, can_secure)
     freeze = draft_freeze(name=name, starts_at=starts_at, ends_at=ends_at, tenant=tenant)
     if schedules.current_freezes().filter(tenant=tenant).count() >= MAX_FREEZES:
         raise Conflict(f"{MAX_FREEZES} such freezes are already planned. Lift one first.")
@@ -99,19 +96,17 @@ def draft_freeze(*, name: str, starts_at: datetime, ends_at: datetime, tenant: T
     return freeze
 
 
-@audited_transaction
+@audited_action(can_secure)
 def save_freeze(freeze: Freeze, *, actor: Actor, reason: str) -> None:
     """Save a freeze that has been validated, now or before a restore lost it."""
-    require(actor, can_secure)
     freeze.save(force_insert=True)
     after = {"starts_at": freeze.starts_at, "ends_at": freeze.ends_at}
     record(actor, "freeze.added", freeze, after=after, reason=reason)
     _replan(_frozen_by(freeze))
 
 
-@audited_transaction
+@audited_action(can_secure)
 def lift_freeze(freeze: Freeze, *, actor: Actor, reason: str) -> None:
-    require(actor, can_secure)
     if not Freeze.objects.filter(pk=freeze.pk).delete()[0]:
         raise Conflict("That freeze has already been lifted.")
     before = {"starts_at": freeze.starts_at, "ends_at": freeze.ends_at}
@@ -119,10 +114,9 @@ def lift_freeze(freeze: Freeze, *, actor: Actor, reason: str) -> None:
     _replan(_frozen_by(freeze))
 
 
-@audited_transaction
+@audited_action(can_secure)
 def add_one_off(tenant: Tenant, *, actor: Actor, reason: str, at: datetime) -> OneOff:
     """Rotate once more on a chosen date, inside the maintenance window or not."""
-    require(actor, can_secure)
     salt = salt_in_use(tenant)
     _require_ahead("at", at)
     if freeze := schedules.freezes_over(salt).filter(starts_at__lte=at, ends_at__gt=at).first():
@@ -136,9 +130,8 @@ def add_one_off(tenant: Tenant, *, actor: Actor, reason: str, at: datetime) -> O
     return one_off
 
 
-@audited_transaction
+@audited_action(can_secure)
 def cancel_one_off(one_off: OneOff, *, actor: Actor, reason: str) -> None:
-    require(actor, can_secure)
     if not OneOff.objects.filter(pk=one_off.pk).delete()[0]:
         raise Conflict("That rotation has already begun or been cancelled.")
     record(actor, "one_off.cancelled", one_off, before={"at": one_off.at}, reason=reason)

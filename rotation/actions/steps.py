@@ -13,8 +13,8 @@ from django.conf import settings
 from django.db.models import F, OuterRef, Subquery
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record
+from audit.actors import Actor, only_saltern
 from audit.bulk import Rows
 from rotation import announcements
 from rotation.actions import opening, planning
@@ -31,16 +31,14 @@ from tenants.rollout.queries import Fleet
 NO_FAILURES = {"error": "", "failures": 0, "failed_at": None, "stall_reported": False}
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def mark_stored(ids: Sequence[UUID], *, actor: Actor) -> None:
-    require(actor, only_saltern)
     record_each(_move(ids, Stage.PENDING, Stage.STORED, "stored_at"), "rotation.stored", actor)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def switch(ids: Sequence[UUID], *, actor: Actor) -> None:
     """Publish the new paths. Only a routine rotation lets a gateway that cannot read one keep the old salt."""
-    require(actor, only_saltern)
     rotations = _move(planning.hold_frozen(ids), Stage.STORED, Stage.PUBLISHED, "published_at")
     changes = record_each(
         rotations,
@@ -60,9 +58,8 @@ def switch(ids: Sequence[UUID], *, actor: Actor) -> None:
     planning.reset_plans(salts)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def mark_live(ids: Sequence[UUID], *, actor: Actor) -> None:
-    require(actor, only_saltern)
     fleet = Fleet.now()
     names = [replica.name for replica in fleet.replicas]
     confirmed = work.confirmed(fleet, Rotation.objects.filter(pk__in=ids))
@@ -74,10 +71,9 @@ def mark_live(ids: Sequence[UUID], *, actor: Actor) -> None:
     announcements.rotations_live()
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def complete(ids: Sequence[UUID], *, actor: Actor) -> None:
     """Close rotations whose salts' earlier values are confirmed gone from Vault."""
-    require(actor, only_saltern)
     rotations = _move(ids, Stage.LIVE, Stage.COMPLETED, "closed_at")
     earlier, destroyed = work.predecessors(rotations), defaultdict(list)
     for old in earlier:
@@ -96,18 +92,16 @@ def complete(ids: Sequence[UUID], *, actor: Actor) -> None:
             begin_verifying(tenant, actor=actor)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def abandon(salt_ids: Sequence[int], *, actor: Actor) -> None:
     """Close the open rotations of salts that have been retired."""
-    require(actor, only_saltern)
     rotations = Rotation.objects.filter(salt__in=work.retired_salts().filter(pk__in=salt_ids))
     opening.supersede(rotations, actor=actor, reason="Its salt is no longer in use.")
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def mark_destroyed(ids: Sequence[UUID], *, actor: Actor) -> None:
     """Note that these values of retired salts are gone from Vault, and close each salt that has none left."""
-    require(actor, only_saltern)
     now = timezone.now()
     work.to_destroy().filter(pk__in=ids).update(destroyed_at=now, **NO_FAILURES)
     for salt in work.emptied_salts()[: work.BATCH]:

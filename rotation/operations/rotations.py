@@ -18,8 +18,8 @@ from rotation.queries.findings import needing_remedy
 from tenants.models import Server, Tenant
 from tenants.models.register import APPROVED
 from tenants.operations.selections import SelectionOperation
-from tenants.permissions import can_administer, can_secure
-from tenants.queries.register import tenant_for
+from tenants.permissions import can_secure
+from tenants.queries.register import tenants_for
 from web.api import Input, Named, ReasonInput, reason_field
 from web.forms import STAFF_READERS
 from web.operations import Operation
@@ -68,10 +68,11 @@ class RemedyInput(ReasonInput):
 class SaltOperation(Operation):
     """Done by a security owner. To anyone else, another's tenant is still one that does not exist."""
 
+    queryset = tenants_for
     back, back_with = "rotation:tenant", "{subject.slug}"
 
     def find(self, url: dict[str, Any]) -> Tenant:
-        tenant = tenant_for(self.user, url["slug"])
+        tenant = super().find(url)
         require(self.user, can_secure)
         return tenant
 
@@ -94,7 +95,6 @@ class RotateTenants(SelectionOperation):
     """Rotate the salts of several tenants now. No request fails, but all their caches go cold together."""
 
     action = rotate_tenants
-    permission = can_secure
     title, submit = "Rotate salts", "Rotate the ticked tenants"
 
     @cached_property
@@ -183,7 +183,6 @@ class CompareWithVault(Operation):
 
     action = findings.request_comparison
     input = None
-    permission = can_administer
     title, submit = "Compare with Vault", "Compare now"
     back = "rotation:vault"
 

@@ -7,9 +7,8 @@ from django.template.defaultfilters import pluralize
 from django.urls import reverse
 from rest_framework import serializers
 
-from audit.actors import require
 from rotation.actions import schedules as actions
-from rotation.models import Freeze, OneOff, Schedule
+from rotation.models import Freeze, Schedule
 from rotation.models.schedules import WEEKDAYS
 from rotation.operations.rotations import SaltOperation, tenant_field
 from rotation.queries import schedules as queries
@@ -146,7 +145,6 @@ class AddFreeze(Operation):
 
     action = actions.add_freeze
     input = FreezeInput
-    permission = can_secure
     title, submit = "Add a change freeze", "Add freeze"
     done = "The freeze is added."
     template = "rotation/freeze.html"
@@ -179,7 +177,6 @@ class LiftFreeze(Operation):
     """End the freeze now. Rotations that it held back start in their next window."""
 
     action = actions.lift_freeze
-    permission = can_secure
     title, submit = "Lift the freeze “{subject}”", "Lift freeze"
     done = "The freeze is lifted."
     back = "rotation:schedules"
@@ -201,13 +198,9 @@ class CancelOneOff(Operation):
     """Cancel a one-off rotation that has not begun."""
 
     action = actions.cancel_one_off
+    queryset = queries.one_offs_for
     submit, done = "Cancel the rotation", "The one-off rotation is cancelled."
     back, back_with = "rotation:tenant", "{subject.tenant.slug}"
-
-    def find(self, url: dict[str, Any]) -> OneOff:
-        one_off = get_object_or_404(queries.one_offs_for(self.user), **url)
-        require(self.user, can_secure)
-        return one_off
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         return {"title": f"Cancel the rotation of {self.subject.tenant.name} at {stamp(self.subject.at)}"}

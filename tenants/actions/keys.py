@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import Entry, audited_transaction, urgent_transaction
+from audit.actions import Entry, audited_action, audited_transaction, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.bulk import record_many
 from audit.errors import Conflict
@@ -50,10 +50,9 @@ def allowed_names(tenant: Tenant, models: Sequence[str]) -> list[str]:
     return sorted(set(models))
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def issue_unseen(key: Key, *, actor: Actor) -> str:
     """Save a key whose secret a job passes on, and no person is shown."""
-    require(actor, only_saltern)
     _check_key_limit(key.tenant)
     return _issue(key, actor)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
-from audit.actions import Entry, audited_transaction, record, update, urgent_transaction
+from audit.actions import Entry, audited_action, audited_transaction, record, update, urgent_transaction
 from audit.actors import Actor, only_saltern, require
 from audit.bulk import Rows, record_many
 from audit.errors import Conflict
@@ -18,19 +18,17 @@ from tenants.rollout.publishing import publish, publish_each
 from tenants.rollout.queries import Fleet
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def begin_verifying(tenant: Tenant, *, actor: Actor) -> None:
     """Called once every replica holds the tenant's first salt."""
-    require(actor, only_saltern)
     tenant.refresh_from_db()
     if tenant.status == Status.PROVISIONING:
         record(actor, "tenant.provisioned", tenant, **tenant.move_to(Status.VERIFYING))
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """Let gateways serve a verified tenant's keys. Nothing happens while a duty is vacant or its approval is open."""
-    require(actor, only_saltern)
     tenant.refresh_from_db()
     waiting = Tenant.objects.filter(pk=tenant.pk, status=Status.VERIFYING, cleared_at=None)
     if in_good_standing(waiting).exists() and not vacant_duties():
@@ -44,10 +42,9 @@ def is_ready_to_go_live(tenant: Tenant, fleet: Fleet) -> bool:
     return fleet.rollout(tenant.config_version, tenant.salt.path).confirmed and not vacant_duties()
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def go_live(tenant: Tenant, *, actor: Actor) -> None:
     """Call a cleared tenant live, if every replica has confirmed serving it with its salt."""
-    require(actor, only_saltern)
     tenant.refresh_from_db()
     fleet = Fleet.now()
     if is_ready_to_go_live(tenant, fleet):

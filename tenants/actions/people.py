@@ -4,8 +4,8 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update, urgent_transaction
-from audit.actors import Actor, System, require
+from audit.actions import audited_action, audited_transaction, record, update
+from audit.actors import Actor, System
 from audit.errors import Conflict
 from tenants.actions import credentials
 from tenants.actions.voiding import void_all_signatures, void_lapsed_signatures
@@ -27,29 +27,26 @@ def person_named(email: str, *, actor: Actor) -> Person:
     return Person.objects.filter(email=email).first() or _enter(Person(email=email), "person.added", actor=actor)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def add_person(*, actor: Actor, email: str, reason: str, name: str = "", roles: Sequence[str] = ()) -> Person:
-    require(actor, can_secure)
     person = Person(email=email.strip().lower(), name=name, granted_roles=sorted(set(roles)))
     if Person.objects.filter(email=person.email).exists():
         raise Conflict({"email": f"{person} is already listed. Change their roles on their own page."})
     return _enter(person, "person.added", actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def add_automation(*, actor: Actor, name: str, reason: str, roles: Sequence[str] = ()) -> Person:
     """An account for a program. It acts through API tokens alone: it cannot sign in, sign, own or hold a duty."""
-    require(actor, can_secure)
     account = Person(email=f"{name}@{AUTOMATION_DOMAIN}", granted_roles=sorted(set(roles)), is_automation=True)
     if Person.objects.filter(email=account.email).exists():
         raise Conflict({"name": f"There is already an account called {name}."})
     return _enter(account, "automation.added", actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: str) -> None:
     """Set the roles that the person holds whatever groups the provider reports."""
-    require(actor, can_secure)
     person.refresh_from_db()
     _keep_a_security_owner(person, actor=actor, remaining=[*roles, *person.provider_roles])
     if changed := update(person, granted_roles=sorted(set(roles))):
@@ -64,10 +61,9 @@ def set_time_zone(*, actor: Person, time_zone: str) -> None:
         record(actor, "person.time_zone_set", actor, **changed)
 
 
-@urgent_transaction
+@audited_action(can_secure, urgent=True)
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """End the person's access at once, and void what they signed that is still open."""
-    require(actor, can_secure)
     person.refresh_from_db()
     if not person.is_active:
         raise Conflict(f"{person} is already deactivated.")
@@ -78,20 +74,18 @@ def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def reactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """Let the person sign in again, with their granted roles. No session or token of theirs comes back."""
-    require(actor, can_secure)
     person.refresh_from_db()
     if person.is_active:
         raise Conflict(f"{person} is not deactivated.")
     record(actor, "person.reactivated", person, reason=reason, **update(person, is_active=True, deactivated_at=None))
 
 
-@audited_transaction
+@audited_action(can_secure)
 def unlink(person: Person, *, actor: Actor, reason: str) -> None:
     """Forget which account at the provider is this person. The next one to prove their address becomes them."""
-    require(actor, can_secure)
     person.refresh_from_db()
     if not person.subject:
         raise Conflict(f"{person} is not linked to an account at the provider.")
@@ -100,10 +94,9 @@ def unlink(person: Person, *, actor: Actor, reason: str) -> None:
     end_access(person, actor=actor, reason="The link to the provider was removed.")
 
 
-@audited_transaction
+@audited_action(can_secure)
 def release_address(person: Person, *, actor: Actor, reason: str) -> None:
     """Free a deactivated person's address for someone else, who inherits nothing of theirs."""
-    require(actor, can_secure)
     person.refresh_from_db()
     if person.is_active or person.email.endswith(".invalid"):
         raise Conflict("Only the real address of a deactivated person can be released.")
@@ -113,9 +106,8 @@ def release_address(person: Person, *, actor: Actor, reason: str) -> None:
     record(actor, "person.address_released", person, reason=reason, **changed)
 
 
-@audited_transaction
+@audited_action(can_secure)
 def assign_duty(kind: DutyKind, *, actor: Actor, holder: Person, reason: str) -> None:
-    require(actor, can_secure)
     holder.refresh_from_db()
     if not holder.is_active or holder.is_automation:
         raise ValidationError({"holder": f"{holder} is deactivated or not a person, so cannot be accountable."})

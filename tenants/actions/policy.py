@@ -3,18 +3,17 @@
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
-from audit.actions import audited_transaction, record
-from audit.actors import Actor, require
+from audit.actions import audited_action, record
+from audit.actors import Actor
 from tenants.models import Isolation, SharingGroup, Tenant
 from tenants.models.register import APPROVED
 from tenants.permissions import can_administer, can_secure
 from tenants.queries.policy import rules
 
 
-@audited_transaction
+@audited_action(can_secure)
 def change_rule(sensitivity: str, *, actor: Actor, reason: str, needs_dedicated: bool, may_share: bool) -> None:
     """A rule that an approved tenant would break is refused: that tenant must be moved first."""
-    require(actor, can_secure)
     rule = rules()[sensitivity]
     before = {"needs_dedicated": rule.needs_dedicated, "may_share": rule.may_share}
     after = {"needs_dedicated": needs_dedicated, "may_share": may_share}
@@ -30,10 +29,9 @@ def change_rule(sensitivity: str, *, actor: Actor, reason: str, needs_dedicated:
     record(actor, "policy.changed", rule, before=before, after=after, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_administer)
 def create_group(*, actor: Actor, name: str, purpose: str = "") -> SharingGroup:
     """An empty group shares nothing. Tenants join by a request, which the owners of all members sign."""
-    require(actor, can_administer)
     group = SharingGroup(name=name, purpose=purpose)
     group.full_clean()
     group.save()

@@ -3,7 +3,7 @@
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import Entry, audited_transaction, optimistic_transaction, record, update
+from audit.actions import Entry, audited_action, audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -19,10 +19,9 @@ State = ModelReplacement.State
 MOVED = "It has moved to another model, and is being checked there."
 
 
-@audited_transaction
+@audited_action(permissions.can_operate)
 def request_replacement(model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str) -> ModelReplacement:
     """Nothing changes for tenants until it is confirmed and the successor is cleared."""
-    require(actor, permissions.can_operate)
     reload_model(model)
     successor.refresh_from_db()
     if other := replacements.involving(model).first():
@@ -46,10 +45,9 @@ def request_replacement(model: ServedModel, *, actor: Actor, successor: ServedMo
     return replacement
 
 
-@audited_transaction
+@audited_action(permissions.can_secure)
 def confirm_replacement(model: ServedModel, *, actor: Person, reason: str, replacement: int | None = None) -> None:
     """`replacement` is the id of the one that the signer was shown."""
-    require(actor, permissions.can_secure)
     found = _open(model, replacement)
     require(actor, permissions.can_confirm_replacement, found)
     if found.state == State.CONFIRMED:
@@ -60,18 +58,16 @@ def confirm_replacement(model: ServedModel, *, actor: Person, reason: str, repla
     record(actor, "replacement.confirmed", found, after=_shown(found), reason=reason)
 
 
-@audited_transaction
+@audited_action(permissions.can_administer)
 def cancel_replacement(model: ServedModel, *, actor: Actor, reason: str, replacement: int | None = None) -> None:
-    require(actor, permissions.can_administer)
     found = _open(model, replacement)
     update(found, state=State.CANCELLED, closed_at=timezone.now())
     record(actor, "replacement.cancelled", found, reason=reason)
 
 
-@optimistic_transaction
+@audited_action(only_saltern, optimistic=True)
 def review_replacement(replacement: ModelReplacement, *, actor: Actor) -> bool:
     """Whether the tenants can move now. A confirmation that has lapsed is voided, and conflicts are noted."""
-    require(actor, only_saltern)
     void_confirmations(replacements.lapsed_confirmations(), actor=actor)
     replacement.refresh_from_db()
     if replacement.state != State.CONFIRMED or replacements.obstacle(replacement):
@@ -92,10 +88,9 @@ def complete_replacement(replacement: ModelReplacement, *, actor: Actor) -> None
         _move_tenants(replacement, actor=actor)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def repeat_replacement(model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str) -> None:
     """Move the tenants again, after a restore has lost a replacement that was confirmed and completed."""
-    require(actor, only_saltern)
     model.refresh_from_db()
     found = replacements.open_replacements().filter(model=model, successor=successor).first()
     for other in replacements.involving(model).exclude(successor=successor):

@@ -6,7 +6,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.utils.text import Truncator
 
-from audit.actions import Entry, audited_transaction, record
+from audit.actions import Entry, audited_action, audited_transaction, record
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -23,10 +23,9 @@ from tenants.terms import Terms, more_sensitive, narrowed
 RESERVED_SLUGS = ("new", "import", "export")
 
 
-@audited_transaction
+@audited_action(permissions.can_operate)
 def request_tenant(*, actor: Actor, slug: str, reason: str = "", **values: Any) -> Tenant:
     """Enter a pending tenant. `values` are fields of `Terms`. Nothing reaches a gateway until it is signed."""
-    require(actor, permissions.can_operate)
     if slug in RESERVED_SLUGS or Tenant.objects.filter(slug=slug).exists():
         raise ValidationError({"slug": f"“{slug}” is taken. A slug is never used twice, even after offboarding."})
     tenant = Tenant(slug=slug)

@@ -5,8 +5,8 @@ from datetime import date, timedelta
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import Entry, audited_transaction, record, update
-from audit.actors import Actor, require
+from audit.actions import Entry, audited_action, record, update
+from audit.actors import Actor
 from audit.errors import Conflict
 from tenants.actions.reassigning import reassign
 from tenants.actions.replacements import cancel_replacement, reload_model
@@ -18,10 +18,9 @@ from tenants.rollout.publishing import publish
 MAX_NOTICE = timedelta(days=3 * 365)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def deprecate_model(model: ServedModel, *, actor: Actor, retires_on: date, reason: str) -> None:
     """Stop tenants from asking for the model, and tell those that have it when it ends. It keeps serving."""
-    require(actor, can_operate)
     reload_model(model)
     _refuse_if_successor(model)
     today = timezone.localdate()
@@ -33,10 +32,9 @@ def deprecate_model(model: ServedModel, *, actor: Actor, retires_on: date, reaso
         record(actor, "model.deprecated", model, reason=reason, **changed)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def retire_model(model: ServedModel, *, actor: Actor, reason: str) -> None:
     """Take the model off every allowlist and open request, and out of the gateways' config and the checks."""
-    require(actor, can_operate)
     reload_model(model)
     _refuse_if_successor(model)
     if open_replacements().filter(model=model).exists():
@@ -47,10 +45,9 @@ def retire_model(model: ServedModel, *, actor: Actor, reason: str) -> None:
     publish(change, servers=[model.server])
 
 
-@audited_transaction
+@audited_action(can_operate)
 def reinstate_model(model: ServedModel, *, actor: Actor, reason: str) -> None:
     """Let tenants ask for a deprecated, replaced or retired model again. None that has lost it gets it back."""
-    require(actor, can_operate)
     model.refresh_from_db()
     if model.server.retired_at:
         raise Conflict(f"{model.server} is retired.")

@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.text import slugify
 
-from audit.actions import audited_transaction, record, update
-from audit.actors import Actor, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import signing
@@ -33,10 +33,9 @@ def can_request_own(person: Person) -> bool:
     return person.is_active and not person.is_automation and self_service().enabled
 
 
-@audited_transaction
+@audited_action(can_request_own)
 def request_own_tenant(*, actor: Person, reason: str, approve: bool = False, **values: Any) -> Tenant:
     """A limit that `values` leave out is the policy's default. With `approve`, the actor also signs as its owner."""
-    require(actor, can_request_own)
     if others := values.keys() - set(CHOSEN):
         raise ValidationError(dict.fromkeys(others, "Only an operator can request a tenant with this."))
     _check_quota(actor)
@@ -56,10 +55,9 @@ def request_own_tenant(*, actor: Person, reason: str, approve: bool = False, **v
     return tenant
 
 
-@audited_transaction
+@audited_action(permissions.can_secure)
 def change_self_service(*, actor: Actor, reason: str, **values: Any) -> None:
     """`values` are `enabled` and the default limits. Requests that already wait are not affected."""
-    require(actor, permissions.can_secure)
     policy = self_service()
     if changed := update(policy, **values):
         record(actor, "policy.self_service_changed", policy, reason=reason, **changed)

@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
 
-from audit.actions import audited_transaction, optimistic_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict, Unavailable
 from audit.reconcilers import wake_on_commit
@@ -78,16 +78,15 @@ def reconnect_server(
     _reconnect(server, found, source, members, path, actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def change_server(server: Server, *, actor: Actor, reason: str, **settings: Any) -> None:
-    require(actor, can_operate)
     _reload(server)
     if changed := update(server, **{name: settings[name] for name in SETTINGS if name in settings}):
         server.clean()
         publish(record(actor, "server.changed", server, reason=reason, **changed), servers=[server])
 
 
-@audited_transaction
+@audited_action(can_secure)
 def set_refusals(
     server: Server, *, actor: Actor, refuse: Collection[str], reason: str, accept_audio: bool | None = None
 ) -> None:
@@ -95,7 +94,6 @@ def set_refusals(
 
     Without `accept_audio` that decision stays as it is, unless media are refused.
     """
-    require(actor, can_secure)
     _reload(server)
     if unknown := set(refuse) - set(REFUSABLE):
         raise ValidationError({"refuse": f"Choose from {', '.join(REFUSABLE)}, not {', '.join(sorted(unknown))}."})
@@ -109,10 +107,9 @@ def set_refusals(
         publish(record(actor, "server.refusals_changed", server, reason=reason, **changed), servers=[server])
 
 
-@audited_transaction
+@audited_action(can_operate)
 def drop_previous_api_key(server: Server, *, actor: Actor, reason: str) -> None:
     """End a replacement of the API key, once every replica has the new one. The server can then refuse the old."""
-    require(actor, can_operate)
     _reload(server)
     if not server.previous_api_key_path:
         raise Conflict(f"{server} has no former API key.")
@@ -123,18 +120,16 @@ def drop_previous_api_key(server: Server, *, actor: Actor, reason: str) -> None:
     publish(record(actor, "server.previous_key_dropped", server, reason=reason, **changed), servers=[server])
 
 
-@audited_transaction
+@audited_action(can_operate)
 def request_discovery(server: Server, *, actor: Actor) -> None:
     """Have the worker look at the server now. The web process cannot, as it may not read the API key."""
-    require(actor, can_operate)
     _reload(server)
     update(server, discovery_due=timezone.now())
     record(actor, "server.discovery_requested", server)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def retire_server(server: Server, *, actor: Actor, reason: str) -> None:
-    require(actor, can_operate)
     _reload(server)
     if in_use := [model.name for model in server.served_models.all() if _is_in_use(model)]:
         raise Conflict(f"Tenants use or have asked for {', '.join(in_use)}. Replace or retire those models first.")
@@ -142,10 +137,9 @@ def retire_server(server: Server, *, actor: Actor, reason: str) -> None:
     publish(record(actor, "server.retired", server, reason=reason, **changed), servers=[server])
 
 
-@audited_transaction
+@audited_action(can_operate)
 def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any) -> None:
     """Set a model's public name or prices. New prices hold from when a gateway applies them."""
-    require(actor, can_operate)
     model.refresh_from_db()
     if values.get("name", model.name) != model.name:
         if _is_in_use(model):
@@ -156,10 +150,9 @@ def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any
         publish(record(actor, "model.changed", model, reason=reason, **changed), servers=[model.server])
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], reason: str) -> None:
     """Set the routes on which a model may be used. One that is new opens at every URL, and all others close."""
-    require(actor, only_saltern)
     model.refresh_from_db()
     new: dict[str, dict[str, str]] = {route: {} for route in routes if route not in model.cleared_routes}
     clearances = {
@@ -169,12 +162,11 @@ def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], rea
     set_clearances(model, actor=actor, clearances=clearances, reason=reason)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def set_clearances(
     model: ServedModel, *, actor: Actor, clearances: Mapping[str, Mapping[str, Mapping[Any, Any]]], reason: str
 ) -> None:
     """Set what verification has opened, as {url: {route: {closed shape: why}}}. Everything else is closed."""
-    require(actor, only_saltern)
     model.refresh_from_db()
     if change := save_clearances(model, clearances, actor=actor, reason=reason):
         publish(change, servers=[model.server])
@@ -198,9 +190,8 @@ def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
         answering.update(discovered_at=server.discovered_at)
 
 
-@optimistic_transaction
+@audited_action(can_operate, optimistic=True)
 def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
-    require(actor, can_operate)
     server.refresh_from_db()
     endpoints = sync_endpoints(server, actor=actor)
     known = {endpoint.url: endpoint.versions for endpoint in endpoints if endpoint.discovered_at}

@@ -1,6 +1,6 @@
 """Answering an open request. The last signature puts it in force."""
 
-from audit.actions import audited_transaction, optimistic_transaction, record, update
+from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, System, only_saltern, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -37,10 +37,9 @@ def approve(tenant: Tenant, *, actor: Person, reason: str, revision: int | None 
         _sign(request, Capacity.OWNER, actor, reason)
 
 
-@audited_transaction
+@audited_action(permissions.can_secure)
 def confirm_isolation(tenant: Tenant, *, actor: Person, reason: str, revision: int | None = None) -> None:
     """Sign as a security owner. On a transfer, a second one signs in place of the present owner."""
-    require(actor, permissions.can_secure)
     request = _open(tenant, revision)
     require(actor, permissions.can_confirm, request)
     if (capacity := approvals.capacity_of(actor, request)) is None:
@@ -82,10 +81,9 @@ def withdraw(tenant: Tenant, *, actor: Actor, reason: str, revision: int | None 
     _turn_down(request, State.WITHDRAWN, actor=actor, reason=reason)
 
 
-@optimistic_transaction
+@audited_action(only_saltern, optimistic=True)
 def review_held_request(request: TenantRequest, *, actor: Actor) -> bool:
     """Whether a request that was signed, and held for its new models' checks, can apply now."""
-    require(actor, only_saltern)
     request.refresh_from_db()
     if request.state != State.OPEN or not request.is_held:
         return False

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from audit.actions import optimistic_transaction, record, update
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor, only_saltern
 from tenants.actions.endpoints import conflicting_addresses, sync_endpoints
 from tenants.addresses import address_of
 from tenants.discovery import MAX_URLS
@@ -12,10 +12,9 @@ from tenants.rollout.publishing import publish
 from tenants.sources import Member
 
 
-@optimistic_transaction
+@audited_action(only_saltern, optimistic=True)
 def accept_members(server: Server, source: str, members: Mapping[str, Member], *, actor: Actor) -> None:
     """`members` are what `source` listed, which an operator may have changed since."""
-    require(actor, only_saltern)
     server.refresh_from_db()
     if server.retired_at or server.source != source:
         return

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from audit.actions import audited_transaction
-from audit.actors import Actor, require
+from audit.actions import audited_action
+from audit.actors import Actor
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions.batches import Batch
@@ -92,9 +92,8 @@ def _batch(plan: ImportPlan, *, actor: Actor, filing: Filing) -> Batch:
     return batch
 
 
-@audited_transaction
+@audited_action(permissions.can_operate)
 def _write(plan: P, state: list[Any], batch: Batch, then: Callable[[P], None], *, actor: Actor, filing: Filing) -> None:
-    require(actor, permissions.can_operate)
     new_emails = [person.email for person in batch.new_people]
     if _state_fingerprint(plan.table) != state or Person.objects.filter(email__in=new_emails).exists():
         raise _Outdated

@@ -55,7 +55,6 @@ class AddPerson(Operation):
 
     action = people.add_person
     input = PersonInput
-    permission = can_secure
     title, submit = "Add a person", "Add person"
     done = "The person is listed, and can now sign in."
     back = "tenants:people"
@@ -67,7 +66,6 @@ class AddAutomation(Operation):
 
     action = people.add_automation
     input = AutomationInput
-    permission = can_secure
     title, submit = "Add an automation account", "Add account"
     done = "The account is listed. Issue it a token next."
     back = "tenants:people"

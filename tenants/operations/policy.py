@@ -5,7 +5,6 @@ from django.http import Http404
 from rest_framework import serializers
 
 from tenants.actions import policy
-from tenants.permissions import can_administer, can_secure
 from tenants.queries.policy import groups_with_members, rules
 from web.api import Input, ReasonInput
 from web.operations import Operation
@@ -33,7 +32,6 @@ class ChangeRule(Operation):
 
     action = policy.change_rule
     input = RuleInput
-    permission = can_secure
     title, submit = "Policy for {subject} tenants", "Save policy"
     done = "The policy is saved."
     back = "tenants:policy"
@@ -55,7 +53,6 @@ class CreateGroup(Operation):
 
     action = policy.create_group
     input = GroupInput
-    permission = can_administer
     title, submit = "Create a sharing group", "Create group"
     done = "The group is created. To add a tenant, change that tenant's cache scope."
     back = "tenants:policy"

@@ -7,7 +7,6 @@ from tenants.actions import self_service
 from tenants.models import Person, Sensitivity, Tenant
 from tenants.operations.tenants import second_person_warning
 from tenants.operations.terms import LimitFields
-from tenants.permissions import can_secure
 from tenants.queries import policy
 from tenants.queries.catalogue import catalogue
 from tenants.queries.register import tenants_for
@@ -45,7 +44,6 @@ class RequestOwnTenant(Operation):
 
     action = self_service.request_own_tenant
     input = OwnTenantInput
-    permission = self_service.can_request_own
     title, submit = "Request your own tenant", "Request and approve"
     intro = "A tenant is your team's place on the shared servers, with its own keys, limits and private cache."
     done = "You have requested the tenant, and approved it as its owner."
@@ -88,7 +86,6 @@ class ChangeSelfService(Operation):
 
     action = self_service.change_self_service
     input = SelfServiceInput
-    permission = can_secure
     title, submit = "Self-service", "Save policy"
     done = "The policy is saved."
     back = "tenants:policy"

@@ -80,7 +80,6 @@ class RequestTenant(Operation):
 
     action = requests.request_tenant
     input = TenantInput
-    permission = permissions.can_operate
     title, submit = "Request a tenant", "Request tenant"
     done = "The tenant is requested. It now waits for its owner and a security owner."
     template = "tenants/terms_form.html"

@@ -8,8 +8,8 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update, urgent_transaction
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, audited_transaction, record, update
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
 from gateway import contract
@@ -23,19 +23,17 @@ from tenants.rollout.queries import in_history
 MAX_FORMER_INSTANCES = 100
 
 
-@audited_transaction
+@audited_action(can_operate)
 def issue_gateway_credential(
     *, actor: Actor, name: str, expires_at: datetime | None = None
 ) -> tuple[GatewayCredential, str]:
-    require(actor, can_operate)
     return _issue(GatewayCredential(name=name, expires_at=expires_at), actor)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def replace_gateway_credential(
     credential: GatewayCredential, *, actor: Actor, reason: str, grace: timedelta
 ) -> tuple[GatewayCredential, str]:
-    require(actor, can_operate)
     expires_at = credentials.successor_expiry(credential)
     credentials.begin_grace(credential, "gateway_credential.replaced", actor=actor, reason=reason, grace=grace)
     return _issue(GatewayCredential(name=credential.name, expires_at=expires_at, lineage=credential.lineage), actor)
@@ -47,17 +45,15 @@ def _issue(credential: GatewayCredential, actor: Actor) -> tuple[GatewayCredenti
     return credential, secret
 
 
-@urgent_transaction
+@audited_action(can_administer, urgent=True)
 def revoke_gateway_credential(credential: GatewayCredential, *, actor: Actor, reason: str) -> None:
     """Replicas that use it get no more config. They serve what they hold until it expires, so stop them too."""
-    require(actor, can_administer)
     credentials.revoke(credential, "gateway_credential.revoked", actor=actor, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_operate)
 def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     """Stop waiting for a replica that is gone for good. If it reports again, it counts again."""
-    require(actor, can_operate)
     replica.refresh_from_db()
     if replica.retired_at:
         raise Conflict(f"{replica} is already retired.")
@@ -65,10 +61,9 @@ def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     record(actor, "replica.retired", replica, before={"applied": replica.applied}, reason=reason)
 
 
-@audited_transaction
+@audited_action(only_saltern)
 def retire_if_silent(replica: Replica, *, actor: Actor, reason: str) -> None:
     """Retire a replica that is known to have stopped, unless it has reported since the caller read it."""
-    require(actor, only_saltern)
     unheard = Replica.objects.filter(pk=replica.pk, retired_at=None, last_seen=replica.last_seen)
     if unheard.update(retired_at=timezone.now()):
         record(actor, "replica.expired", replica, before={"applied": replica.applied}, reason=reason)

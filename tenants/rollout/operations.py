@@ -7,7 +7,6 @@ from django.urls import reverse
 
 from tenants.models import Status, Tenant
 from tenants.operations.credentials import IssueInput, Replacement, expiry_field
-from tenants.permissions import can_administer, can_operate
 from tenants.rollout import actions
 from tenants.rollout.models import GatewayCredential, Replica
 from tenants.rollout.queries import Fleet
@@ -19,7 +18,6 @@ class RetireReplica(Operation):
     deleted: a replica that is only cut off serves its old config, revoked keys included, until that expires."""
 
     action = actions.retire_replica
-    permission = can_operate
     queryset = Replica.objects.all()
     title, submit, danger = "Retire the replica {subject}", "Retire replica", True
     done = "{subject} is retired."
@@ -27,7 +25,6 @@ class RetireReplica(Operation):
 
 
 class ShowsGatewayToken(SecretOperation):
-    permission = can_operate
     back = "rollout:gateways"
 
     def secret_context(self, made: GatewayCredential, secret: str) -> dict[str, Any]:
@@ -61,7 +58,6 @@ class RevokeGatewayToken(Operation):
     """Replicas that use this token get no more config, and serve what they hold until it expires."""
 
     action = actions.revoke_gateway_credential
-    permission = can_administer
     queryset = GatewayCredential.objects.all()
     title, submit, danger = "Revoke the gateway token “{subject}”", "Revoke token", True
     done = "The token {subject} is revoked."
