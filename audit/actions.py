@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
+from inspect import signature
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import msgspec
@@ -70,20 +71,26 @@ def optimistic_transaction(action: Callable[P, T]) -> Callable[P, T]:
     return _decorate(action, optimistic=True)
 
 
-def audited_action(rule: Callable[[Any], bool], **kind: bool) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """One of those three for an `actor` whom `rule` allows: `kind` is `urgent=True`, `optimistic=True` or nothing.
+def audited_action(
+    rule: Callable[..., bool], *, reload: bool = False, urgent: bool = False, optimistic: bool = False
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """One of those three, for an `actor` whom `rule` allows. The action's page and API route take the rule from here.
 
-    Its page and API route take the rule from here. A rule that needs the subject is `require`d in the action itself.
+    With `reload` the subject, which is the first argument, is read again. So it is for a `rule(actor, subject)`.
     """
+    takes_subject = len(signature(rule).parameters) > 1
 
     def decorate(action: Callable[P, T]) -> Callable[P, T]:
         @wraps(action)
         def checked(*args: Any, **kwargs: Any) -> T:
-            require(kwargs["actor"], rule)
+            subject: Any = args[0] if args else kwargs.get(next(iter(signature(action).parameters)))
+            if reload or takes_subject:
+                subject.refresh_from_db()
+            require(kwargs["actor"], rule, *[subject] * takes_subject)
             return action(*args, **kwargs)
 
-        vars(checked)["rule"] = rule
-        return _decorate(checked, **kind)
+        vars(checked)["subject_rule" if takes_subject else "rule"] = rule
+        return _decorate(checked, urgent=urgent, optimistic=optimistic)
 
     return decorate
 

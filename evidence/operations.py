@@ -73,7 +73,6 @@ class RemovePack(Operation):
 
     action = packs.remove_pack
     queryset = queries.packs_for
-    subject_permission = permissions.can_remove
     title, submit, danger = "Remove {subject}", "Remove", True
     done = "The pack is removed."
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
-from audit.actions import audited_action, audited_transaction, record, update
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from tenants.models import Person, Tenant
 from tenants.permissions import can_administer, can_maintain
@@ -37,11 +37,9 @@ def raise_alert(tenant: Tenant, finding: AlertFinding, *, actor: Actor) -> Alert
     return alert
 
 
-@audited_transaction
+@audited_action(can_acknowledge)
 def acknowledge_alert(alert: Alert, *, actor: Actor, reason: str) -> None:
     """Mark it as being handled. It leaves the overview, and stays open until its cause has gone."""
-    alert.refresh_from_db()
-    require(actor, can_acknowledge, alert)
     if alert.acknowledged_at:
         raise Conflict(f"{alert.acknowledged_by} has already acknowledged this alert.")
     update(alert, acknowledged_at=timezone.now(), acknowledged_by=actor.actor_name, acknowledgement=reason)

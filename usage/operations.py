@@ -16,7 +16,6 @@ class AcknowledgeAlert(Operation):
     action = actions.acknowledge_alert
     input = AcknowledgementInput
     queryset = queries.alerts_for
-    subject_permission = actions.can_acknowledge
     title, submit = "Acknowledge: {subject}", "Acknowledge"
     done = "The alert is acknowledged."
     intro = "{subject.summary} {doc}"

@@ -36,8 +36,8 @@ class Operation:
     #: Where the URL's arguments find the subject: a queryset, or a function that gives one for the user.
     queryset: ClassVar[Any] = None
     #: `rule(user)`, asked before the subject is looked for, and `rule(user, subject)`, asked after. They refuse
-    #: early, so that nobody fills in a form in vain. The action still decides, under the lock. By default
-    #: `permission` is the rule of an `audited_action`.
+    #: early, so that nobody fills in a form in vain. The action still decides, under the lock. An
+    #: `audited_action` brings its own, so name one only for another kind of action.
     permission: ClassVar[Any] = None
     subject_permission: ClassVar[Any] = None
     #: True if the action may lead to an `urgent_transaction` and is not one itself.
@@ -64,7 +64,7 @@ class Operation:
         self._require(cls.permission or (None if callable(cls.queryset) else rule))
         self.subject: Any = self.find(url) if url else None
         self._require(rule)
-        self._require(cls.subject_permission, self.subject)
+        self._require(cls.subject_permission or getattr(cls.action, "subject_rule", None), self.subject)
 
     def find(self, url: dict[str, Any]) -> Any:
         subjects = type(self).queryset

@@ -38,29 +38,25 @@ def request_pack(*, actor: Person, since: date, until: date, tenant: Tenant | No
     return pack
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def finish_pack(pack: Pack, *, actor: Actor, **built: Any) -> None:
     """Offer the stored parts for download, unless the pack was removed while they were being written."""
-    pack.refresh_from_db()
     if pack.is_unfinished:
         kept_until = timezone.now() + timedelta(days=settings.PACK_RETENTION_DAYS)
         update(pack, status=Pack.Status.READY, error="", kept_until=kept_until, **built)
         record(actor, "pack.built", pack, after={"sha256": pack.sha256, "gaps": pack.gaps, "kept_until": kept_until})
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def fail_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
-    pack.refresh_from_db()
     if pack.is_unfinished:
         update(pack, status=Pack.Status.FAILED, error=reason)
         record(actor, "pack.failed", pack, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_remove)
 def remove_pack(pack: Pack, *, actor: Actor, reason: str) -> None:
     """End its download, or cancel its building. The worker deletes the file, so that no other writer waits for that."""
-    require(actor, can_remove, pack)
-    pack.refresh_from_db()
     if pack.status in (Pack.Status.REMOVED, Pack.Status.FAILED):
         raise Conflict(f"There is nothing to remove: the pack is {pack.status}.")
     record(actor, "pack.removed", pack, reason=reason, **update(pack, status=Pack.Status.REMOVED))

@@ -38,10 +38,9 @@ def sign_statement(
     return statement
 
 
-@audited_action(can_administer)
+@audited_action(can_administer, reload=True)
 def withdraw_statement(statement: Statement, *, actor: Actor, reason: str) -> None:
     """It counts as missing from now on. The one that it renewed does not come back."""
-    statement.refresh_from_db()
     if statement.ending:
         raise Conflict(f"That statement has already been {statement.ending}.")
     ending = {"ending": Statement.Ending.WITHDRAWN, "ended_at": timezone.now()}

@@ -56,20 +56,18 @@ def request_load_test(
     return test
 
 
-@audited_action(can_administer, urgent=True)
+@audited_action(can_administer, urgent=True, reload=True)
 def stop_load_test(test: LoadTest, *, actor: Actor) -> None:
     """Gateways lose its keys at once, so it ends even if its worker is not listening. What was measured stays."""
-    test.refresh_from_db()
     if not test.is_running:
         raise Conflict("That load test has already ended.")
     _end(test, Status.INCONCLUSIVE, f"{actor.actor_name} stopped it.")
     _withdraw_keys(test, record(actor, "load_test.stopped", test, after={"status": test.status}))
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def start_load_test(test: LoadTest, workloads: Sequence[Workload], *, actor: Actor) -> tuple[int, list[str]] | None:
     """Publish a probe tenant for each workload. Gives the config version and their keys, or None if it was stopped."""
-    test.refresh_from_db()
     if not test.is_running:
         return None
     server, expires_at = test.server, timezone.now() + LIFETIME
@@ -88,7 +86,7 @@ def start_load_test(test: LoadTest, workloads: Sequence[Workload], *, actor: Act
     return change.number, keys
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def finish_load_test(
     test: LoadTest,
     *,
@@ -98,7 +96,6 @@ def finish_load_test(
     cut_short: str = "",
 ) -> None:
     """`cut_short` says why something was not measured. Such a test can fail, but not pass."""
-    test.refresh_from_db()
     if not test.is_running:
         return
     Workload.objects.bulk_update(judged, ["verdict", "summary"])

@@ -35,10 +35,9 @@ def is_same(release: Release | None, version: str, surface: Surface) -> bool:
     return release is not None and release.version == version and surface in ({}, release.surface)
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def observe_release(server: Server, surface: Surface, *, actor: Actor) -> ChangeRecord | None:
     """Open a review if the server's version or route list is not the one last seen. Gives the record of that."""
-    server.refresh_from_db()
     known = release_in_use(server)
     if is_same(known, server.version, surface):
         return None
@@ -65,10 +64,9 @@ def observe_release(server: Server, surface: Surface, *, actor: Actor) -> Change
     return change
 
 
-@audited_action(can_review)
+@audited_action(can_review, reload=True)
 def sign_release(release: Release, *, actor: Actor, confirmed: Collection[str], notes: str = "") -> None:
     """Accept a release. Its new routes then open as their checks pass."""
-    release.refresh_from_db()
     if release.state != Release.State.OPEN:
         raise Conflict(f"The review of {release} is not open: it is {release.get_state_display().lower()}.")
     if missing := [item for item in CHECKLIST if item not in confirmed]:

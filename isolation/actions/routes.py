@@ -110,10 +110,9 @@ def settle_server(server: Server, *, reason: str) -> None:
             settle(model, reason=reason)
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at: datetime) -> RouteException:
     """Open a route whose check was inconclusive, until `expires_at` or until a check decides."""
-    standing.refresh_from_db()
     if standing.failing_since or standing.failed_at:
         raise Conflict(f"The route {standing} has failed a check. No exception can open it: only a pass does.")
     if standing.route in AUDIO_ROUTES:
@@ -134,9 +133,8 @@ def grant_exception(standing: Standing, *, actor: Actor, reason: str, expires_at
     return exception
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def end_exception(exception: RouteException, *, actor: Actor, reason: str) -> None:
-    exception.refresh_from_db()
     if exception.ended_at:
         raise Conflict("That exception has already ended.")
     _end(exception, actor=actor, reason=reason)

@@ -12,8 +12,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import OuterRef, QuerySet, Subquery
 from django.utils import timezone
 
-from audit.actions import audited_action, audited_transaction, record, update, urgent_transaction
-from audit.actors import Actor, require
+from audit.actions import audited_action, record, update, urgent_transaction
+from audit.actors import Actor
 from audit.errors import Conflict
 from notices.queries import people_with
 from rotation import announcements
@@ -77,10 +77,8 @@ def can_review(person: Person, emergency: Emergency) -> bool:
     return not (person.actor_name == emergency.declared_by or through_a_token) or people_with(Role.SECURITY) == [person]
 
 
-@audited_transaction
+@audited_action(can_review)
 def sign_review(emergency: Emergency, *, actor: Actor, review: str) -> None:
-    emergency.refresh_from_db()
-    require(actor, can_review, emergency)
     if emergency.reviewed_at:
         raise Conflict(f"{emergency.reviewed_by} has already signed this review.")
     if emergency.pending_salts or unconfirmed(emergency).exists():

@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_action, audited_transaction, record, update
-from audit.actors import Actor, only_saltern, require
+from audit.actions import audited_action, record, update
+from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from rotation.models import KeyDelivery
 from rotation.queries.keys import due
@@ -24,7 +24,7 @@ MAX_DELIVERIES = 20
 LONGEST_WRITE = timedelta(minutes=5)
 
 
-@audited_transaction
+@audited_action(can_issue_keys)
 def add_delivery(
     tenant: Tenant,
     *,
@@ -35,8 +35,6 @@ def add_delivery(
     models: Sequence[str] = (),
     **limits: Any,
 ) -> KeyDelivery:
-    tenant.refresh_from_db()
-    require(actor, can_issue_keys, tenant)
     if not tenant.is_approved:
         raise Conflict(f"{tenant} is {tenant.status}. Only an approved tenant can have keys.")
     settings = {"every_days": every_days, "grace_hours": grace_hours, **limits}
@@ -56,20 +54,18 @@ def add_delivery(
     return delivery
 
 
-@audited_transaction
+@audited_action(can_replace_key)
 def renew_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     """Deliver the next key now. This also takes up a delivery whose key was revoked."""
-    _reload(delivery)
-    require(actor, can_replace_key, delivery)
+    _require_running(delivery)
     update(delivery, requested=True, due_at=timezone.now(), retry_at=timezone.now())
     record(actor, "key_delivery.requested", delivery, reason=reason)
 
 
-@audited_transaction
+@audited_action(can_revoke_key)
 def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     """Its keys are revoked, since nothing would ever replace them."""
-    _reload(delivery)
-    require(actor, can_revoke_key, delivery)
+    _require_running(delivery)
     record(actor, "key_delivery.stopped", delivery, reason=reason, **update(delivery, stopped_at=timezone.now()))
     for key in _unseen_keys(delivery):
         keys.revoke_key(key, actor=actor, reason=reason)
@@ -91,10 +87,9 @@ def issue_next(delivery: KeyDelivery, version: int, *, actor: Actor) -> tuple[Ke
     return key, keys.issue_unseen(key, actor=actor)
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def mark_delivered(delivery: KeyDelivery, key: Key, *, actor: Actor) -> None:
     """Every earlier key gets the grace period: after a crash, Vault may have held one that was never marked."""
-    delivery.refresh_from_db()
     due_at = timezone.now() + timedelta(days=delivery.every_days)
     update(delivery, key=key, due_at=due_at, requested=False, failures=0, retry_at=timezone.now(), error="")
     update(delivery, vault_version=None)  # Or a restore of Vault would make this key look lost.
@@ -116,7 +111,6 @@ def _unseen_keys(delivery: KeyDelivery) -> QuerySet[Key]:
     return delivery.tenant.keys.filter(usable(), account=delivery.pk, owner=None)
 
 
-def _reload(delivery: KeyDelivery) -> None:
-    delivery.refresh_from_db()
+def _require_running(delivery: KeyDelivery) -> None:
     if delivery.stopped_at:
         raise Conflict(f"The delivery of {delivery} has been stopped.")

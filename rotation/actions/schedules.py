@@ -7,8 +7,8 @@ from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_action, audited_transaction, record
-from audit.actors import Actor, require
+from audit.actions import audited_action, record
+from audit.actors import Actor
 from audit.errors import Conflict
 from rotation.actions import planning
 from rotation.models import Freeze, OneOff, Plan, Rotation, Schedule, Stage
@@ -138,11 +138,9 @@ def cancel_one_off(one_off: OneOff, *, actor: Actor, reason: str) -> None:
     _replan(Tenant.objects.filter(pk=one_off.tenant_id))
 
 
-@audited_transaction
+@audited_action(can_postpone)
 def postpone(tenant: Tenant, *, actor: Actor, reason: str, until: datetime) -> None:
     """Move the next run of the schedule later, but not past the salt's maximum age. One-off dates stand."""
-    tenant.refresh_from_db()
-    require(actor, can_postpone, tenant)
     salt, now = salt_in_use(tenant), timezone.now()
     _require_ahead("until", until)
     begun = Rotation.objects.filter(salt=salt, status__in=[Stage.PENDING, Stage.STORED]).exists()

@@ -5,7 +5,6 @@ from rotation.actions import keys
 from rotation.models.keys import MAX_DAYS, MAX_GRACE_HOURS
 from rotation.queries.keys import deliveries_for
 from tenants.operations.keys import Narrowing, offer_models
-from tenants.permissions import can_issue_keys, can_replace_key, can_revoke_key
 from tenants.queries.register import tenants_for
 from web.api import Input
 from web.operations import Operation
@@ -32,7 +31,6 @@ class DeliverKey(Operation):
     action = keys.add_delivery
     input = KeyDeliveryInput
     queryset = tenants_for
-    subject_permission = can_issue_keys
     title, submit = "Deliver a key of {subject.name} to Vault", "Deliver key"
     done = "The first key goes to Vault once the tenant is live and every gateway accepts it."
     template = "rotation/key_delivery_form.html"
@@ -47,7 +45,6 @@ class RenewDelivery(Operation):
 
     action = keys.renew_delivery
     queryset = deliveries_for
-    subject_permission = can_replace_key
     title, submit = "Replace the delivered key “{subject}”", "Replace now"
     done = "The next key is on its way to Vault."
 
@@ -57,7 +54,6 @@ class StopDelivery(Operation):
 
     action = keys.stop_delivery
     queryset = deliveries_for
-    subject_permission = can_revoke_key
     urgent = True
     title, submit, danger = "Stop delivering the key “{subject}” of {subject.tenant.name}", "Stop and revoke", True
     done = "The key {subject} is revoked, and no longer delivered."

@@ -172,7 +172,6 @@ class ReviewEmergency(Operation):
     input = EmergencyReviewInput
     permission = can_secure
     queryset = queries.emergencies()
-    subject_permission = emergencies.can_review
     title, submit = "Review the {subject}", "Sign review"
     done = "The review is signed."
     intro = "Declared by {subject.declared_by}: {subject.reason}"

@@ -213,7 +213,6 @@ class Postpone(Operation):
     action = actions.postpone
     input = PostponeInput
     queryset = tenants_for
-    subject_permission = actions.can_postpone
     title, submit = "Postpone the next rotation of {subject.name}", "Postpone"
     done = "The rotation is postponed."
     back, back_with = "rotation:tenant", "{subject.slug}"

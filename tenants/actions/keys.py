@@ -21,7 +21,7 @@ from tenants.terms import LIMITS
 MAX_KEYS = 200
 
 
-@audited_transaction
+@audited_action(can_issue_keys)
 def issue_key(
     tenant: Tenant,
     *,
@@ -33,8 +33,6 @@ def issue_key(
     **limits: Any,
 ) -> tuple[Key, str]:
     """Give a new key and its secret. `models` narrows it, and `limits` hold beside the tenant's own."""
-    tenant.refresh_from_db()
-    require(actor, can_issue_keys, tenant)
     if probe:
         require(actor, only_saltern)
     else:
@@ -63,11 +61,9 @@ def begin_grace(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> Non
     _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
 
 
-@audited_transaction
+@audited_action(can_replace_key)
 def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tuple[Key, str]:
     """Issue a successor with the same models, limits, spend and cache. Both work until the grace period ends."""
-    key.refresh_from_db()
-    require(actor, can_replace_key, key)
     in_grace = key.tenant.keys.filter(usable(), replaced_at__isnull=False)
     if grace and in_grace.count() >= MAX_KEYS:
         raise Conflict(f"A tenant can have {MAX_KEYS} keys in a grace period. Revoke one, or give this one none.")
@@ -79,10 +75,8 @@ def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tup
     return successor, _issue(successor, actor)
 
 
-@urgent_transaction
+@audited_action(can_revoke_key, urgent=True)
 def revoke_key(key: Key, *, actor: Actor, reason: str) -> None:
-    key.refresh_from_db()
-    require(actor, can_revoke_key, key)
     _publish(key, credentials.revoke(key, "key.revoked", actor=actor, reason=reason))
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from django.utils import timezone
 
-from audit.actions import Entry, audited_action, audited_transaction, record, update, urgent_transaction
-from audit.actors import Actor, only_saltern, require
+from audit.actions import Entry, audited_action, record, update
+from audit.actors import Actor, only_saltern
 from audit.bulk import Rows, record_many
 from audit.errors import Conflict
 from tenants import permissions
@@ -18,18 +18,16 @@ from tenants.rollout.publishing import publish, publish_each
 from tenants.rollout.queries import Fleet
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def begin_verifying(tenant: Tenant, *, actor: Actor) -> None:
     """Called once every replica holds the tenant's first salt."""
-    tenant.refresh_from_db()
     if tenant.status == Status.PROVISIONING:
         record(actor, "tenant.provisioned", tenant, **tenant.move_to(Status.VERIFYING))
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def clear_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """Let gateways serve a verified tenant's keys. Nothing happens while a duty is vacant or its approval is open."""
-    tenant.refresh_from_db()
     waiting = Tenant.objects.filter(pk=tenant.pk, status=Status.VERIFYING, cleared_at=None)
     if in_good_standing(waiting).exists() and not vacant_duties():
         update(tenant, cleared_at=timezone.now(), verification_note="")
@@ -42,10 +40,9 @@ def is_ready_to_go_live(tenant: Tenant, fleet: Fleet) -> bool:
     return fleet.rollout(tenant.config_version, tenant.salt.path).confirmed and not vacant_duties()
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def go_live(tenant: Tenant, *, actor: Actor) -> None:
     """Call a cleared tenant live, if every replica has confirmed serving it with its salt."""
-    tenant.refresh_from_db()
     fleet = Fleet.now()
     if is_ready_to_go_live(tenant, fleet):
         tenant.live_at = timezone.now()
@@ -54,11 +51,9 @@ def go_live(tenant: Tenant, *, actor: Actor) -> None:
         record(actor, "tenant.live", tenant, before=moved["before"], after=after)
 
 
-@urgent_transaction
+@audited_action(permissions.can_manage, urgent=True)
 def suspend_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """Refuse the tenant's keys at every gateway. Its salt stays, so resuming finds a warm cache."""
-    tenant.refresh_from_db()
-    require(actor, permissions.can_manage, tenant)
     suspend_each([tenant], actor=actor, reason=reason)
 
 
@@ -76,10 +71,8 @@ def suspend_each(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> Non
     publish_each(dict(zip(tenants, record_many(actor, entries), strict=True)))
 
 
-@audited_transaction
+@audited_action(permissions.can_resume)
 def resume_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
-    tenant.refresh_from_db()
-    require(actor, permissions.can_resume, tenant)
     if tenant.status != Status.SUSPENDED:
         raise Conflict(f"{tenant} is {tenant.status}, not suspended.")
     resume_each([tenant], actor=actor, reason=reason)
@@ -96,11 +89,9 @@ def resume_each(tenants: Sequence[Tenant], *, actor: Actor, reason: str) -> None
     publish_each(dict(zip(tenants, record_many(actor, entries), strict=True)))
 
 
-@urgent_transaction
+@audited_action(permissions.can_manage, urgent=True)
 def offboard_tenant(tenant: Tenant, *, actor: Actor, reason: str) -> None:
     """End a tenant for good: revoke its keys, have its salt destroyed and free its servers. Its history stays."""
-    tenant.refresh_from_db()
-    require(actor, permissions.can_manage, tenant)
     moved = tenant.move_to(Status.OFFBOARDED)
     publish(record(actor, "tenant.offboarded", tenant, reason=reason, **moved), tenants=[tenant])
     revoke_all_keys(tenant, actor=actor, reason="The tenant was offboarded.")

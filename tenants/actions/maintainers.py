@@ -4,7 +4,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import audited_transaction, record, update, urgent_transaction
+from audit.actions import audited_action, record, update, urgent_transaction
 from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
@@ -15,11 +15,9 @@ from tenants.models import Maintainer, Tenant
 MAX_MAINTAINERS = 20
 
 
-@audited_transaction
+@audited_action(permissions.can_name_maintainers)
 def name_maintainer(tenant: Tenant, *, actor: Actor, email: str, reason: str, may_approve: bool = False) -> Maintainer:
     """Naming someone again changes whether they may approve."""
-    tenant.refresh_from_db()
-    require(actor, permissions.can_name_maintainers, tenant)
     if not tenant.is_approved:
         raise Conflict(f"{tenant} is {tenant.status}. Only an approved tenant can have maintainers.")
     person = person_named(email, actor=actor)

@@ -44,10 +44,9 @@ def add_automation(*, actor: Actor, name: str, reason: str, roles: Sequence[str]
     return _enter(account, "automation.added", actor=actor, reason=reason)
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: str) -> None:
     """Set the roles that the person holds whatever groups the provider reports."""
-    person.refresh_from_db()
     _keep_a_security_owner(person, actor=actor, remaining=[*roles, *person.provider_roles])
     if changed := update(person, granted_roles=sorted(set(roles))):
         record(actor, "person.roles_changed", person, reason=reason, **changed)
@@ -61,10 +60,9 @@ def set_time_zone(*, actor: Person, time_zone: str) -> None:
         record(actor, "person.time_zone_set", actor, **changed)
 
 
-@audited_action(can_secure, urgent=True)
+@audited_action(can_secure, urgent=True, reload=True)
 def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """End the person's access at once, and void what they signed that is still open."""
-    person.refresh_from_db()
     if not person.is_active:
         raise Conflict(f"{person} is already deactivated.")
     _keep_a_security_owner(person, actor=actor, remaining=[])
@@ -74,19 +72,17 @@ def deactivate(person: Person, *, actor: Actor, reason: str) -> None:
     void_lapsed_signatures(person, actor=actor, reason=reason)
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def reactivate(person: Person, *, actor: Actor, reason: str) -> None:
     """Let the person sign in again, with their granted roles. No session or token of theirs comes back."""
-    person.refresh_from_db()
     if person.is_active:
         raise Conflict(f"{person} is not deactivated.")
     record(actor, "person.reactivated", person, reason=reason, **update(person, is_active=True, deactivated_at=None))
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def unlink(person: Person, *, actor: Actor, reason: str) -> None:
     """Forget which account at the provider is this person. The next one to prove their address becomes them."""
-    person.refresh_from_db()
     if not person.subject:
         raise Conflict(f"{person} is not linked to an account at the provider.")
     _keep_a_security_owner(person, actor=actor, remaining=person.granted_roles)
@@ -94,10 +90,9 @@ def unlink(person: Person, *, actor: Actor, reason: str) -> None:
     end_access(person, actor=actor, reason="The link to the provider was removed.")
 
 
-@audited_action(can_secure)
+@audited_action(can_secure, reload=True)
 def release_address(person: Person, *, actor: Actor, reason: str) -> None:
     """Free a deactivated person's address for someone else, who inherits nothing of theirs."""
-    person.refresh_from_db()
     if person.is_active or person.email.endswith(".invalid"):
         raise Conflict("Only the real address of a deactivated person can be released.")
     if is_named_in_open_request(person):

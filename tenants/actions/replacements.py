@@ -88,10 +88,9 @@ def complete_replacement(replacement: ModelReplacement, *, actor: Actor) -> None
         _move_tenants(replacement, actor=actor)
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def repeat_replacement(model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str) -> None:
     """Move the tenants again, after a restore has lost a replacement that was confirmed and completed."""
-    model.refresh_from_db()
     found = replacements.open_replacements().filter(model=model, successor=successor).first()
     for other in replacements.involving(model).exclude(successor=successor):
         cancel_replacement(other.model, actor=actor, reason=reason)

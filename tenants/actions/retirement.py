@@ -45,10 +45,9 @@ def retire_model(model: ServedModel, *, actor: Actor, reason: str) -> None:
     publish(change, servers=[model.server])
 
 
-@audited_action(can_operate)
+@audited_action(can_operate, reload=True)
 def reinstate_model(model: ServedModel, *, actor: Actor, reason: str) -> None:
     """Let tenants ask for a deprecated, replaced or retired model again. None that has lost it gets it back."""
-    model.refresh_from_db()
     if model.server.retired_at:
         raise Conflict(f"{model.server} is retired.")
     if not model.deprecated_at:

@@ -137,10 +137,9 @@ def retire_server(server: Server, *, actor: Actor, reason: str) -> None:
     publish(record(actor, "server.retired", server, reason=reason, **changed), servers=[server])
 
 
-@audited_action(can_operate)
+@audited_action(can_operate, reload=True)
 def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any) -> None:
     """Set a model's public name or prices. New prices hold from when a gateway applies them."""
-    model.refresh_from_db()
     if values.get("name", model.name) != model.name:
         if _is_in_use(model):
             raise ValidationError({"name": "Tenants call the model by its present name, so it cannot change."})
@@ -150,10 +149,9 @@ def change_model(model: ServedModel, *, actor: Actor, reason: str, **values: Any
         publish(record(actor, "model.changed", model, reason=reason, **changed), servers=[model.server])
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], reason: str) -> None:
     """Set the routes on which a model may be used. One that is new opens at every URL, and all others close."""
-    model.refresh_from_db()
     new: dict[str, dict[str, str]] = {route: {} for route in routes if route not in model.cleared_routes}
     clearances = {
         url: {route: closed for route, closed in model.clearances.get(url, {}).items() if route in routes} | new
@@ -162,12 +160,11 @@ def clear_routes(model: ServedModel, *, actor: Actor, routes: Sequence[str], rea
     set_clearances(model, actor=actor, clearances=clearances, reason=reason)
 
 
-@audited_action(only_saltern)
+@audited_action(only_saltern, reload=True)
 def set_clearances(
     model: ServedModel, *, actor: Actor, clearances: Mapping[str, Mapping[str, Mapping[Any, Any]]], reason: str
 ) -> None:
     """Set what verification has opened, as {url: {route: {closed shape: why}}}. Everything else is closed."""
-    model.refresh_from_db()
     if change := save_clearances(model, clearances, actor=actor, reason=reason):
         publish(change, servers=[model.server])
 
@@ -190,9 +187,8 @@ def accept_discovery(server: Server, found: Discovery, *, actor: Actor) -> None:
         answering.update(discovered_at=server.discovered_at)
 
 
-@audited_action(can_operate, optimistic=True)
+@audited_action(can_operate, optimistic=True, reload=True)
 def _accept_changes(server: Server, found: Discovery, *, actor: Actor) -> None:
-    server.refresh_from_db()
     endpoints = sync_endpoints(server, actor=actor)
     known = {endpoint.url: endpoint.versions for endpoint in endpoints if endpoint.discovered_at}
     down = {endpoint.url for endpoint in endpoints if endpoint.error or server.discovery_error}

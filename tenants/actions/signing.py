@@ -81,10 +81,9 @@ def withdraw(tenant: Tenant, *, actor: Actor, reason: str, revision: int | None 
     _turn_down(request, State.WITHDRAWN, actor=actor, reason=reason)
 
 
-@audited_action(only_saltern, optimistic=True)
+@audited_action(only_saltern, optimistic=True, reload=True)
 def review_held_request(request: TenantRequest, *, actor: Actor) -> bool:
     """Whether a request that was signed, and held for its new models' checks, can apply now."""
-    request.refresh_from_db()
     if request.state != State.OPEN or not request.is_held:
         return False
     _void_lapsed(request)

@@ -12,10 +12,9 @@ from tenants.rollout.publishing import publish
 from tenants.sources import Member
 
 
-@audited_action(only_saltern, optimistic=True)
+@audited_action(only_saltern, optimistic=True, reload=True)
 def accept_members(server: Server, source: str, members: Mapping[str, Member], *, actor: Actor) -> None:
     """`members` are what `source` listed, which an operator may have changed since."""
-    server.refresh_from_db()
     if server.retired_at or server.source != source:
         return
     before = {endpoint.url: Member(endpoint.name, endpoint.instance) for endpoint in server.endpoints.all()}

@@ -4,7 +4,6 @@ from django import forms
 from django.urls import reverse
 from rest_framework import serializers
 
-from tenants import permissions
 from tenants.actions import keys
 from tenants.models import Key, Tenant
 from tenants.operations.credentials import IssueInput, Replacement, expiry_field
@@ -58,7 +57,6 @@ class IssueKey(ShowsKey):
     action = keys.issue_key
     input = KeyInput
     queryset = tenants_for
-    subject_permission = permissions.can_issue_keys
     title, submit = "Issue a key for {subject.name}", "Issue key"
     template = "tenants/key_form.html"
     back, back_with = "tenants:keys", "{subject.slug}"
@@ -77,7 +75,6 @@ class ReplaceKey(ShowsKey, Replacement, KeyOperation):
     """Issue a new key that takes over this one's models, limits and spend. Both work until the grace period ends."""
 
     action = keys.replace_key
-    subject_permission = permissions.can_replace_key
     title, submit = "Replace the key “{subject}”", "Replace key"
 
 
@@ -85,6 +82,5 @@ class RevokeKey(KeyOperation):
     """Whatever uses this key stops working. This cannot be undone."""
 
     action = keys.revoke_key
-    subject_permission = permissions.can_revoke_key
     title, submit, danger = "Revoke the key “{subject}” of {subject.tenant.name}", "Revoke key", True
     done = "The key {subject} is revoked."

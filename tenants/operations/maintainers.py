@@ -32,7 +32,6 @@ class NameMaintainer(Operation):
     action = maintainers.name_maintainer
     input = MaintainerInput
     queryset = tenants_for
-    subject_permission = permissions.can_name_maintainers
     title, submit = "Name a maintainer of {subject.name}", "Save maintainer"
     done = "The maintainer is saved."
 

@@ -157,7 +157,6 @@ class SuspendTenant(TenantOperation):
     """Gateways will refuse all its keys. The keys and the salt are kept, so it can be resumed."""
 
     action = lifecycle.suspend_tenant
-    subject_permission = permissions.can_manage
     title, submit, danger = "Suspend {subject.name}", "Suspend tenant", True
     done = "{subject.name} is suspended."
 
@@ -166,7 +165,6 @@ class ResumeTenant(TenantOperation):
     """Its keys will work again, except those that were revoked or have expired."""
 
     action = lifecycle.resume_tenant
-    subject_permission = permissions.can_resume
     title, submit = "Resume {subject.name}", "Resume tenant"
     done = "{subject.name} is resumed."
 
@@ -176,7 +174,6 @@ class OffboardTenant(TenantOperation):
     and Vault have confirmed that. Its history stays, and its slug is never used again."""
 
     action = lifecycle.offboard_tenant
-    subject_permission = permissions.can_manage
     title, submit, danger = "Offboard {subject.name}", "Offboard tenant", True
 
     def prepare_form(self, form: forms.Form) -> None:

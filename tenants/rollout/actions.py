@@ -51,10 +51,9 @@ def revoke_gateway_credential(credential: GatewayCredential, *, actor: Actor, re
     credentials.revoke(credential, "gateway_credential.revoked", actor=actor, reason=reason)
 
 
-@audited_action(can_operate)
+@audited_action(can_operate, reload=True)
 def retire_replica(replica: Replica, *, actor: Actor, reason: str) -> None:
     """Stop waiting for a replica that is gone for good. If it reports again, it counts again."""
-    replica.refresh_from_db()
     if replica.retired_at:
         raise Conflict(f"{replica} is already retired.")
     update(replica, retired_at=timezone.now())
