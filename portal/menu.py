@@ -1,85 +1,37 @@
 """The main menu. A group starts open for the roles that work in it, and for anyone who is on one of its pages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 
-from django.urls import reverse
+from django.urls import resolve, reverse
 
 from tenants.models import Person, Role
 
-
-@dataclass(frozen=True)
-class Entry:
-    label: str
-    route: str
-    staff_only: bool = False
-
-
-@dataclass(frozen=True)
-class Group:
-    #: The group without a label is always shown.
-    label: str
-    open_for: tuple[Role, ...]
-    entries: tuple[Entry, ...]
-
-
-MENU = (
-    Group(
-        "",
-        (),
-        (
-            Entry("Overview", "overview"),
-            Entry("Approvals", "tenants:approvals"),
-            Entry("Tenants", "tenants:tenants"),
-            Entry("Catalogue", "tenants:catalogue"),
-        ),
-    ),
-    Group(
-        "Platform",
-        (Role.OPERATOR,),
-        (
-            Entry("Servers", "tenants:servers", staff_only=True),
-            Entry("Models", "tenants:models", staff_only=True),
-            Entry("Gateways", "rollout:gateways", staff_only=True),
-            Entry("Load tests", "isolation:load-tests", staff_only=True),
-        ),
-    ),
-    Group(
-        "Usage",
-        (Role.OPERATOR,),
-        (
-            Entry("Alerts", "usage:alerts"),
-            Entry("Fleet load", "usage:fleet", staff_only=True),
-            Entry("Chargeback", "usage:statement"),
-        ),
-    ),
-    Group(
-        "Security",
-        (Role.SECURITY,),
-        (
-            Entry("Rotations", "rotation:rotations"),
-            Entry("Isolation", "isolation:board", staff_only=True),
-            Entry("Statements", "evidence:statements", staff_only=True),
-        ),
-    ),
-    Group(
-        "Access",
-        (Role.SECURITY,),
-        (
-            Entry("People", "tenants:people", staff_only=True),
-            Entry("Duties", "tenants:duties", staff_only=True),
-            Entry("Policy and groups", "tenants:policy", staff_only=True),
-        ),
-    ),
-    Group(
-        "Records",
-        (Role.AUDITOR,),
-        (
-            Entry("Changes", "audit:changes"),
-            Entry("Evidence", "evidence:packs"),
-            Entry("Notices", "notices:outbox"),
-        ),
-    ),
-)
+#: Each group's links, with the names of their URLs. The group without a label is always shown.
+MENU = {
+    "": {
+        "Overview": "overview",
+        "Approvals": "tenants:approvals",
+        "Tenants": "tenants:tenants",
+        "Catalogue": "tenants:catalogue",
+    },
+    "Platform": {
+        "Servers": "tenants:servers",
+        "Models": "tenants:models",
+        "Gateways": "rollout:gateways",
+        "Load tests": "isolation:load-tests",
+    },
+    "Usage": {"Alerts": "usage:alerts", "Fleet load": "usage:fleet", "Chargeback": "usage:statement"},
+    "Security": {
+        "Rotations": "rotation:rotations",
+        "Isolation": "isolation:board",
+        "Statements": "evidence:statements",
+    },
+    "Access": {"People": "tenants:people", "Duties": "tenants:duties", "Policy and groups": "tenants:policy"},
+    "Records": {"Changes": "audit:changes", "Evidence": "evidence:packs", "Notices": "notices:outbox"},
+}
+OPEN_FOR = {Role.OPERATOR: ("Platform", "Usage"), Role.SECURITY: ("Security", "Access"), Role.AUDITOR: ("Records",)}
 
 
 @dataclass(frozen=True)
@@ -97,14 +49,19 @@ class Section:
 
 
 def menu_for(viewer: Person, path: str) -> list[Section]:
-    """Someone without a role has so few entries that they get them as one list."""
-    urls = {entry: reverse(entry.route) for group in MENU for entry in group.entries}
+    """The pages that the viewer may open. Someone without a role has so few that they get them as one list."""
+    urls = {route: reverse(route) for routes in MENU.values() for route in routes.values()}
     above = (url for url in urls.values() if url == path or (url != "/" and path.startswith(url)))
     current = max(above, key=len, default="")
     sections = []
-    for group in MENU:
-        entries = [entry for entry in group.entries if viewer.sees_all or not entry.staff_only]
-        links = [Link(entry.label, urls[entry], urls[entry] == current) for entry in entries]
-        is_open = any(link.is_current for link in links) or not set(group.open_for).isdisjoint(viewer.roles)
-        sections.append(Section(group.label, links, is_open))
+    for group, routes in MENU.items():
+        shown = {label: urls[route] for label, route in routes.items() if _rule_of(urls[route])(viewer)}
+        links = [Link(label, url, url == current) for label, url in shown.items()]
+        is_open = current in shown.values() or any(group in OPEN_FOR[role] for role in viewer.roles)
+        sections.append(Section(group, links, is_open))
     return sections if viewer.sees_all else [Section("", [link for part in sections for link in part.links], True)]
+
+
+@cache
+def _rule_of(url: str) -> Callable[[Person], bool]:
+    return getattr(resolve(url).func, "permission", None) or (lambda viewer: True)

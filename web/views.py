@@ -32,6 +32,7 @@ def page_view(template: str, permission: Callable[[Any], bool] | None = None) ->
                 return render(request, "web/past_the_end.html")  # The list's own empty state would be untrue.
             return render(request, template, context)
 
+        vars(view)["permission"] = permission  # For the menu.
         return view
 
     return decorate

@@ -15,7 +15,7 @@ from web.views import page_view
 SHOWN = 20
 
 
-@page_view("people/people.html")
+@page_view("people/people.html", permission=can_see_all)
 def people(request: Any) -> dict[str, Any]:
     filters = PersonFilter(request.GET, queries.people_for(request.user))
     page = page_of(filters.qs, request)
