@@ -1,3 +1,4 @@
+# ruff: noqa: F401
 from tenants.models.credentials import ApiToken, Credential, Key
 from tenants.models.people import Duty, DutyKind, Person, Role
 from tenants.models.register import (
@@ -15,31 +16,3 @@ from tenants.models.register import (
 from tenants.models.replacements import ModelReplacement
 from tenants.models.requests import RequestBatch, Signature, TenantRequest
 from tenants.models.servers import Endpoint, Isolation, ServedModel, Server
-
-__all__ = [
-    "ApiToken",
-    "CacheScope",
-    "Credential",
-    "Duty",
-    "DutyKind",
-    "Endpoint",
-    "Isolation",
-    "Key",
-    "Maintainer",
-    "Membership",
-    "ModelReplacement",
-    "Person",
-    "RequestBatch",
-    "Role",
-    "Salt",
-    "SelfServicePolicy",
-    "Sensitivity",
-    "SensitivityRule",
-    "ServedModel",
-    "Server",
-    "SharingGroup",
-    "Signature",
-    "Status",
-    "Tenant",
-    "TenantRequest",
-]
