@@ -9,7 +9,9 @@ from audit.actors import Actor
 from tenants.actions import keys, requests, servers, signing
 from tenants.models import Key, Person, ServedModel, Server, Status, Tenant
 from tenants.models.credentials import usable
+from tenants.queries import approvals
 
+REASON = "An example, loaded by the local stack."
 KEY_NAME = "printed at start-up"
 TRAFFIC_KEY_NAME = "example traffic"
 CHAT_MODEL = "sim-chat"
@@ -94,15 +96,21 @@ def set_prices(model: ServedModel, prices: Sequence[str], *, actor: Actor, reaso
     servers.change_model(model, actor=actor, reason=reason, **{name: Decimal(price) for name, price in named})
 
 
+def onboard(slug: str, terms: dict[str, Any], accounts: dict[str, Person]) -> Tenant:
+    owner = accounts["owner"]
+    tenant = requests.request_tenant(actor=accounts["operator"], slug=slug, owner=owner.email, reason=REASON, **terms)
+    if slug not in WAITING:
+        request = approvals.open_requests().get(tenant=tenant)
+        for partner in filter(None, (line.partner for line in approvals.lines(request))):
+            signing.agree_to_share(request, partner, actor=owner, reason=REASON)
+        signing.approve(tenant, actor=owner, reason=REASON)
+        signing.confirm_isolation(tenant, actor=accounts["security"], reason=REASON)
+    return tenant
+
+
 def _enter(server: Server, accounts: dict[str, Person], actor: Actor) -> None:
-    reason = "An example, loaded by the local stack."
     for model in server.served_models.filter(name__in=PRICES):
-        set_prices(model, PRICES[model.name], actor=actor, reason=reason)
-    servers.change_server(server, actor=actor, reason=reason, monthly_cost=MONTHLY_COST)
+        set_prices(model, PRICES[model.name], actor=actor, reason=REASON)
+    servers.change_server(server, actor=actor, reason=REASON, monthly_cost=MONTHLY_COST)
     for slug, terms in (APPROVED | WAITING).items():
-        tenant = requests.request_tenant(
-            actor=accounts["operator"], slug=slug, owner=accounts["owner"].email, reason=reason, **terms
-        )
-        if slug in APPROVED:
-            signing.approve(tenant, actor=accounts["owner"], reason=reason)
-            signing.confirm_isolation(tenant, actor=accounts["security"], reason=reason)
+        onboard(slug, terms, accounts)

@@ -12,14 +12,13 @@ from django.utils import timezone
 
 from audit.actions import audited_transaction
 from portal.local import examples
+from portal.local.examples import REASON
 from portal.local.setup import ACCOUNTS, ACTOR
 from rotation.actions import schedules
 from rotation.queries.schedules import schedule_at
-from tenants.actions import policy, requests, retirement, servers, signing
+from tenants.actions import policy, retirement, servers
 from tenants.models import Person, Server, SharingGroup, Tenant
-from tenants.queries import approvals
 
-REASON = "An example, loaded by the local stack."
 GROUP = "example-research"
 DEDICATED, LEAKY = "example-dedicated", "example-leaky"
 
@@ -105,7 +104,7 @@ def _enter() -> None:
     for name, model in models.items():
         examples.set_prices(model, PRICES[name], **by_operator)
     policy.create_group(actor=people["security"], name=GROUP, purpose="An example: two tenants of one team.")
-    tenants = {slug: _onboard(slug, terms, people) for slug, terms in TENANTS.items()}
+    tenants = {slug: examples.onboard(slug, terms, people) for slug, terms in TENANTS.items()}
     retirement.deprecate_model(
         models[LEAKY],
         actor=people["operator"],
@@ -113,18 +112,6 @@ def _enter() -> None:
         reason=f"An example. Its server ignores salts on one route: move to {examples.CHAT_MODEL}.",
     )
     _plan_rotations(tenants, actor=people["security"], reason=REASON)
-
-
-def _onboard(slug: str, terms: dict[str, Any], people: dict[str, Person]) -> Tenant:
-    owner = people["owner"]
-    tenant = requests.request_tenant(actor=people["operator"], slug=slug, owner=owner.email, reason=REASON, **terms)
-    request = approvals.open_requests().get(tenant=tenant)
-    for line in approvals.lines(request):
-        if line.partner:
-            signing.agree_to_share(request, line.partner, actor=owner, reason=REASON)
-    signing.approve(tenant, actor=owner, reason=REASON)
-    signing.confirm_isolation(tenant, actor=people["security"], reason=REASON)
-    return tenant
 
 
 def _plan_rotations(tenants: dict[str, Tenant], **by: Any) -> None:
