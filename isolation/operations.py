@@ -7,7 +7,6 @@ from django.shortcuts import get_object_or_404
 from django.utils import timezone
 from rest_framework import serializers
 
-from audit.actors import require
 from isolation.actions import releases, routes, runs
 from isolation.models import CheckRun, Release, RouteException, Standing
 from isolation.models.releases import CHECKLIST
@@ -17,7 +16,7 @@ from isolation.queries.routes import standings
 from isolation.queries.runs import runs_for
 from tenants.models import Server, Tenant
 from tenants.permissions import can_administer, can_secure
-from tenants.queries.register import tenant_for
+from tenants.queries.register import tenants_for
 from tenants.queries.replacements import tenants_of
 from web.api import Input, Named, reason_field
 from web.operations import Operation
@@ -81,14 +80,11 @@ class RunChecks(Operation):
 class CheckTenant(Operation):
     """A short-lived probe key sends a few random prompts as this tenant. They are not billed."""
 
+    action = runs.request_run
     input = None
+    queryset = tenants_for
     title, submit = "Check {subject.name}", "Run the checks"
     back, back_with = "isolation:tenant", "{subject.slug}"
-
-    def find(self, url: dict[str, Any]) -> Tenant:
-        tenant = tenant_for(self.user, url["slug"])
-        require(self.user, can_administer)
-        return tenant
 
     def perform(self, **values: Any) -> None:
         runs.request_run(actor=self.user, tenant=self.subject)

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from audit.actions import Entry, audited_action, audited_transaction, urgent_transaction
+from audit.actions import Entry, audited_action
 from audit.actors import Actor, only_saltern, require
 from audit.bulk import record_many
 from audit.errors import Conflict
@@ -55,9 +55,8 @@ def issue_unseen(key: Key, *, actor: Actor) -> str:
     return _issue(key, actor)
 
 
-@audited_transaction
+@audited_action(can_replace_key)
 def begin_grace(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> None:
-    require(actor, can_replace_key, key)
     _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
 
 
@@ -80,9 +79,8 @@ def revoke_key(key: Key, *, actor: Actor, reason: str) -> None:
     _publish(key, credentials.revoke(key, "key.revoked", actor=actor, reason=reason))
 
 
-@urgent_transaction
+@audited_action(can_manage, urgent=True)
 def revoke_all_keys(tenant: Tenant, *, actor: Actor, reason: str) -> None:
-    require(actor, can_manage, tenant)
     for key in tenant.keys.filter(usable()):
         revoke_key(key, actor=actor, reason=reason)
 

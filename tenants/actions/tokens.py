@@ -3,7 +3,7 @@ from datetime import datetime
 from django.core.exceptions import ValidationError
 from django.utils import timezone
 
-from audit.actions import audited_transaction, urgent_transaction
+from audit.actions import audited_action, audited_transaction
 from audit.actors import Actor, System, require
 from audit.errors import Conflict
 from tenants.actions import credentials
@@ -52,9 +52,8 @@ def issue_token(
     return token, secret
 
 
-@urgent_transaction
+@audited_action(can_revoke_token, urgent=True)
 def revoke_token(token: ApiToken, *, actor: Actor, reason: str) -> None:
-    require(actor, can_revoke_token, token)
     credentials.revoke(token, "token.revoked", actor=actor, reason=reason)
 
 

@@ -9,7 +9,6 @@ from rest_framework import serializers
 
 from tenants.actions import replacements, retirement, servers
 from tenants.models import Isolation, ServedModel, Tenant
-from tenants.permissions import can_administer, can_operate, can_secure
 from tenants.queries.moves import is_unlike
 from tenants.queries.replacements import progress_of, successors_for, tenants_of
 from web.api import ReasonInput, reason_field
@@ -51,7 +50,6 @@ class ReplacementAnswerInput(ReasonInput):
 
 class ModelOperation(Operation):
     queryset = ServedModel.objects.select_related("server")
-    permission = can_operate
 
     def affected(self) -> QuerySet[Tenant]:
         return tenants_of(self.subject)
@@ -121,6 +119,7 @@ class ReplaceModel(ModelOperation):
     """All its tenants move to the successor together, once a security owner has confirmed and the successor has
     passed its checks. Their keys and the name that they send keep working, and their caches start cold."""
 
+    action = replacements.request_replacement
     input = SuccessorInput
     title, submit = "Replace {subject}", "Ask for the replacement"
     done = "The replacement waits for a security owner. Until then nothing changes."
@@ -129,7 +128,7 @@ class ReplaceModel(ModelOperation):
     def perform(self, **values: Any) -> None:
         if (successor := ServedModel.objects.filter(pk=values.pop("successor")).first()) is None:
             raise ValidationError({"successor": "No model has that id."})
-        replacements.request_replacement(self.subject, actor=self.user, successor=successor, **values)
+        super().perform(successor=successor, **values)
 
     def prepare_form(self, form: forms.Form) -> None:
         model = self.subject
@@ -157,7 +156,6 @@ class ConfirmReplacement(ReplacementAnswer):
     policy is checked for each of them now, and again when they move."""
 
     action = replacements.confirm_replacement
-    permission = can_secure
     title, submit = "Confirm the replacement of {subject}", "Confirm replacement"
     done = "The replacement is confirmed. The tenants move once the successor is cleared."
     template = "tenants/confirm_replacement.html"
@@ -171,7 +169,6 @@ class CancelReplacement(ReplacementAnswer):
     """No tenant moves, and the model goes on serving."""
 
     action = replacements.cancel_replacement
-    permission = can_administer
     title, submit, danger = "Cancel the replacement of {subject}", "Cancel the replacement", True
     done = "The replacement is cancelled."
 

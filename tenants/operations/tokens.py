@@ -61,7 +61,6 @@ class RevokeToken(Operation):
 
     action = tokens.revoke_token
     queryset = tokens_for
-    subject_permission = tokens.can_revoke_token
     title, submit, danger = "Revoke the API token “{subject}” of {subject.owner}", "Revoke token", True
     done = "The token {subject} is revoked."
 
