@@ -17,7 +17,7 @@ from tests.audit.tampering import alter
 from tests.cast import SETUP
 from tests.evidence.packs import build, passed
 
-pytestmark = pytest.mark.usefixtures("worker")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("worker")]
 
 #: Every shared server has this note.
 UNSALTED = ("Caches that no salt covers", "pool")
@@ -39,7 +39,6 @@ def sound(cast):
     return tenant, run
 
 
-@pytest.mark.slow
 def test_each_fault_adds_its_own_gap_to_a_pack_that_had_none(cast, sound):
     tenant, run = sound
     assert build(cast.auditor).gaps == build(cast.owner, tenant).gaps == {UNSALTED}

@@ -6,6 +6,8 @@ from audit.models import ChangeRecord
 from rotation.actions.requests import rotate
 from tenants.actions.lifecycle import offboard_tenant
 
+pytestmark = pytest.mark.slow
+
 STEPS = ["rotation.stored", "rotation.published", "rotation.live", "rotation.completed"]
 
 
@@ -17,7 +19,6 @@ def folded(browser, query=""):
     ]
 
 
-@pytest.mark.slow
 def test_changes_open_on_what_people_did_with_the_steps_that_followed(rig):
     cast = rig.cast
     alpha, _ = rig.tenant("alpha"), rig.tenant("bravo")
@@ -44,7 +45,6 @@ def test_changes_open_on_what_people_did_with_the_steps_that_followed(rig):
     assert [(row["number"], row["cause"]) for row in listed] == [(step.number, step.cause)]
 
 
-@pytest.mark.slow
 def test_a_scheduled_rotation_is_not_put_down_to_a_person(rig):
     alpha = rig.tenant()
     rig.clock.go_to(rig.plan(alpha).run_at)
@@ -52,7 +52,6 @@ def test_a_scheduled_rotation_is_not_put_down_to_a_person(rig):
     assert folded(rig.cast.browser(rig.cast.owner), "?by=saltern")[0] == ("rotation.requested", "alpha", STEPS)
 
 
-@pytest.mark.slow
 def test_a_partner_sees_every_step_of_theirs_but_not_a_cause_that_is_anothers(rig):
     alpha, _ = rig.pair()
     rig.cast.api(rig.cast.security).post(f"/api/v1/tenants/{alpha.slug}/offboard/", {"reason": "Done"})

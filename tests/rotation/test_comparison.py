@@ -8,6 +8,8 @@ from rotation.queries.findings import open_findings
 from tenants.models import Salt, Server
 from tenants.rollout.actions import raise_divergence
 
+pytestmark = pytest.mark.slow
+
 MOUNT = {"mount_point": "saltern"}
 
 
@@ -27,7 +29,6 @@ def found():
     return {finding.path: finding.kind for finding in open_findings()}
 
 
-@pytest.mark.slow
 def test_rotations_at_any_stage_and_probe_salts_are_no_findings(rig):
     alpha = rig.tenant()
     write(rig, "salts/probes/of-a-check")
@@ -39,7 +40,6 @@ def test_rotations_at_any_stage_and_probe_salts_are_no_findings(rig):
     assert found() == {}
 
 
-@pytest.mark.slow
 def test_missing_overwritten_and_left_over_salts_are_reported_once_and_remedied(rig):
     paths = [rig.tenant(slug).salt.path for slug in ("alpha", "bravo", "charlie", "delta")]
     rig.kv.delete_metadata_and_all_versions(paths[0], **MOUNT)
@@ -67,7 +67,6 @@ def test_a_salt_that_was_deleted_and_written_again_counts_as_overwritten(rig):
     assert found() == {path: "overwritten"}
 
 
-@pytest.mark.slow
 def test_a_write_that_lands_after_its_rotation_was_given_up_is_destroyed_unasked(rig):
     alpha = rig.tenant()
     late = actions.rotate(alpha, **rig.signed)
@@ -86,7 +85,6 @@ def test_a_salt_replaced_during_the_comparison_is_not_called_missing(rig):
     assert not Finding.objects.exists()
 
 
-@pytest.mark.slow
 def test_an_unnamed_api_key_goes_only_after_an_hour_and_with_every_gateway_current(rig):
     rig.tenant()
     for name in ("current", "previous", "late", "unused"):

@@ -20,6 +20,8 @@ from tenants.actions.lifecycle import suspend_tenant
 from tenants.models import Key, Tenant
 from tenants.rollout.queries import Fleet
 
+pytestmark = pytest.mark.slow
+
 
 class Workload:
     """Reads its key from Vault, while two replicas confirm config as soon as the worker waits for them."""
@@ -59,7 +61,6 @@ def workload(rig, monkeypatch):
     return Workload(rig, monkeypatch)
 
 
-@pytest.mark.slow
 def test_a_key_is_replaced_on_schedule_and_the_old_one_lasts_for_its_grace(rig, workload):
     first = workload.run()
     assert (Key.presented(first).rpm, workload.delivery.status) == (60, "delivered")
@@ -71,7 +72,6 @@ def test_a_key_is_replaced_on_schedule_and_the_old_one_lasts_for_its_grace(rig, 
     assert (Key.presented(first), Key.presented(second)) == (None, workload.delivery.key)
 
 
-@pytest.mark.slow
 def test_no_process_can_read_a_delivered_key_and_the_database_does_not_hold_it(rig, workload):
     secret = workload.run()
     for role in ("web", "worker", "gateway"):
@@ -87,7 +87,6 @@ def test_a_path_cannot_leave_the_tenants_folder_or_be_used_twice(rig, workload, 
         keys.add_delivery(workload.tenant, actor=rig.cast.owner, name=name, every_days=7, grace_hours=1)
 
 
-@pytest.mark.slow
 def test_the_old_key_stays_while_a_replica_lacks_the_new_one(rig, workload):
     first = workload.run()
     workload.replicas = ["one"]

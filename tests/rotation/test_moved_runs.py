@@ -14,6 +14,8 @@ from rotation.queries.calendar import month_for
 from rotation.timetable import DAY
 from web.times import stamp
 
+pytestmark = pytest.mark.slow
+
 HOUR = timedelta(hours=1)
 
 
@@ -40,7 +42,6 @@ def test_the_preview_is_the_plan_whatever_else_stands(rig, standing):
     assert previewed[0]["one_off"] == (standing == "one-off")
 
 
-@pytest.mark.slow
 def test_whoever_was_told_a_time_is_told_each_time_that_it_moves(rig):
     alpha = rig.tenant()
     rig.clock.skip(days=149)
@@ -77,7 +78,6 @@ def test_a_run_that_a_freeze_moved_is_not_called_postponed(rig, last_day, badge)
         assert (badge in page, ">Postponed<" in page) == (True, False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first_day", "days", "overdue"), [(0, 25, False), (0, 35, True), (10, 25, False), (10, 35, True), (50, 35, True)]
 )

@@ -16,6 +16,8 @@ from tenants.actions.lifecycle import offboard_tenant
 from tenants.actions.policy import change_rule
 from tenants.actions.requests import change_tenant
 
+pytestmark = pytest.mark.slow
+
 HOUR = timedelta(hours=1)
 NIGHTS = {"window_start": time(2), "window_end": time(3)}
 
@@ -61,7 +63,6 @@ def test_after_downtime_a_missed_run_happens_once_and_in_its_window(rig):
     assert len(rig.routine(alpha)) == 1
 
 
-@pytest.mark.slow
 def test_tenants_of_one_server_go_cold_one_at_a_time(rig, settings):
     settings.ROTATION_STAGGER_SECONDS = 600
     rig.cast.add_server("other", models=["elsewhere"])
@@ -76,7 +77,6 @@ def test_tenants_of_one_server_go_cold_one_at_a_time(rig, settings):
     assert list(rotated.all()) == ["alpha", "apart", "bravo"]
 
 
-@pytest.mark.slow
 def test_a_tenants_schedule_comes_before_its_groups_and_outlasts_its_salt(rig):
     alpha, bravo = rig.pair()
     rig.schedule("group", "pair", every_days=20)
@@ -93,7 +93,6 @@ def test_a_tenants_schedule_comes_before_its_groups_and_outlasts_its_salt(rig):
     assert wait(rig, alpha) == 20 * DAY
 
 
-@pytest.mark.slow
 def test_a_new_sensitivity_brings_its_schedule_and_its_maximum_age(rig):
     alpha = rig.tenant(sensitivity="confidential")
     change_tenant(alpha, actor=rig.cast.operator, reason="Less is stored", sensitivity="public")
@@ -137,7 +136,6 @@ def test_the_preview_is_what_gets_planned(rig):
     assert api.get("/api/v1/tenants/alpha/rotation-plan/").json()["runs"] == previewed
 
 
-@pytest.mark.slow
 def test_an_owner_postpones_up_to_the_maximum_age_and_no_further(rig):
     alpha, asked = rig.tenant(), {"actor": rig.cast.owner, "reason": "A demonstration"}
     born = alpha.salt.switched_at
@@ -167,7 +165,6 @@ def test_a_one_off_date_runs_once_for_whoever_asked(rig):
     assert [rotation.reason for rotation in rig.routine(alpha)] == ["A contractor leaves"]
 
 
-@pytest.mark.slow
 def test_a_freeze_holds_routine_rotations_and_the_overdue_salt_is_reported_once(rig):
     alpha = rig.tenant()
     rig.clock.skip(days=149)
@@ -207,7 +204,6 @@ def test_a_scheduled_rotation_that_vault_delayed_into_a_freeze_waits(rig, until)
     assert rig.published(alpha).path != old
 
 
-@pytest.mark.slow
 def test_a_partner_learns_neither_reasons_nor_who_postponed(rig):
     alpha, _ = rig.pair()
     cast, secret = rig.cast, "zanzibar"

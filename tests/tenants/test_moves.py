@@ -12,6 +12,8 @@ from tenants.queries.approvals import open_request
 from tenants.tasks import move_tenants
 from tests.cast import SETUP
 
+pytestmark = pytest.mark.slow
+
 
 def served(cast):
     return cast.config().tenants[0].models

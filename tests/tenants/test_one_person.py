@@ -38,6 +38,8 @@ from tenants.queries.replacements import open_replacements
 from tenants.terms import narrowed
 from tests.cast import SETUP
 
+pytestmark = pytest.mark.slow
+
 REASON = {"reason": "test"}
 #: `theirs` belongs to someone else, and `own` to the person who acts.
 SLUGS = st.sampled_from(["theirs", "own"])
@@ -243,7 +245,6 @@ def try_every_opening(machine):
                 person.teardown()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("machine", [OnePerson, TwoIdentities])
 def test_one_person_cannot_widen_a_tenant_or_get_its_key(register, machine):
     try_every_opening(machine)

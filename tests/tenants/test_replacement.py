@@ -24,6 +24,8 @@ from tenants.queries.replacements import awaiting, progress_of
 from tenants.rollout.models import Divergence
 from tests.cast import SETUP
 
+pytestmark = pytest.mark.slow
+
 
 def model(reference):
     name, _, server = reference.partition("@")

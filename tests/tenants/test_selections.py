@@ -11,6 +11,8 @@ from tenants.models import RequestBatch, Tenant
 from tenants.operations import selections as operations
 from tenants.queries import approvals
 
+pytestmark = pytest.mark.slow
+
 WHY = {"reason": "Maintenance"}
 
 

@@ -7,6 +7,8 @@ from tenants.actions.servers import change_server
 from tests.cast import SETUP
 from usage.spans import SPANS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def metrics(cast, clock):

@@ -26,6 +26,8 @@ from tenants.rollout.publishing import publish, publish_probes
 from tests.audit.tampering import write
 from tests.cast import SETUP
 
+pytestmark = pytest.mark.slow
+
 BY_SETUP = {"actor": SETUP, "reason": "After the backup"}
 
 
@@ -65,7 +67,6 @@ def test_revoked_keys_stay_revoked_and_replaced_ones_keep_their_deadline(cast, l
     assert "revoked of alpha: Revoke" in Notice.objects.get(topic="restore.tenant_affected").body
 
 
-@pytest.mark.slow
 def test_suspended_and_offboarded_tenants_stay_so(cast, losing_to_one):
     suspended, offboarded, resumed = (cast.tenant(slug) for slug in ("alpha", "bravo", "charlie"))
     issue(offboarded)
@@ -81,7 +82,6 @@ def test_suspended_and_offboarded_tenants_stay_so(cast, losing_to_one):
     assert Tenant.objects.get(slug="bravo").status == "offboarded"
 
 
-@pytest.mark.slow
 def test_narrowings_are_kept_and_widenings_are_left_to_be_asked_for_again(cast, losing_to_one):
     tenant = cast.tenant(models=["chat", "large"], rpm=100, tpm=100)
     with losing_to_one():
@@ -95,7 +95,6 @@ def test_narrowings_are_kept_and_widenings_are_left_to_be_asked_for_again(cast, 
     assert (alpha.limits.rpm, alpha.limits.tpm, alpha.limits.budget) == (10, 100, 5)
 
 
-@pytest.mark.slow
 def test_a_tenant_that_left_its_group_stays_out_and_every_side_gets_a_new_salt(cast, losing_to_one):
     policy.create_group(actor=SETUP, name="lab")
     *_, leaver = [cast.tenant(slug, group="lab") for slug in ("alpha", "bravo", "charlie")]

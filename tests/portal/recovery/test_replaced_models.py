@@ -9,6 +9,8 @@ from tenants.actions.requests import change_tenant
 from tenants.models import ModelReplacement, Server, Tenant
 from tests.tenants.test_replacement import ask, confirmed, model, moves, placements, reaches
 
+pytestmark = pytest.mark.slow
+
 WHY = {"reason": "Test"}
 
 

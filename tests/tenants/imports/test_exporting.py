@@ -15,6 +15,8 @@ from tenants.models import Membership, SharingGroup, Tenant
 from tenants.queries.register import terms_of
 from tests.tenants.imports.samples import Importer, workbook
 
+pytestmark = pytest.mark.slow
+
 FORMULAS = ["=1+1", "+44 lab", "-lab", "@lab", "'lab", "'=lab"]
 
 
@@ -87,7 +89,6 @@ TEXT = st.text(st.characters(codec="utf-8", min_codepoint=1) | st.sampled_from("
 FILLED = TEXT.map(str.strip).filter(bool)
 
 
-@pytest.mark.slow
 @settings(max_examples=20, suppress_health_check=list(HealthCheck))
 @given(FILLED, TEXT, st.lists(FILLED, max_size=3), st.none() | st.decimals(0, 10**9, places=2))
 @example("#N/A", "a\x01_x0041_\rb", ["-", '"', "\u200b"], None)
