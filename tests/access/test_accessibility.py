@@ -19,6 +19,10 @@ PICTURES = os.environ.get("SALTERN_TEST_SCREENSHOTS")
 SERIOUS = """async (options) => (await axe.run({resultTypes: ["violations"], ...options})).violations
     .filter((found) => ["serious", "critical"].includes(found.impact))
     .map((found) => `${found.id}: ${found.nodes[0].html.slice(0, 120)}`)"""
+#: A finding has the impact of its rule, so these could find nothing that counts.
+SKIP_LESSER_RULES = """axe.configure({rules: axe._audit.rules
+    .filter((rule) => ["minor", "moderate"].includes(rule.impact))
+    .map((rule) => ({id: rule.id, enabled: false}))})"""
 #: What a theme or a width can change.
 RULES_OF_LOOKS = {"runOnly": ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]}
 #: The control, which shows that the last page in the window can still fail.
@@ -65,10 +69,11 @@ def test_no_page_has_a_serious_fault_or_overflows_a_phone(world, undone, page):
         page.set_content(html)
         return faults(page, name, 1280, "light", {}) + faults(page, name, 390, "dark", RULES_OF_LOOKS)
 
-    # All pages are written into one window, because axe takes several times as long while its code is cold.
+    # All pages are written into one window, so that axe is loaded and compiled only once.
     page.route("**/*", answer)
     page.goto("http://127.0.0.1/")
     page.evaluate(AXE_SCRIPT)
+    page.evaluate(SKIP_LESSER_RULES)
     found = []
     page.on("pageerror", lambda error: found.append(f"A script failed: {error}"))
     for name, html in pages.items():
