@@ -10,7 +10,7 @@ from portal.signin.refusals import NotAdmitted
 from tenants.actions.people import end_access, person_named, set_identity, set_provider_access
 from tenants.models import Person, Role, Tenant, TenantRequest
 from tenants.models.register import ENDED
-from tenants.queries.people import changes_about, is_named_in_open_request
+from tenants.queries.people import TURNED_AWAY, UPDATED, changes_about, is_named_in_open_request
 
 ACTOR = System("sign-in")
 
@@ -69,12 +69,12 @@ def _depends_on_groups(person: Person) -> bool:
 
 def _turn_away(person: Person, groups: Groups) -> None:
     """Groups that could not be read may be a passing fault, which should not cost someone their tokens."""
-    latest = changes_about(person).filter(action="person.turned_away").first()
+    latest = changes_about(person).filter(action=TURNED_AWAY).first()
     if groups.problem:
         set_provider_access(person, actor=ACTOR, reason="The provider's groups could not be read.")
     elif latest is None or (person.last_login and latest.at < person.last_login):
         reason = "The provider's groups no longer admit them."
-        record(ACTOR, "person.turned_away", person, reason=reason)
+        record(ACTOR, TURNED_AWAY, person, reason=reason)
         end_access(person, actor=ACTOR, reason=reason)
 
 
@@ -113,7 +113,7 @@ def _sync_profile(person: Person, identity: Identity) -> list[str]:
         elif is_named_in_open_request(person):
             obstacle = "an open request names you by the old one. It will change at a sign-in after that is closed"
     if changed := update(person, email=person.email if obstacle else address, name=identity.name or person.name):
-        record(ACTOR, "person.updated", person, reason="As the provider reports it.", **changed)
+        record(ACTOR, UPDATED, person, reason="As the provider reports it.", **changed)
     return [f"Your new address, {address}, is not in use here yet, because {obstacle}."] if obstacle else []
 
 

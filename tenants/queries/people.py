@@ -22,6 +22,7 @@ STATES = {
 
 #: Actions that `portal.signin` records about a person.
 RECOVERY_ISSUED, RECOVERY_USED = "recovery.issued", "recovery.used"
+UPDATED, TURNED_AWAY = "person.updated", "person.turned_away"
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,9 @@ def automation_tokens_seen_by(person: Person) -> QuerySet[ApiToken]:
 
 def changes_about(person: Person) -> QuerySet[ChangeRecord]:
     """Naming the actions lets PostgreSQL use their index instead of reading the whole history."""
-    kinds = "added linked unlinked updated roles_changed deactivated reactivated address_released signatures_voided"
-    kinds += " turned_away"
-    actions = ["automation.added", RECOVERY_ISSUED, RECOVERY_USED, *(f"person.{kind}" for kind in kinds.split())]
+    kinds = "added linked unlinked roles_changed deactivated reactivated address_released signatures_voided"
+    actions = ["automation.added", RECOVERY_ISSUED, RECOVERY_USED, UPDATED, TURNED_AWAY]
+    actions += [f"person.{kind}" for kind in kinds.split()]
     return ChangeRecord.objects.filter(action__in=actions, subject_id=str(person.pk))
 
 
@@ -105,7 +106,7 @@ def tied_by_appointment(people: Collection[Person]) -> set[int]:
     for email, pk in tokens.values_list("owner__email", "issued_by"):
         behind[email].add(pk)
     # A record names its actor by the address that they had then.
-    renamed = ChangeRecord.objects.filter(action="person.updated", before__email__in=list(actors))
+    renamed = ChangeRecord.objects.filter(action=UPDATED, before__email__in=list(actors))
     for before, subject in renamed.values_list("before", "subject_id"):
         behind[before["email"]].add(int(subject))
     tied = set()
