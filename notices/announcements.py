@@ -86,7 +86,7 @@ def _new_requests(requests: QuerySet[TenantRequest]) -> dict[int, str]:
 def _ask_for_signatures(keys: dict[int, str]) -> None:
     if not keys:
         return
-    found = approvals.open_requests().filter(pk__in=keys).prefetch_related("authors")
+    found = approvals.open_requests().filter(pk__in=keys).prefetch_related("authors", "tenant__maintainers")
     requests, security = [(request, keys[request.pk]) for request in found], people_with(Role.SECURITY)
     signers = {
         request.pk: [request.approver, *(person for person in security if can_confirm(person, request))]

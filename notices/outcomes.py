@@ -1,7 +1,7 @@
 """Tells those who asked for something how it ended, and why."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from django.db.models import Model, Q
 from django.urls import reverse
@@ -15,7 +15,7 @@ from notices.models import Delivery, Notice
 from notices.queries import unannounced
 from tenants.actions.placing import SHARING
 from tenants.models import Maintainer, Person, Tenant, TenantRequest
-from tenants.queries.outcomes import STATES, outcome_of
+from tenants.queries.outcomes import STATES, Outcome, outcomes_of
 
 #: Signing a batch would otherwise mail whoever filed it twice for each tenant.
 GOOD_NEWS = ("outcome.approved", "outcome.live")
@@ -38,15 +38,16 @@ def _drafts(changes: Sequence[tuple[ChangeRecord, str]]) -> Iterator[Draft]:
     loaded = requests.select_related("tenant__owner").prefetch_related("authors")
     latest = {request.tenant.slug: request for request in loaded}
     maintainers = set(Maintainer.objects.filter(tenant__slug__in=slugs).values_list("tenant", "person"))
+    outcomes = outcomes_of([change for change, _ in changes if change.action in STATES])
     for change, key in changes:
         if request := latest.get(change.tenant):
-            tenant, notice = request.tenant, _notice(change, request)
+            tenant, notice = request.tenant, _notice(change, request, outcomes)
             notice.key, notice.tenant = key, tenant
             authors = [one for one in request.authors.all() if one.sees_all or (tenant.pk, one.pk) in maintainers]
             yield notice, [person for person in {tenant.owner, *authors} if person.actor_name != change.actor]
 
 
-def _notice(change: ChangeRecord, request: TenantRequest) -> Notice:
+def _notice(change: ChangeRecord, request: TenantRequest, outcomes: Mapping[ChangeRecord, Outcome]) -> Notice:
     tenant, url = request.tenant, request.tenant.get_absolute_url()
     if change.action == "tenant.live":
         body = "Issue a key, and paste one of the snippets on its Connect page."
@@ -55,7 +56,7 @@ def _notice(change: ChangeRecord, request: TenantRequest) -> Notice:
     if change.actor == SHARING.actor_name and change.action in ("request.edited", "request.withdrawn"):
         body = change.reason + " The rest of the request waits, and must be signed afresh." * (request.state == "open")
         return Notice(topic="outcome.declined", subject=f"{tenant.name} cannot join the group", body=body, url=url)
-    outcome = outcome_of(change)
+    outcome = outcomes[change]
     what = (
         f"change to {tenant.name}" if tenant.salt_id and change.action != "tenant.approved" else f"tenant {tenant.name}"
     )

@@ -16,7 +16,7 @@ def maintains(person: Person, tenant: Tenant) -> bool:
 def stands_in(person: Person, request: TenantRequest) -> bool:
     """Whether they approve in the owner's place. Transfers, sharing and reviews are for the owner alone."""
     ordinary = request.kind == "change" and not request.is_transfer and request.joining_id is None
-    return ordinary and person.maintainerships.filter(tenant=request.tenant_id, may_approve=True).exists()
+    return ordinary and any(one.person_id == person.pk and one.may_approve for one in request.tenant.maintainers.all())
 
 
 def can_operate(person: Person) -> bool:

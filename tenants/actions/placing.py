@@ -16,6 +16,7 @@ from tenants.terms import Terms
 
 #: Changes on a partner's side are recorded under this name, which tells its people nothing of who acted.
 SHARING = System("sharing rules")
+FIRST_SALT = "A new cache needs its first salt."
 
 
 def write_terms(tenant: Tenant, terms: Terms, *, actor: Actor) -> None:
@@ -30,6 +31,19 @@ def claim_servers(tenant: Tenant) -> None:
     held = list(used.values_list("pk", flat=True)) if tenant.is_approved else []
     tenant.dedicated_servers.exclude(pk__in=held).update(dedicated_to=None)
     Server.objects.filter(pk__in=held).update(dedicated_to=tenant)
+
+
+def place_new(tenants: Sequence[Tenant]) -> None:
+    """Give tenants that have just been approved their servers and salts. The caller saves them."""
+    alone = [tenant for tenant in tenants if not tenant.group]
+    salts = Salt.objects.bulk_create(Salt(renewal_reason=FIRST_SALT) for _ in alone)
+    for tenant, salt in zip(alone, salts, strict=True):
+        tenant.salt = salt
+    for tenant in tenants:
+        if tenant.group:
+            move_cache(tenant, leaving="", joining=tenant.group.name)
+        if tenant.isolation == Isolation.DEDICATED:
+            claim_servers(tenant)
 
 
 def move_cache(tenant: Tenant, *, leaving: str, joining: str) -> None:
@@ -65,7 +79,7 @@ def ask_joiners_again(group: str) -> None:
 
 def new_salt(tenants: Sequence[Tenant]) -> None:
     _retire(tenants)
-    salt = Salt.objects.create(renewal_reason="A new cache needs its first salt.")
+    salt = Salt.objects.create(renewal_reason=FIRST_SALT)
     Tenant.objects.filter(pk__in=[tenant.pk for tenant in tenants]).update(salt=salt)
     for tenant in tenants:
         tenant.salt = salt

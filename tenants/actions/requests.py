@@ -13,7 +13,7 @@ from tenants import permissions
 from tenants.actions import maintainers, placing
 from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
-from tenants.models import Person, RequestBatch, Salt, Signature, Status, Tenant, TenantRequest
+from tenants.models import Isolation, Person, RequestBatch, Salt, Signature, Status, Tenant, TenantRequest
 from tenants.queries.approvals import open_request, open_requests
 from tenants.queries.register import terms_of
 from tenants.rollout.publishing import publish
@@ -113,6 +113,10 @@ def edit_pending(batch: Batch, tenant: Tenant, request: TenantRequest, old: Term
 def reload(tenant: Tenant, revision: int | None) -> None:
     """Read the tenant again under the lock, and refuse to go on from a revision that is no longer its latest."""
     tenant.refresh_from_db()
+    require_revision(tenant, revision)
+
+
+def require_revision(tenant: Tenant, revision: int | None) -> None:
     if revision is not None and revision != tenant.revision:
         raise Conflict(
             f"{tenant} was changed after you opened it: you saw revision {revision}, and it is now at "
@@ -120,10 +124,17 @@ def reload(tenant: Tenant, revision: int | None) -> None:
         )
 
 
-def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, reason: str, **details: Any) -> None:
-    """Put new terms in force for an approved tenant. `details` go into the record beside them."""
+def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, reason: str) -> None:
+    """Put new terms in force for an approved tenant."""
     placing.write_terms(tenant, new, actor=actor)
-    placing.claim_servers(tenant)
+    follow_terms(tenant, old, new, actor=actor)
+    publish(record(actor, action, tenant, reason=reason, **old.changes_to(new)), tenants=[tenant])
+
+
+def follow_terms(tenant: Tenant, old: Terms, new: Terms, *, actor: Actor) -> None:
+    """Bring the tenant's servers, maintainers and cache in line with terms that have just been written."""
+    if Isolation.DEDICATED in (old.isolation, new.isolation):
+        placing.claim_servers(tenant)
     if new.owner != old.owner:
         # Or a former owner could keep the keys through someone that they named.
         maintainers.remove_all(tenant.maintainers.all(), actor=actor, reason="The tenant has a new owner.")
@@ -131,9 +142,6 @@ def enact(tenant: Tenant, old: Terms, new: Terms, action: str, *, actor: Actor, 
         placing.move_cache(tenant, leaving=old.group, joining=new.group)
     elif new.owner != old.owner or more_sensitive(new, than=old):
         placing.ask_joiners_again(new.group)
-    changes = old.changes_to(new)
-    after = changes.get("after", {}) | details
-    publish(record(actor, action, tenant, before=changes.get("before"), after=after, reason=reason), tenants=[tenant])
 
 
 def _check_naming(

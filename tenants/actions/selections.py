@@ -12,8 +12,8 @@ from audit.actors import Actor, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import lifecycle, signing
-from tenants.actions.requests import change_tenant, file_as_batch, reload
-from tenants.models import Person, Signature, Status, Tenant, TenantRequest
+from tenants.actions.requests import change_tenant, file_as_batch, require_revision
+from tenants.models import Isolation, Person, Signature, Status, Tenant, TenantRequest
 from tenants.queries import approvals, inbox
 from tenants.queries.register import tenants_for
 from tenants.terms import LIMITS
@@ -46,13 +46,15 @@ def naming(tenant: Tenant) -> Iterator[None]:
 def sign_requests(*, actor: Person, reason: str, requests: Sequence[Mapping[str, Any]]) -> list[Signed]:
     """Give every signature that is open to the actor on each `{tenant, revision}`."""
     revisions = _revisions(requests)
-    waiting = list(inbox.waiting_for(actor).filter(tenant__slug__in=revisions))
-    turns = {turn.request.tenant.slug: turn for turn in inbox.turns(actor, waiting)}
+    waiting = inbox.waiting_for(actor).filter(tenant__slug__in=revisions).select_related("tenant__owner")
+    read = ("authors", "tenant__maintainers", "tenant__allowlist__server", "tenant__memberships__person")
+    turns = {turn.request.tenant.slug: turn for turn in inbox.turns(actor, list(waiting.prefetch_related(*read)))}
     for slug, revision in revisions.items():
         if slug not in turns:
             raise _refusal(slug, actor)
-        reload(turns[slug].request.tenant, revision)
-    return [_sign(turns[slug], revision, actor=actor, reason=reason) for slug, revision in revisions.items()]
+        require_revision(turns[slug].request.tenant, revision)
+    signed = _sign_together([turn.request for turn in turns.values() if _stands_alone(turn.request)], actor, reason)
+    return [signed.get(slug) or _sign(turns[slug], at, actor=actor, reason=reason) for slug, at in revisions.items()]
 
 
 @audited_transaction
@@ -120,6 +122,24 @@ def _revisions(requests: Sequence[Mapping[str, Any]]) -> dict[str, int]:
     if len(revisions) < len(requests):
         raise ValidationError({"requests": "Name each tenant once."})
     return revisions
+
+
+def _stands_alone(request: TenantRequest) -> bool:
+    """Whether it leaves alone all that others are judged by: sharing groups and dedicated servers."""
+    tenant, terms = request.tenant, request.terms
+    return not (tenant.group_id or terms.group) and Isolation.DEDICATED not in (tenant.isolation, terms.isolation)
+
+
+def _sign_together(requests: list[TenantRequest], actor: Person, reason: str) -> dict[str, Signed]:
+    together, given = signing.Signing(requests, actor=actor, reason=reason), {}
+    for request, lines in together.lines.items():
+        if (capacity := approvals.capacity_of(actor, request, lines)) is None:
+            raise _refusal(request.tenant.slug, actor)
+        with naming(request.tenant):
+            together.add(request, capacity)
+        given[request] = [str(capacity)]
+    together.save()
+    return {one.tenant.slug: Signed(one.tenant.slug, given[one], one.state == one.State.APPLIED) for one in requests}
 
 
 def _sign(turn: inbox.Turn, revision: int, *, actor: Person, reason: str) -> Signed:

@@ -1,17 +1,24 @@
 """Answering an open request. The last signature puts it in force."""
 
-from audit.actions import audited_action, audited_transaction, record, update
+from collections.abc import Collection, Mapping
+
+from django.utils import timezone
+
+from audit.actions import Entry, audited_action, audited_transaction, record, update
 from audit.actors import Actor, System, only_saltern, require
+from audit.bulk import Rows, record_many
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions import placing
-from tenants.actions.requests import change_tenant, enact, reload
+from tenants.actions.batches import Batch
+from tenants.actions.requests import change_tenant, follow_terms, reload
 from tenants.actions.voiding import void_lapsed_signatures
 from tenants.models import CacheScope, Person, Signature, Status, Tenant, TenantRequest
 from tenants.queries import approvals, moves
-from tenants.queries.policy import violations
+from tenants.queries.approvals import Line
+from tenants.queries.policy import PolicyFacts, violations
 from tenants.queries.register import terms_of
-from tenants.rollout.publishing import publish
+from tenants.rollout.publishing import publish_each
 
 Capacity = Signature.Capacity
 State = TenantRequest.State
@@ -96,7 +103,40 @@ def review_held_request(request: TenantRequest, *, actor: Actor) -> bool:
 @audited_transaction
 def apply_held_request(request: TenantRequest, *, actor: Actor) -> None:
     if review_held_request(request, actor=actor):
-        _apply(request, actor=actor)
+        _apply_each(approvals.lines_of([request]), actor=actor)
+
+
+class Signing:
+    """One person's signatures, saved together. The caller holds the transaction, and has checked their capacities.
+
+    Each request is judged by the register as it was at the start, so no two may concern one group or dedicated server.
+    """
+
+    def __init__(self, requests: Collection[TenantRequest], *, actor: Person, reason: str) -> None:
+        _void_lapsed(*requests)
+        self.lines = approvals.lines_of(requests)
+        self._actor, self._reason, self._facts = actor, reason, PolicyFacts()
+        self._added: list[Signature] = []
+
+    def add(self, request: TenantRequest, capacity: Capacity, partner: Tenant | None = None) -> None:
+        actor, lines, terms = self._actor, self.lines[request], request.terms
+        if found := violations(request.tenant, terms, self._facts):
+            # A partner's owner is not entitled to the details of the tenant that asks.
+            told = ["Ask a security owner."] if partner else [violation.message_for(actor) for violation in found]
+            raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
+        if (unsigned := Line(capacity, partner, None)) not in lines:
+            raise Conflict(f"The request already has the {capacity.label.lower()}.")
+        if not partner and actor in _signers(lines):
+            raise Conflict("You have already signed this request. Its other signatures must be other people's.")
+        signed = {"revision": request.tenant.revision, "digest": terms.digest, "reason": self._reason}
+        self._added.append(Signature(request=request, capacity=capacity, person=actor, partner=partner, **signed))
+        lines[lines.index(unsigned)] = Line(capacity, partner, self._added[-1])
+
+    def save(self) -> None:
+        record_many(self._actor, [_entry(signature) for signature in Signature.objects.bulk_create(self._added)])
+        actor = placing.SHARING if any(signature.partner for signature in self._added) else self._actor
+        complete = {request: lines for request, lines in self.lines.items() if all(line.signature for line in lines)}
+        _apply_each({request: lines for request, lines in complete.items() if not _hold(request, actor)}, actor=actor)
 
 
 def _open(tenant: Tenant, revision: int | None) -> TenantRequest:
@@ -118,56 +158,57 @@ def _asking(request: TenantRequest, partner: Tenant, actor: Person, revision: in
 def _sign(
     request: TenantRequest, capacity: Capacity, actor: Person, reason: str, partner: Tenant | None = None
 ) -> None:
-    tenant, terms = request.tenant, request.terms
-    if found := violations(tenant, terms):
-        # A partner's owner is not entitled to the details of the tenant that asks.
-        told = ["Ask a security owner."] if partner else [violation.message_for(actor) for violation in found]
-        raise Conflict(f"The request cannot be signed as it stands. {' '.join(told)}")
-    _void_lapsed(request)
-    lines = approvals.lines(request)
-    missing = [(line.capacity, line.partner) for line in lines if line.signature is None]
-    if (capacity, partner) not in missing:
-        raise Conflict(f"The request already has the {capacity.label.lower()}.")
-    if not partner and actor in [line.signature.person for line in lines if line.signature and not line.partner]:
-        raise Conflict("You have already signed this request. Its other signatures must be other people's.")
-    signed = {"revision": tenant.revision, "digest": terms.digest}
-    Signature.objects.create(request=request, capacity=capacity, person=actor, partner=partner, reason=reason, **signed)
-    if partner:
-        record(actor, RECORDED_AS[capacity], partner, after={"with": tenant.name, **signed}, reason=reason)
-    else:
-        record(actor, RECORDED_AS[capacity], request, after=signed, reason=reason)
-    if len(missing) == 1:
-        _apply_or_hold(request, actor=placing.SHARING if partner else actor)
+    signing = Signing([request], actor=actor, reason=reason)
+    signing.add(request, capacity, partner)
+    signing.save()
 
 
-def _void_lapsed(request: TenantRequest) -> None:
-    for lapsed in approvals.lapsed_signatures().filter(request=request).select_related("person"):
+def _entry(signature: Signature) -> Entry:
+    request, partner = signature.request, signature.partner
+    after = {"revision": signature.revision, "digest": signature.digest}
+    after |= {"with": request.tenant.name} if partner else {}
+    return Entry(RECORDED_AS[Capacity(signature.capacity)], partner or request, after=after, reason=signature.reason)
+
+
+def _signers(lines: list[Line]) -> list[Person]:
+    """A partner's people are not this tenant's business. Its own records name them."""
+    return [line.signature.person for line in lines if line.signature and not line.partner]
+
+
+def _void_lapsed(*requests: TenantRequest) -> None:
+    for lapsed in approvals.lapsed_signatures().filter(request__in=requests).select_related("person"):
         void_lapsed_signatures(lapsed.person, actor=VOIDING, reason="They could no longer give this signature.")
 
 
-def _apply_or_hold(request: TenantRequest, *, actor: Actor) -> None:
-    if hold := moves.hold_for(request):
+def _hold(request: TenantRequest, actor: Actor) -> bool:
+    leaving = {model.reference for model in request.tenant.allowlist.all()} - set(request.terms.models)
+    if hold := leaving and moves.hold_for(request):
         update(request, signed_revision=request.tenant.revision)
         record(actor, "request.held", request, reason=hold)
-    else:
-        _apply(request, actor=actor)
+    return bool(hold)
 
 
-def _apply(request: TenantRequest, *, actor: Actor) -> None:
-    tenant = request.tenant
-    # A partner's people are not this tenant's business. Its own records name them.
-    signers = [line.signature.person for line in approvals.lines(request) if line.signature and not line.partner]
-    parties = {"requested_by": request.requested_by, "signed_by": signers}
-    request.close(State.APPLIED)
-    tenant.revision += 1
-    if tenant.status != Status.PENDING:
-        enact(tenant, terms_of(tenant), request.terms, "request.applied", actor=actor, reason=request.reason, **parties)
-        return
-    placing.move_cache(tenant, leaving="", joining=request.terms.group)
-    moved = tenant.move_to(Status.PROVISIONING)
-    moved["after"] |= parties
-    placing.claim_servers(tenant)
-    publish(record(actor, "tenant.approved", tenant, reason=request.reason, **moved), tenants=[tenant])
+def _apply_each(signed: Mapping[TenantRequest, list[Line]], *, actor: Actor) -> None:
+    old = {request: terms_of(request.tenant) for request in signed if request.tenant.is_approved}
+    batch, entries = Batch([request.terms for request in old], actor=actor), []
+    for request, lines in signed.items():
+        tenant, request.state, request.closed_at = request.tenant, State.APPLIED, timezone.now()
+        tenant.revision += 1
+        if request in old:
+            batch.write_terms(tenant, request.terms)
+            action, changes = "request.applied", old[request].changes_to(request.terms)
+        else:
+            action, changes = "tenant.approved", tenant.set_status(Status.PROVISIONING)
+        after = changes.get("after", {}) | {"requested_by": request.requested_by, "signed_by": _signers(lines)}
+        entries.append(Entry(action, tenant, changes.get("before"), after, request.reason))
+    Rows(list(signed), updating=["state", "closed_at"]).save()
+    batch.save()
+    for request, terms in old.items():
+        follow_terms(request.tenant, terms, request.terms, actor=actor)
+    placing.place_new(new := [request.tenant for request in signed if request not in old])
+    Rows(new, updating=["status", "status_since", "revision", "salt"]).save()
+    if entries:
+        publish_each(dict(zip((request.tenant for request in signed), record_many(actor, entries), strict=True)))
 
 
 def _turn_down(request: TenantRequest, state: State, *, actor: Actor, reason: str) -> None:

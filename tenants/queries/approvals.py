@@ -1,5 +1,6 @@
 """Open requests, and whose signatures they lack."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Exists, F, OuterRef, Q, QuerySet
@@ -46,21 +47,28 @@ def requests_for(viewer: Person) -> QuerySet[TenantRequest]:
 
 def lines(request: TenantRequest) -> list[Line]:
     """The owner's, a security owner's, the handover of a transfer, and one for each tenant whose cache it joins."""
-    counting = request.signatures.filter(revision=request.tenant.revision, digest=request.terms.digest, voided_at=None)
-    signed = {(signature.capacity, signature.partner_id): signature for signature in counting.select_related("person")}
-    needed = [Capacity.OWNER, Capacity.SECURITY]
-    if request.is_transfer and _needing_handover().filter(pk=request.pk).exists():
-        needed.append(Capacity.HANDOVER)
-    partners = sharing_with(request.tenant, request.joining.name) if request.joining else []
-    return [
-        *(Line(capacity, None, signed.get((capacity, None))) for capacity in needed),
-        *(Line(Capacity.PARTNER, partner, signed.get((Capacity.PARTNER, partner.pk))) for partner in partners),
-    ]
+    return lines_of([request])[request]
 
 
-def capacity_of(person: Person, request: TenantRequest) -> Capacity | None:
+def lines_of(requests: Collection[TenantRequest]) -> dict[TenantRequest, list[Line]]:
+    standing = Signature.objects.filter(request__in=requests, voided_at=None).select_related("person")
+    signed = {(one.request_id, one.revision, one.digest, one.capacity, one.partner_id): one for one in standing}
+    handovers = set(_needing_handover().filter(pk__in=[request.pk for request in requests if request.is_transfer]))
+    found = {}
+    for request in requests:
+        own = [Capacity.OWNER, Capacity.SECURITY, *[Capacity.HANDOVER] * (request in handovers)]
+        partners = sharing_with(request.tenant, request.joining.name) if request.joining else []
+        present = (request.pk, request.tenant.revision, request.terms.digest)
+        found[request] = [
+            *(Line(capacity, None, signed.get((*present, capacity, None))) for capacity in own),
+            *(Line(Capacity.PARTNER, one, signed.get((*present, Capacity.PARTNER, one.pk))) for one in partners),
+        ]
+    return found
+
+
+def capacity_of(person: Person, request: TenantRequest, its_lines: list[Line] | None = None) -> Capacity | None:
     """The signature that this person can give now, other than a partner's. Nobody gives two of these."""
-    own = [line for line in lines(request) if line.partner is None]
+    own = [line for line in its_lines or lines(request) if line.partner is None]
     if any(line.signature and line.signature.person_id == person.pk for line in own):
         return None
     confirms = permissions.can_confirm(person, request)

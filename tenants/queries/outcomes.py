@@ -1,7 +1,10 @@
 """How a request ended, read from its change record."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+
+from django.db.models import OuterRef
 
 from audit.models import ChangeRecord
 from tenants.models import Tenant
@@ -23,17 +26,20 @@ class Outcome:
     reason: str
 
 
-def outcome_of(change: ChangeRecord) -> Outcome:
+def outcomes_of(changes: Sequence[ChangeRecord]) -> dict[ChangeRecord, Outcome]:
     """An approval's record holds the requester's reason, so the security owner's is looked up."""
-    state = STATES[change.action]
-    if state == "approved":
-        earlier = ChangeRecord.objects.filter(tenant=change.tenant, number__lt=change.number)
-        if confirmation := earlier.filter(action="request.isolation_confirmed").first():
-            signers = " and ".join(change.after.get("signed_by", [confirmation.actor]))
-            return Outcome(state, signers, change.at, confirmation.reason)
-    return Outcome(state, change.actor, change.at, change.reason)
+    ended = {change: Outcome(STATES[change.action], change.actor, change.at, change.reason) for change in changes}
+    confirmed = ChangeRecord.objects.filter(
+        action="request.isolation_confirmed", tenant=OuterRef("tenant"), number__lt=OuterRef("number")
+    )
+    approvals = ChangeRecord.objects.filter(number__in=[one.number for one in ended if ended[one].state == "approved"])
+    for change in approvals.annotate(by=confirmed.values("actor")[:1], why=confirmed.values("reason")[:1]):
+        if change.by:
+            signers = " and ".join(change.after.get("signed_by", [change.by]))
+            ended[change] = Outcome("approved", signers, change.at, change.why)
+    return ended
 
 
 def latest_outcome(tenant: Tenant) -> Outcome | None:
     change = ChangeRecord.objects.filter(tenant=tenant.slug, action__in=STATES).first()
-    return outcome_of(change) if change else None
+    return outcomes_of([change])[change] if change else None

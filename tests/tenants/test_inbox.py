@@ -191,6 +191,23 @@ def test_the_inbox_and_the_review_take_no_more_queries_for_more_requests(cast):
     assert [item.title for item in attention.waiting_for(cast.owner)] == ["10 requests wait for your signature"]
 
 
+def test_signing_more_requests_takes_no_more_queries(cast):
+    def queries(count, prefix):
+        imported(cast, *[10] * count, prefix=prefix)
+        for number in range(count):
+            change_tenant(cast.tenant(f"{prefix}-live-{number}", rpm=1), actor=cast.operator, rpm=2, **WHY)
+        revisions = dict(approvals.open_requests().values_list("tenant__slug", "tenant__revision"))
+        with CaptureQueriesContext(connection) as made:
+            sign(cast, cast.owner, **revisions)
+            signed = sign(cast, cast.security, **revisions).json()["signed"]
+        assert [one["applied"] for one in signed] == [True] * 2 * count
+        return len(made)
+
+    assert queries(1, "few") >= queries(5, "more")
+    assert sorted(tenant.limits.rpm for tenant in cast.config().tenants) == [2] * 6 + [10] * 6
+    assert Tenant.objects.values("salt").distinct().count() == 12
+
+
 def test_a_partner_finds_the_request_in_the_inbox_and_learns_no_terms(cast, partner):
     imported(cast, 10)
     joiner = Tenant.objects.get(slug="team-0")
