@@ -29,7 +29,7 @@ MAX_RESULTS = 8
 #: Keys and tokens end like this. The box refuses to send one, since addresses end up in histories and logs.
 SECRET_PATTERN = "[0-9a-f]{64}"  # noqa: S105
 NO_SECRETS = "That looks like a secret key or token, so it is not searched for. Search for its name or its id."
-#: The ranking looks at this many matches, and at those that start with the text.
+#: The ranking looks at this many matches, and as many again that are the text or start with it.
 MAX_RANKED = 100
 
 
@@ -119,31 +119,28 @@ def _gateway_request(viewer: Person, request: RequestId) -> Found:
 
 def _tenants(viewer: Person, text: str) -> Iterator[Result]:
     tenants = tenants_for(viewer).prefetch_related(None).select_related(None).select_related("owner")
-    for tenant in _best(tenants.filter(tenants_matching(text)), text, "slug", "name"):
+    for tenant in _best(tenants, tenants_matching(text), text, "slug", "name"):
         detail = f"{tenant.slug} · owned by {tenant.owner}"
         yield Result(tenant.slug, tenant.name, detail, tenant.get_absolute_url(), tenant.status)
 
 
 def _people(viewer: Person, text: str) -> Iterator[Result]:
     people = Person.objects.all() if viewer.sees_all else Person.objects.none()
-    matching = people.filter(people_matching(text))
-    for person in _best(matching, text, "email", "name"):
+    for person in _best(people, people_matching(text), text, "email", "name"):
         detail = " · ".join(filter(None, [person.name, *(role.label for role in person.roles)]))
         state = "" if person.is_active else "deactivated"
         yield Result(str(person.pk), person.email, detail, person.get_absolute_url(), state)
 
 
 def _models(viewer: Person, text: str) -> Iterator[Result]:
-    matching = models_for(viewer).filter(
-        each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
-    )
-    for model in _best(matching, text, "name"):
+    matches = each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
+    for model in _best(models_for(viewer), matches, text, "name"):
         yield Result(str(model.pk), model.name, f"on {model.server}", model.get_absolute_url())
 
 
 def _servers(viewer: Person, text: str) -> Iterator[Result]:
     servers = Server.objects.all() if viewer.sees_all else Server.objects.none()
-    for server in _best(servers.filter(each_word(text, lambda word: Q(name__icontains=word))), text, "name"):
+    for server in _best(servers, each_word(text, lambda word: Q(name__icontains=word)), text, "name"):
         state = "retired" if server.retired_at else ""
         yield Result(server.name, server.name, server.get_isolation_display(), server.get_absolute_url(), state)
 
@@ -178,17 +175,20 @@ def _changes(viewer: Person, text: str) -> Iterator[Result]:
         yield Result(str(change.number), title, f"{change.actor} · {stamp(change.at)}", change.get_absolute_url())
 
 
-def _best(rows: QuerySet[Any], text: str, *names: str) -> Iterable[Any]:
+def _best(rows: QuerySet[Any], matches: Q, text: str, *names: str) -> Iterable[Any]:
     """Those that are called exactly that, then those that start with it, then the rest."""
     ranks = [(lookup, name) for lookup in ("iexact", "istartswith") for name in names]
     cases = [When(Q(**{f"{name}__{lookup}": text}), then=rank) for rank, (lookup, name) in enumerate(ranks)]
-    starting = rows.filter(Q(*(Q(**{f"{name}__istartswith": text}) for name in names), _connector=Q.OR))
-    ranked = _some(rows).union(starting.order_by(names[0]).values("pk")[:MAX_RESULTS])
-    return rows.filter(pk__in=ranked).order_by(Case(*cases, default=len(cases)), names[0])[: MAX_RESULTS + 1]
+    if len(found := _some(rows.filter(matches))) == MAX_RANKED:
+        # Slugs and addresses are stored, and indexed, in lower case.
+        starting = Q(**{f"{names[0]}__startswith": text.lower()}) | Q(name__istartswith=text)
+        found += _some(rows.filter(**{names[0]: text.lower()})) + _some(rows.filter(starting))
+    return rows.filter(pk__in=found).order_by(Case(*cases, default=len(cases)), names[0])[: MAX_RESULTS + 1]
 
 
-def _some(rows: QuerySet[Any]) -> QuerySet[Any, Any]:
-    return rows.order_by().values("pk")[:MAX_RANKED]
+def _some(rows: QuerySet[Any]) -> list[Any]:
+    """Unsorted, so that PostgreSQL can stop at the last of them."""
+    return list(rows.order_by().values_list("pk", flat=True)[:MAX_RANKED])
 
 
 def _hex(text: str) -> str:

@@ -7,8 +7,8 @@ from django.db import DatabaseError, migrations, transaction
 
 logger = logging.getLogger(__name__)
 
-#: Every search reads all of an index's pending list, which by default grows to 4 MB.
-PENDING_LIST_KB = 256
+#: Every search reads all of an index's pending list, which by default grows to 4 MB. This is the least allowed.
+PENDING_LIST_KB = 64
 
 
 def add_text_indexes(table: str, **expressions: str) -> migrations.RunPython:

@@ -21,15 +21,18 @@ from audit.chain import verify_chain
 from rotation.models import Freeze
 from rotation.queries.freezes import made_overdue_by
 from tenants.actions.requests import change_tenant
+from tenants.actions.selections import MAX_REQUESTS, sign_requests
 from tenants.actions.servers import change_server
+from tenants.queries.approvals import open_requests
 from tenants.rollout.queries import newest_version
 from tests.access.conftest import built_world, undone, world  # noqa: F401
 from tests.access.world import RULES
 from tests.benchmarks import crowd
+from tests.tenants.test_inbox import imported
 from tests.usage.batches import report, usage
 from usage.watch import watch
 
-SIZES = (100, 1_000, 10_000)
+SIZES = tuple(map(int, os.environ.get("SALTERN_BENCHMARK_TENANTS", "100,1000,10000").split(",")))
 RECORDS_EACH = int(os.environ.get("SALTERN_BENCHMARK_RECORDS_EACH", "100"))
 
 #: Routes that give everything by design.
@@ -41,8 +44,9 @@ FILTERED = [
     *(f"/people/?{query}" for query in ("q=owner", "q=nonesuch", "role=auditor")),
     *(f"/changes/?{query}" for query in ("tenant=team-1", "actor=owner@", "actor=nonesuch", "until=2020-01-01")),
     *(f"/changes/?action={action}" for action in ("tenant", "server", "nonesuch")),
-    *(f"/changes/?{query}" for query in ("by=people", "by=saltern", "by=all", "q=nonesuch", "action=limit")),
-    *(f"/search/?q={text}" for text in ("team", "key", "nonesuch", "0" * 32)),
+    *(f"/changes/?{query}" for query in ("by=people", "by=saltern", "by=all", "action=limit")),
+    *(f"/changes/?q={text}" for text in ("enough", "team-77", "alpha", "nonesuch")),
+    *(f"/search/?q={text}" for text in ("team", "team-77", "owner", "key", "nonesuch", "0" * 32)),
     "/statement/?fixed_costs=1",
 ]
 
@@ -71,6 +75,15 @@ def fetch(client, path, status=200, **headers):
     reply = client.get(path, headers=headers)
     assert reply.status_code == status, path
     return sum(map(len, reply.streaming_content)) if reply.streaming else len(reply.content)
+
+
+def last_signatures(world):
+    """Milliseconds for a security owner to sign the largest selection, all under the writers' lock."""
+    batch = imported(world, *[10] * MAX_REQUESTS, prefix="new")
+    filed = open_requests().filter(batch=batch).values_list("tenant__slug", "tenant__revision")
+    sign = partial(sign_requests, requests=[{"tenant": slug, "revision": at} for slug, at in filed], reason="Agreed")
+    sign(actor=world.owner)
+    return milliseconds(partial(sign, actor=world.security), 1)
 
 
 def show(title, rows):
@@ -122,6 +135,8 @@ def test_growth(world, undone):  # noqa: F811
                 flat[f"{rule.route} as {role}"].append(took)
         for name, work in bounded.items():
             flat[name].append(milliseconds(work, 7))
+        with undone():
+            flat[f"the last signature on {MAX_REQUESTS} requests"].append(last_signatures(world))
         with CaptureQueriesContext(connection) as captured:
             poll()
         queries.append(len(captured))

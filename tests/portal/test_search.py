@@ -4,7 +4,7 @@ import pytest
 
 from audit.models import ChangeRecord
 from gateway.request_ids import new_id, with_key
-from portal.search import MAX_RESULTS
+from portal.search import MAX_RANKED, MAX_RESULTS
 from tenants.actions.keys import issue_key
 from tenants.actions.people import set_time_zone
 from tenants.models import Person
@@ -50,7 +50,9 @@ def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
         assert found(owner, text) == {}
 
 
-def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast):
+@pytest.mark.parametrize("ranked", [MAX_RANKED, MAX_RESULTS])
+def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast, monkeypatch, ranked):
+    monkeypatch.setattr("portal.search.MAX_RANKED", ranked)
     for slug in (*(f"a{number}-lab" for number in range(MAX_RESULTS)), "lab-two", "lab"):
         cast.request(slug)
     (section,) = cast.browser(cast.auditor).get("/search/", {"q": "lab"}).context["found"].sections
