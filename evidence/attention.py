@@ -1,12 +1,13 @@
 from collections.abc import Iterator
-from itertools import islice
 
+from django.template.defaultfilters import pluralize
 from django.urls import reverse
+from django.utils.text import get_text_list
 
 from evidence.models import EXPIRY_WARNING, Pack
 from evidence.permissions import can_state
 from evidence.queries import Requirement, missing_by_server, packs_for, requirements
-from tenants.models import Person
+from tenants.models import Person, Server
 from web.attention import MAX_ITEMS, Item
 from web.times import stamp
 
@@ -15,13 +16,21 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
     if can_state(viewer):
         required, url = requirements(), reverse("evidence:statements")
         yield from sorted(_lapsing(required, url), key=lambda item: str(item.since))[:MAX_ITEMS]
-        for server, titles in islice(missing_by_server(required).items(), MAX_ITEMS):
-            title = f"Statements are missing for {server or 'the installation'}"
-            yield Item("Statement", title, f"{'; '.join(titles)}.", None, "Sign", f"{url}#{server or ''}")
+        yield from _missing(missing_by_server(required), url)
     for pack in packs_for(viewer).filter(requested_by=viewer, status__in=Pack.UNFINISHED).exclude(error=""):
         yield Item(
             "Evidence", f"Your {pack} is delayed", pack.error, pack.requested_at, "Inspect", pack.get_absolute_url()
         )
+
+
+def _missing(missing: dict[Server | None, list[str]], url: str) -> Iterator[Item]:
+    """One item for them all, since every new server lacks the same few."""
+    if missing:
+        count = sum(map(len, missing.values()))
+        places = get_text_list([str(server or "the installation") for server in missing], "and")
+        title = f"{count} statement{pluralize(count, ' is,s are')} missing"
+        detail = f"For {places}. They cover what no check can measure, such as the network and the logs."
+        yield Item("Statement", title, detail, None, "Sign", f"{url}#{next(iter(missing)) or ''}")
 
 
 def _lapsing(required: list[Requirement], url: str) -> Iterator[Item]:

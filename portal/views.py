@@ -1,3 +1,4 @@
+from collections import Counter
 from typing import Any
 
 from django.conf import settings
@@ -33,9 +34,11 @@ def overview(request: Any) -> dict[str, Any]:
     }
     if viewer.sees_all:
         context["rollout"] = Fleet.now().rollout(newest_version().number)
-        context["routes"] = [standing.is_open for standing in standings() if standing.is_served]
-        context["open_routes"] = sum(context["routes"])
-        context["servers"] = Server.objects.filter(retired_at=None).prefetch_related("endpoints")[:4]
+        routes = [standing for standing in standings() if standing.is_served]
+        closed = Counter(standing.model.server_id for standing in routes if not standing.is_open)
+        servers = Server.objects.filter(retired_at=None).prefetch_related("endpoints")[:4]
+        context |= {"routes": routes, "open_routes": len(routes) - closed.total()}
+        context["servers"] = [(server, closed[server.pk]) for server in servers]
     return context
 
 

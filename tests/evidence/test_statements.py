@@ -73,7 +73,11 @@ def test_missing_expiring_and_expired_statements_are_shown_and_told_once_each(ca
     assert (told(), titles()) == ([], "")
     statement = sign_statement(actor=cast.security, kind="logs", server=cast.server, note="Shipped.")
     assert told() == ["missing", "missing"]
-    assert "missing for pool" in titles()
+    (missing,) = waiting_for(cast.operator)
+    assert (missing.title, missing.detail.split(".")[0]) == (
+        "5 statements are missing",
+        "For the installation and pool",
+    )
 
     Statement.objects.update(expires_at=timezone.now() + timedelta(days=2))
     assert (told()[2:], "expires soon" in titles()) == (["expiring"], True)

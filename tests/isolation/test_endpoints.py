@@ -142,6 +142,7 @@ def test_an_odd_or_missing_version_is_judged_by_the_probes(bench, faults):
     bench.serve(("chat", "completions"), leaks=[Leak(routes={"/v1/completions"})], **faults)
     bench.work()
     assert open_routes() == {"chat"}
+    assert "1 route closed" in bench.cast.browser(bench.cast.operator).get("/").text
 
 
 def test_a_tenants_finding_rechecks_every_model_names_one_cause_and_clears_when_mended(bench):
