@@ -44,7 +44,7 @@ def _ending(viewer: Person) -> Iterator[Item]:
             title = f"{model} ends on {model.retires_on}"
             yield Item("Model", title, model.deprecation_notice, model.deprecated_at, "See who uses it", url)
         else:
-            title, detail = f"{model.server} no longer lists {model.name}", "Requests for it are refused."
+            title, detail = f"The server {model.server} no longer lists {model.name}", "Requests for it are refused."
             yield Item("Model", title, detail, None, "See who uses it", url, urgent=True)
 
 

@@ -1,6 +1,7 @@
 """Operations on several tenants or requests. The page lists them, ticked, before anything is done."""
 
 import re
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -129,8 +130,8 @@ class InboxOperation(TickedOperation):
 
 
 class RejectRequests(InboxOperation):
-    """Turn several requests down with one reason, all or none. Whoever asked is told it. A new tenant ends with its
-    request, and its slug cannot be used again. Any other keeps its present terms."""
+    """Turn several requests down with one reason, all or none. Whoever asked reads the reason. A new tenant ends
+    with its request, and its slug cannot be used again. Any other keeps its present terms."""
 
     action = selections.reject_requests
     title, submit, danger = "Reject requests", "Reject the ticked requests", True
@@ -163,7 +164,7 @@ class SignRequests(InboxOperation):
         return {
             "compared": compared,
             "has_more": len(self.waiting) > MAX_REQUESTS,
-            "batches": list(dict.fromkeys(turn.request.batch for turn in signable if turn.sees_terms)),
+            "batches": Counter(turn.request.batch for turn in signable if turn.sees_terms).most_common(5),
             "capacities": sorted({turn.capacity.label for turn in signable if turn.capacity}),
             "ticks": self.ticks(form, signable),
         }

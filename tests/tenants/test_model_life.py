@@ -174,7 +174,7 @@ def test_a_model_that_its_server_stops_listing_is_unlisted_and_people_are_told(c
         place(register, register.identify(secret, 0), {"model": "chat"})
     assert told("model.unlisted") == {"alpha": ["owner"], None: ["operator"]}
     for person in (cast.owner, cast.operator):
-        assert waiting_for(person)[0].title == "pool no longer lists chat"
+        assert waiting_for(person)[0].title == "The server pool no longer lists chat"
 
     lists(cast, "chat", "large")
     assert listed(cast, secret) == ["chat", "large"]

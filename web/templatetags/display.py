@@ -105,7 +105,7 @@ def value_of(value: Any, field: str) -> str:
 
 @register.filter
 def words(name: str) -> str:
-    return str(name).replace("_", " ").replace(".", " ")
+    return str(name).replace("one_off", "one-off").replace("_", " ").replace(".", " ")
 
 
 @register.simple_tag(takes_context=True)
