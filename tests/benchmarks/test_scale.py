@@ -46,7 +46,7 @@ FILTERED = [
     *(f"/changes/?action={action}" for action in ("tenant", "server", "nonesuch")),
     *(f"/changes/?{query}" for query in ("by=people", "by=saltern", "by=all", "action=limit")),
     *(f"/changes/?q={text}" for text in ("enough", "team-77", "alpha", "nonesuch")),
-    *(f"/search/?q={text}" for text in ("team", "team-77", "owner", "key", "nonesuch", "0" * 32)),
+    *(f"/search/?q={text}" for text in ("team", "team-7", "owner", "key", "nonesuch", "0" * 32)),
     "/statement/?fixed_costs=1",
 ]
 
@@ -77,13 +77,13 @@ def fetch(client, path, status=200, **headers):
     return sum(map(len, reply.streaming_content)) if reply.streaming else len(reply.content)
 
 
-def last_signatures(world):
+def last_signatures(cast):
     """Milliseconds for a security owner to sign the largest selection, all under the writers' lock."""
-    batch = imported(world, *[10] * MAX_REQUESTS, prefix="new")
+    batch = imported(cast, *[10] * MAX_REQUESTS, prefix="new")
     filed = open_requests().filter(batch=batch).values_list("tenant__slug", "tenant__revision")
     sign = partial(sign_requests, requests=[{"tenant": slug, "revision": at} for slug, at in filed], reason="Agreed")
-    sign(actor=world.owner)
-    return milliseconds(partial(sign, actor=world.security), 1)
+    sign(actor=cast.owner)
+    return milliseconds(partial(sign, actor=cast.security), 1)
 
 
 def show(title, rows):
