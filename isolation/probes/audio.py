@@ -5,9 +5,8 @@ server's metrics decide, and the control is that they count the probes. Then the
 """
 
 import time
-from dataclasses import dataclass
 
-from isolation import inspection
+from isolation.inspection import cache_counters, cache_settings, generated_tokens
 from isolation.probes.client import Sender
 from isolation.probes.findings import Check, Finding, Method, Outcome
 from isolation.probes.gauge import Gauge, Probe, fresh_prompt, samples_to_reach
@@ -17,34 +16,15 @@ MISS_CHANCE = 1e-3
 _COUNTER_DELAYS = (0, 0.1, 1)
 
 
-@dataclass(frozen=True)
-class Metrics:
-    url: str
-    api_key: str
-    model: str
-
-    def __repr__(self) -> str:
-        return f"Metrics({self.url})"
-
-    def settings(self) -> inspection.CacheSettings:
-        return inspection.cache_settings(self.url, self.api_key)
-
-    def lookups_and_hits(self) -> tuple[float, float] | None:
-        return inspection.cache_counters(self.url, self.api_key, self.model)
-
-    def generated(self) -> float | None:
-        return inspection.generated_tokens(self.url, self.api_key)
-
-
-def no_prefix_cache(gauge: Gauge, sender: Sender, metrics: Metrics, *, engines: int) -> Finding:
-    """`engines` is the most that the URL may hide."""
+def no_prefix_cache(gauge: Gauge, sender: Sender, url: str, api_key: str, model: str, *, engines: int) -> Finding:
+    """`model` is its upstream name, and `engines` the most that the URL may hide."""
     # If the metrics are of one engine among several, a single file that goes to any other shows it.
     files = max(samples_to_reach(min(engines, 2), MISS_CHANCE), engines)
     probes = [Probe(sender, fresh_prompt(16)) for _ in range(files)]
-    counters, generated = metrics.lookups_and_hits(), metrics.generated()
+    counters, generated = cache_counters(url, api_key, model), generated_tokens(url, api_key)
     gauge.send(probes[:1])
     # Behind a Service, each reading may be another pod's.
-    settings = [metrics.settings() for _ in range(samples_to_reach(engines, MISS_CHANCE))]
+    settings = [cache_settings(url, api_key) for _ in range(samples_to_reach(engines, MISS_CHANCE))]
     if any(each.block and not each.confirmed_off for each in settings):
         return _cached("has prefix caching on")
     if not all(each.confirmed_off for each in settings) or counters is None or generated is None:
@@ -53,9 +33,9 @@ def no_prefix_cache(gauge: Gauge, sender: Sender, metrics: Metrics, *, engines: 
     gauge.send(probes)
     for delay in _COUNTER_DELAYS:
         time.sleep(delay)
-        if (counted := (metrics.generated() or 0) - generated) >= 2 * files:
+        if (counted := (generated_tokens(url, api_key) or 0) - generated) >= 2 * files:
             break
-    if (after := metrics.lookups_and_hits()) and after[1] > counters[1]:
+    if (after := cache_counters(url, api_key, model)) and after[1] > counters[1]:
         return _cached("found prompts in a cache, although its own prefix caching is off")
     if after is None or counted < 2 * files:
         summary = f"The endpoint's metrics counted {max(counted, 0):.0f} of {2 * files} probes, so it hides engines."

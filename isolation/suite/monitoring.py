@@ -113,10 +113,10 @@ def _probe(
 
 def _probe_audio(client: Client, address: Address, standing: Standing, sender: Sender) -> Finding:
     """Anything but the result of its last check has the route checked in full."""
-    metrics = audio.Metrics(address.url, address.api_key, standing.model.upstream_name)
+    endpoint = address.url, address.api_key, standing.model.upstream_name
     gauge = address.gauge(client, standing.model, standing.route)
     try:
-        finding = audio.no_prefix_cache(gauge, sender, metrics, engines=1)
+        finding = audio.no_prefix_cache(gauge, sender, *endpoint, engines=1)
     except NoGateway:
         raise
     except Unanswered as error:

@@ -232,8 +232,8 @@ def _audio_finding(session: Session, gauge: Gauge, place: Place) -> Finding:
     if subject.server.isolation == Isolation.DEDICATED:
         gauge.send([Probe(sender, "probe")])
         return Finding(Check.CACHE_SEPARATION, Outcome.NOT_APPLICABLE, _DEDICATED)
-    metrics = audio.Metrics(place.endpoint.url, subject.api_key, place.model.upstream_name)
-    return audio.no_prefix_cache(gauge, sender, metrics, engines=subject.server.hidden_engines)
+    endpoint = place.endpoint.url, subject.api_key, place.model.upstream_name
+    return audio.no_prefix_cache(gauge, sender, *endpoint, engines=subject.server.hidden_engines)
 
 
 def _cache_findings(session: Session, gauge: Gauge, prober: RouteProber) -> Iterator[Finding]:
