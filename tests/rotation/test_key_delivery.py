@@ -1,4 +1,5 @@
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 from django.core import serializers
@@ -204,3 +205,13 @@ def test_the_next_key_is_on_the_calendar_of_those_who_may_see_it(rig, workload):
         assert days[due] == count
         calendar = b"".join(rig.cast.browser(person).get(reverse("rotation:calendar-file")).streaming_content)
         assert calendar.count(b"Key rotation: batch") == count
+
+
+def test_a_batch_reads_vaults_mark_and_waits_for_the_replicas_once(workload, monkeypatch):
+    for name in ("second", "third"):
+        keys.add_delivery(workload.tenant, actor=workload.rig.cast.owner, name=name, every_days=7, grace_hours=2)
+    monkeypatch.setattr(key_delivery, "is_frozen", marks := Mock(wraps=key_delivery.is_frozen))
+    monkeypatch.setattr(Fleet, "wait_until", waits := Mock(wraps=Fleet.wait_until))
+    workload.run()
+    assert [delivery.status for delivery in workload.tenant.key_deliveries.all()] == ["delivered"] * 3
+    assert (marks.call_count, waits.call_count) == (1, 1)
