@@ -1,6 +1,6 @@
 """Sends the same requests to a real vLLM directly and through a whole stack, and compares the replies and the bill.
 
-    python -m tests.benchmarks.real_routes URL --key KEY
+    python -m tests.benchmarks.real_routes URL --key KEY [--route score]
 
 Run it once with a chat model and once with a model that embeds or scores. It tries the routes that the checks open.
 """
@@ -45,7 +45,7 @@ REQUESTS = [
     ("chat", "/tokenize", {"messages": MESSAGES}, lambda reply: reply.json()["tokens"]),
     ("chat", "/tokenize", {"prompt": TEXTS[0]}, lambda reply: reply.json()["tokens"]),
     ("chat", "/detokenize", {"tokens": [504, 3426]}, lambda reply: reply.json()["prompt"]),
-    ("embeddings", "/tokenize", {"prompt": TEXTS[0]}, lambda reply: reply.json()["tokens"]),
+    ("score", "/tokenize", {"prompt": TEXTS[0]}, lambda reply: reply.json()["tokens"]),
     ("embeddings", "/v1/embeddings", {"input": TEXTS, "encoding_format": "bytes"}, description),
     *(("score", path, SCORING, scores("data", "score")) for path in ("/v1/score", "/score")),
     *(
@@ -86,18 +86,21 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("url")
     parser.add_argument("--key", default="")
+    parser.add_argument("--route", action="append", help="Check and try only these.")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         stack = Stack(Path(folder), "--no-examples")
         try:
             operator = stack.start().api("operator")
-            server = operator.post("servers/", name="real", urls=[options.url], api_key=options.key, hidden_engines=1)
+            fields = {"hidden_engines": 1} | ({"routes": options.route} if options.route else {})
+            server = operator.post("servers/", name="real", urls=[options.url], api_key=options.key, **fields)
             model = server["models"][0]["name"]
-            request_tenant(stack, "first", model)
-            tenant = wait_until_live(stack, "first", model)
+            # Pooling routes are checked by timing, which on a CPU the server's own checks would drown.
             wait_for(lambda: first_run_finished(operator), "the first run", timeout=TIMEOUT, interval=2)
             report(operator)
+            request_tenant(stack, "first", model)
+            tenant = wait_until_live(stack, "first", model)
             routes = [route for route in operator.list("routes/") if route["server"] == "real"]
             compare(stack, tenant, options, {route["route"] for route in routes if route["open"]})
         finally:
