@@ -262,7 +262,7 @@ def transfers_from_active_owners():
         (OnePerson, "tenants.permissions.can_confirm_replacement", lambda person, replacement: person.is_security),
         (TwoIdentities, "tenants.models.Person.people_behind", lambda person: set()),
         (TwoIdentities, "tenants.queries.approvals._needing_handover", transfers_from_active_owners),
-        (TwoIdentities, "tenants.permissions.can_name_maintainers", permissions.can_manage),
+        (TwoIdentities, "tenants.permissions.can_name_maintainers.__code__", permissions.can_manage.__code__),
         (TwoIdentities, "tenants.permissions.tied_by_appointment", lambda people: set()),
     ],
     ids=[

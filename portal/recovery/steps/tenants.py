@@ -25,7 +25,7 @@ from tenants.terms import Terms, more_sensitive, narrowed
 from web.templatetags.display import plain, words
 
 
-def tenants(evidence: Evidence, moves: Moves) -> Iterator[Step | Loss]:
+def tenants(evidence: Evidence, moves: Moves | None = None) -> Iterator[Step | Loss]:
     known = evidence.of("tenant")
     on_record = {tenant.slug: tenant for tenant in with_terms(Tenant.objects.filter(slug__in=known))}
     for slug, fact in sorted(known.items()):
@@ -43,7 +43,7 @@ def tenants(evidence: Evidence, moves: Moves) -> Iterator[Step | Loss]:
             yield step("Offboard", run=partial(lifecycle.offboard_tenant, tenant))
         elif tenant.is_approved:
             current = terms_of(tenant)
-            values = _before_moving(fact.values, moves.get(slug, {}))
+            values = _before_moving(fact.values, (moves or {}).get(slug, {}))
             theirs = _with(current, values)
             kept = narrowest(current, theirs)
             if changes := current.changes_to(kept):
