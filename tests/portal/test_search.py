@@ -56,7 +56,8 @@ def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast, monkeyp
     for slug in (*(f"a{number}-lab" for number in range(MAX_RESULTS)), "lab-two", "lab"):
         cast.request(slug)
     (section,) = cast.browser(cast.auditor).get("/search/", {"q": "lab"}).context["found"].sections
-    assert [result.id for result in section.results[:3]] == ["lab", "lab-two", "a0-lab"]
+    slugs = [result.id for result in section.results]
+    assert slugs == ["lab", "lab-two", *sorted(slugs[2:])]
     assert (len(section.results), section.more_url) == (MAX_RESULTS, "/tenants/?q=lab")
 
 
