@@ -69,9 +69,12 @@ def measure(folder):
     large = "location /large/ { error_page 405 =200 /large.json; return 405; }"
     large += f" location = /large.json {{ root {folder}; }}"
     with services(folder) as (rig, pinned), ExitStack() as stack:
-        static = stack.enter_context(static_server(folder, large))
+        # Two servers, or the neighbour would wait for the one that is writing large replies.
+        (folder / "large").mkdir()
+        static = stack.enter_context(static_server(folder))
+        bulky = stack.enter_context(static_server(folder / "large", large))
         slow = stack.enter_context(program(folder, "streamer"))
-        urls = {"chat": static, "large": f"{static}/large", "slow": f"{slow}/2/60000"}
+        urls = {"chat": static, "large": f"{bulky}/large", "slow": f"{slow}/2/60000"}
         servers = [server(url, name=name, models=[model(name)]) for name, url in urls.items()]
         other = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         other.submit(_long_headers).result()
