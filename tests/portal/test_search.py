@@ -50,10 +50,10 @@ def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
         assert found(owner, text) == {}
 
 
-@pytest.mark.parametrize("ranked", [MAX_RANKED, MAX_RESULTS])
+@pytest.mark.parametrize("ranked", [MAX_RANKED, MAX_RESULTS + 1])
 def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast, monkeypatch, ranked):
     monkeypatch.setattr("portal.search.MAX_RANKED", ranked)
-    for slug in (*(f"a{number}-lab" for number in range(MAX_RESULTS)), "lab-two", "lab"):
+    for slug in (*(f"a{number:02}-lab" for number in range(2 * MAX_RESULTS)), "lab-two", "lab"):
         cast.request(slug)
     (section,) = cast.browser(cast.auditor).get("/search/", {"q": "lab"}).context["found"].sections
     slugs = [result.id for result in section.results]
