@@ -81,9 +81,11 @@ def audited_action(
     takes_subject = len(signature(rule).parameters) > 1
 
     def decorate(action: Callable[P, T]) -> Callable[P, T]:
+        subject_name = next(iter(signature(action).parameters))
+
         @wraps(action)
         def checked(*args: Any, **kwargs: Any) -> T:
-            subject: Any = args[0] if args else kwargs.get(next(iter(signature(action).parameters)))
+            subject: Any = args[0] if args else kwargs.get(subject_name)
             if reload or takes_subject:
                 subject.refresh_from_db()
             require(kwargs["actor"], rule, *[subject] * takes_subject)
