@@ -53,11 +53,14 @@ def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
 @pytest.mark.parametrize("ranked", [MAX_RANKED, MAX_RESULTS + 1])
 def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast, monkeypatch, ranked):
     monkeypatch.setattr("portal.search.MAX_RANKED", ranked)
-    for slug in (*(f"a{number:02}-lab" for number in range(2 * MAX_RESULTS)), "lab-two", "lab"):
+    weak = [f"a{number:02}-lab" for number in range(2 * MAX_RESULTS)]
+    for slug in (*weak, "lab-two", "lab"):
         cast.request(slug)
     (section,) = cast.browser(cast.auditor).get("/search/", {"q": "lab"}).context["found"].sections
     slugs = [result.id for result in section.results]
-    assert slugs == ["lab", "lab-two", *sorted(slugs[2:])]
+    # With more matches than are ranked, PostgreSQL chooses which of the weak ones it gives.
+    rest = weak[: MAX_RESULTS - 2] if ranked == MAX_RANKED else sorted(slugs[2:])
+    assert slugs == ["lab", "lab-two", *rest]
     assert (len(section.results), section.more_url) == (MAX_RESULTS, "/tenants/?q=lab")
 
 
