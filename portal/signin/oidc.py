@@ -15,7 +15,7 @@ from mozilla_django_oidc.auth import OIDCAuthenticationBackend
 from mozilla_django_oidc.views import OIDCAuthenticationRequestView
 
 from portal.signin import claims
-from portal.signin.provider import CACHE_SECONDS, Provider, asking_for, discover, get_json
+from portal.signin.provider import CACHE_SECONDS, Provider, asking_for, call, discover, get_json
 from portal.signin.refusals import ProviderFault, Refused
 
 #: Public-key algorithms alone. With HS256, anyone who has the client secret could sign in as anybody.
@@ -108,7 +108,7 @@ class Backend(OIDCAuthenticationBackend):
         response.raise_for_status()
 
     def verify_token(self, token: str, **expected: str) -> dict[str, Any]:
-        """The library also passes a signed userinfo reply through here. That has no nonce, and needs no expiry."""
+        """A signed userinfo reply also passes through here. That has no nonce, and needs no expiry."""
         is_id_token = "nonce" in expected
         found = self._decode(token, ["iss", "aud", "sub", *(["exp", "iat"] if is_id_token else [])])
         client = settings.OIDC_RP_CLIENT_ID
@@ -117,6 +117,12 @@ class Backend(OIDCAuthenticationBackend):
         if is_id_token and not constant_time_compare(str(found.get("nonce")), expected["nonce"]):
             raise _invalid_token("its nonce is from another sign-in")
         return found
+
+    def get_userinfo(self, access_token: str, id_token: str, payload: dict[str, Any]) -> Any:
+        reply = call("GET", self.provider.userinfo_endpoint, headers={"Authorization": f"Bearer {access_token}"})
+        reply.raise_for_status()
+        is_signed = reply.headers.get("Content-Type", "").lower().startswith("application/jwt")
+        return self.verify_token(reply.text) if is_signed else reply.json()
 
     def get_or_create_user(self, access_token: str, id_token: str, payload: dict[str, Any]) -> claims.Identity:
         userinfo: dict[str, Any] = {}
@@ -132,13 +138,7 @@ class Backend(OIDCAuthenticationBackend):
         login = None
         if method == _BASIC:
             login = quote_plus(form.pop("client_id")), quote_plus(form.pop("client_secret"))
-        return requests.post(
-            self.provider.token_endpoint,
-            data=form,
-            auth=login,
-            timeout=settings.OIDC_TIMEOUT,
-            verify=settings.OIDC_VERIFY_SSL,
-        )
+        return call("POST", self.provider.token_endpoint, data=form, auth=login)
 
     def _decode(self, token: str, required: list[str]) -> dict[str, Any]:
         try:

@@ -1,20 +1,26 @@
 """Finds the provider's endpoints from its issuer URL. Nothing is fetched until someone signs in."""
 
+import io
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 import requests
 from django.conf import settings
 from django.core.cache import cache
 
+from gateway.direct import FetchError, TimedOut, TooLarge, Untrusted, direct_session, fetch
 from portal.signin.refusals import ProviderFault
 
 CACHE_SECONDS = 300
 CACHE_FAILURE_SECONDS = 5
+MAX_BYTES = 2**20
+MAX_REDIRECTS = 5
 LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 
 # Gateways fetch their config from the same threads, so a provider that hangs must not be able to hold them all.
@@ -44,8 +50,31 @@ def discover() -> Provider:
     raise ProviderFault(found)
 
 
+def call(method: str, url: str, **secrets: Any) -> requests.Response:
+    """One deadline covers the redirects too. `secrets` are fields of a request, and follow none to another host."""
+    deadline = time.monotonic() + settings.OIDC_TIMEOUT
+    for _ in range(MAX_REDIRECTS + 1):
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimedOut
+        with _session(url) as session:
+            fetched = fetch(session, method, url, timeout=left, max_bytes=MAX_BYTES, **secrets)
+        reply = requests.Response()
+        reply.status_code, reply.raw, reply.encoding = fetched.status, io.BytesIO(fetched.body), "utf-8-sig"
+        reply.headers.update(fetched.headers)
+        if not reply.is_redirect:
+            return reply
+        try:
+            target = urljoin(url, reply.headers["Location"])
+            if secrets and session.should_strip_auth(url, target):
+                break
+        except ValueError:
+            break
+        _require_tls(url := target)
+    raise requests.HTTPError(response=reply)
+
+
 def get_json(url: str) -> Any:
-    reply = requests.get(url, timeout=settings.OIDC_TIMEOUT, verify=settings.OIDC_VERIFY_SSL)
+    reply = call("GET", url)
     reply.raise_for_status()
     return reply.json()
 
@@ -60,14 +89,26 @@ def asking_for(what: str) -> Iterator[None]:
     except requests.HTTPError as error:
         status = error.response.status_code if error.response is not None else "an error"
         raise ProviderFault(f"The sign-in provider answered with {status} when asked for {what}.") from None
-    except requests.exceptions.SSLError:
+    except Untrusted:
         raise ProviderFault("The sign-in provider's certificate is not trusted. See SALTERN_OIDC_CA.") from None
     except (requests.JSONDecodeError, msgspec.ValidationError):
         raise ProviderFault(f"The sign-in provider sent something unreadable when asked for {what}.") from None
-    except OSError:
+    except TooLarge:
+        raise ProviderFault(f"The sign-in provider sent over {MAX_BYTES >> 20} MB when asked for {what}.") from None
+    except FetchError:
         raise ProviderFault(f"The sign-in provider did not answer when asked for {what}.") from None
     finally:
         _calls.release()
+
+
+def _session(url: str) -> requests.Session:
+    """The provider is often on the internet, so these calls do heed the environment's proxy and CA bundle."""
+    found = requests.Session().merge_environment_settings(url, {}, None, settings.OIDC_VERIFY_SSL, None)
+    session = direct_session()
+    session.verify = found["verify"]
+    for adapter in session.adapters.values():
+        vars(adapter)["send"] = partial(adapter.send, proxies=found["proxies"])
+    return session
 
 
 def _fetch(issuer: str) -> Provider:

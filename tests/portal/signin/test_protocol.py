@@ -218,6 +218,34 @@ def test_a_provider_that_hangs_is_given_up_on(provider, client, settings, monkey
     assert wait_for(lambda: len(provider.calls)) == 1
 
 
+def test_no_reply_of_the_provider_is_read_beyond_the_limit(provider, cast):
+    provider.id_token = {"email": ABSENT}
+    for path in "/.well-known/openid-configuration", "/oauth2/token", "/jwks", "/userinfo":
+        provider.replies = {path: " " * (discovery.MAX_BYTES + 1)}
+        provider.knows("1", cast.owner.email)
+        browser = Client()
+        page = browser.get("/sign-in/start/" if "well-known" in path else provider.authorize(browser, "1"), follow=True)
+        assert_refused(page, "sent over 1 MB", 503)
+        cache.clear()
+
+
+def test_a_redirect_is_followed_but_not_for_ever_nor_to_another_host_with_a_secret(provider):
+    elsewhere = provider.url.replace("127.0.0.1", "localhost")
+    provider.replies = {"/old": ("", 307, {"Location": f"{elsewhere}/jwks"}), "/loop": ("", 302, {"Location": "/loop"})}
+    assert discovery.get_json(f"{provider.url}/old")["keys"]
+    with pytest.raises(ProviderFault, match="answered with 307"), discovery.asking_for("an ID token"):
+        discovery.call("POST", f"{provider.url}/old", data={"code": "secret"})
+    assert provider.calls.count("/jwks") == 1
+    with pytest.raises(ProviderFault, match="answered with 302"), discovery.asking_for("its keys"):
+        discovery.get_json(f"{provider.url}/loop")
+
+
+def test_the_provider_is_reached_through_the_environments_proxy(provider, monkeypatch):
+    monkeypatch.setenv("http_proxy", provider.url)
+    monkeypatch.setenv("no_proxy", "other.test")
+    assert discovery.get_json(f"http://127.0.0.1:{free_port()}/jwks")["keys"]
+
+
 def test_a_provider_that_hangs_holds_only_a_few_threads(provider, settings):
     settings.OIDC_TIMEOUT = 300
     provider.answering.clear()
