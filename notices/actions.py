@@ -46,6 +46,7 @@ def notify(
 
     Naming a `tenant` shows the notice to that tenant's people and webhooks, so it must then not mention any
     other. `url` is a path in the portal. Nothing is sent from here, so this is safe inside a transaction.
+    Write times with `stamp` in the installation's zone, and each person reads them in their own.
     """
     notify_each([(Notice(key=key, topic=topic, subject=subject, body=body, url=url, tenant=tenant), people)])
 

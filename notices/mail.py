@@ -13,6 +13,7 @@ from django.core.mail.backends.smtp import EmailBackend
 from notices.errors import DeliveryError
 from notices.models import Delivery
 from notices.tls import tls_context
+from web.times import restamp
 
 
 class MailServer(EmailBackend):
@@ -45,14 +46,14 @@ class MailServer(EmailBackend):
 
 
 def _message(delivery: Delivery) -> EmailMessage:
-    notice = delivery.notice
+    notice, zone = delivery.notice, delivery.person.zone if delivery.person else None
     headers = {
         # The same on every attempt, so that a mail sent twice after a crash is shown once.
         "Message-ID": f"<{delivery.pk}@{urlsplit(settings.PORTAL_URL).hostname}>",
         "Auto-Submitted": "auto-generated",
     }
-    body = f"{notice.body}\n\n{notice.link}\n"
-    return EmailMessage(f"[Saltern] {notice.subject}", body, to=[delivery.recipient], headers=headers)
+    body = f"{restamp(notice.body, zone)}\n\n{notice.link}\n"
+    return EmailMessage(f"[Saltern] {restamp(notice.subject, zone)}", body, to=[delivery.recipient], headers=headers)
 
 
 def _explained(error: Exception) -> DeliveryError:

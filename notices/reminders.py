@@ -1,6 +1,6 @@
 """Reminds owners of keys and tokens that are about to expire."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 from itertools import pairwise
 from typing import TypeVar
 
@@ -10,9 +10,10 @@ from django.utils import timezone
 
 from notices.actions import notify
 from notices.queries import people_with, unannounced
-from tenants.models import ApiToken, Credential, DutyKind, Key, Person, Role
+from tenants.models import ApiToken, Credential, DutyKind, Key, Role
 from tenants.queries.duties import holder_of
 from tenants.rollout.models import GatewayCredential
+from web.times import stamp
 
 C = TypeVar("C", bound=Credential)
 
@@ -25,7 +26,7 @@ def remind() -> None:
         notify(
             "credential.key_expiring",
             key=name,
-            subject=f"The key {key} of {key.tenant.name} expires on {_date(key.expires_at, key.tenant.owner)}",
+            subject=f"The key {key} of {key.tenant.name} expires on {_date(key)}",
             body="Requests with it fail from then on. Replace it now, and both keys work while you move over.",
             url=reverse("tenants:keys", args=[key.tenant.slug]),
             tenant=key.tenant,
@@ -35,7 +36,7 @@ def remind() -> None:
         notify(
             "credential.gateway_token_expiring",
             key=name,
-            subject=f"The gateway token {credential} expires on {_date(credential.expires_at)}",
+            subject=f"The gateway token {credential} expires on {_date(credential)}",
             body="Replicas that use it get no config from then on, and stop when theirs expires. Replace it now.",
             url=reverse("rollout:gateways"),
             people=filter(None, [*people_with(Role.OPERATOR), holder_of(DutyKind.KEY_ROTATION)]),
@@ -44,7 +45,7 @@ def remind() -> None:
         notify(
             "credential.token_expiring",
             key=name,
-            subject=f"The API token {token} of {token.owner} expires on {_date(token.expires_at, token.owner)}",
+            subject=f"The API token {token} of {token.owner} expires on {_date(token)}",
             body="Calls with it fail from then on. Issue a new one if it is still needed.",
             url=reverse("tenants:tokens"),
             people=[token.owner] if token.owner and not token.owner.is_automation else people_with(Role.SECURITY),
@@ -65,5 +66,5 @@ def _due_a_reminder(credentials: QuerySet[C]) -> list[tuple[C, str]]:
     return due
 
 
-def _date(moment: datetime | None, reader: Person | None = None) -> str:
-    return timezone.localtime(moment, reader.zone if reader else None).strftime("%Y-%m-%d at %H:%M %Z")
+def _date(credential: Credential) -> str:
+    return stamp(credential.expires_at) if credential.expires_at else ""

@@ -1,7 +1,6 @@
 """Notices about rotations. Each is queued in the transaction that marks it as reported."""
 
 from collections.abc import Mapping, Sequence
-from datetime import tzinfo
 
 from django.db.models import Exists, F, OuterRef, Prefetch
 from django.urls import reverse
@@ -97,14 +96,13 @@ def rotations_ahead(salt_ids: Sequence[int]) -> None:
         # A run can move back to a time that was announced before, and each move is news.
         occasion = f"{run.at.isoformat()}:{timezone.now().isoformat()}" if plan.announced_for else run.at.isoformat()
         for tenant in plan.salt.tenants.all():
-            zone = tenant.owner.zone
-            correction = f"It was announced for {stamp(told, zone)}. {_WHY_MOVED.get(run.moved, '')}" if told else ""
+            correction = f"It was announced for {stamp(told)}. {_WHY_MOVED.get(run.moved, '')}" if told else ""
             when = f"It is replaced then, or soon after if others on its server go first. {COLD_CACHE}"
             notify(
                 "rotation.ahead",
                 key=f"rotation-ahead:{tenant.slug}:{occasion}",
-                subject=f"The salt of {tenant.name} {'now ' if told else ''}rotates at {stamp(run.at, zone)}",
-                body="\n\n".join(filter(None, [correction.strip(), when, _choice(plan, run, zone)])),
+                subject=f"The salt of {tenant.name} {'now ' if told else ''}rotates at {stamp(run.at)}",
+                body="\n\n".join(filter(None, [correction.strip(), when, _choice(plan, run)])),
                 url=reverse("rotation:tenant", args=[tenant.slug]),
                 tenant=tenant,
                 people=[tenant.owner],
@@ -115,11 +113,11 @@ def rotations_ahead(salt_ids: Sequence[int]) -> None:
     plans.soon(done).update(announced=True)
 
 
-def _choice(plan: Plan, run: PlannedRun, zone: tzinfo) -> str:
+def _choice(plan: Plan, run: PlannedRun) -> str:
     if run.one_off:
         return "A security owner chose this date."
     if plan.deadline and run.at < plan.deadline:
-        return f"You may postpone it, up to the salt's maximum age at {stamp(plan.deadline, zone)}."
+        return f"You may postpone it, up to the salt's maximum age at {stamp(plan.deadline)}."
     return "The salt is past its maximum age by then, so this cannot be postponed."
 
 

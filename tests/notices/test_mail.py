@@ -1,6 +1,7 @@
 """Mail through a real SMTP server on loopback, with TLS and a login."""
 
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from email import message_from_bytes, policy
 
 import pytest
@@ -12,7 +13,9 @@ from notices.actions import notify
 from notices.models import Delivery
 from notices.tasks import deliver_notices
 from portal.stack.state import free_port
+from tenants.actions.people import set_time_zone
 from tenants.models import Person
+from web.times import stamp
 
 PASSWORD = "the mail password"
 
@@ -153,3 +156,19 @@ def test_mail_that_waits_is_not_sent_to_someone_who_has_left_since(cast, mailbox
     Person.objects.filter(pk=cast.owner.pk).update(is_active=False)
     deliver_notices()
     assert (mailbox.mails, Delivery.objects.get().status) == ([], "cancelled")
+
+
+def test_each_person_reads_a_notices_times_in_their_own_zone(cast, mailbox, settings):
+    settings.TIME_ZONE = "Europe/Berlin"
+    set_time_zone(actor=cast.security, time_zone="Asia/Tokyo")
+    twice = [stamp(datetime(2027, 10, 31, hour, 30, tzinfo=UTC)) for hour in (0, 1)]
+    others = "2027-01-01 00:00 EST, 2027-13-01 00:00 UTC, 2027-01-01T00:00:00Z"
+    body = f"{twice[1]}, 2027-01-01 20:00:05 UTC, {others}"
+    notify("test", key="times", subject=f"At {twice[0]}", body=body, people=[cast.security, cast.operator])
+    deliver_notices()
+    mails = {to: (mail["Subject"], mail.get_content()) for (to,), mail in mailbox.mails}
+    page = cast.browser(cast.security).get(Delivery.objects.first().notice.get_absolute_url()).text
+    for subject, text in mails[cast.security.email], (page, page):
+        assert "At 2027-10-31 09:30 JST" in subject
+        assert f"2027-10-31 10:30 JST, 2027-01-02 05:00:05 JST, {others}" in text
+    assert mails[cast.operator.email][0] == "[Saltern] At 2027-10-31 02:30 CEST"

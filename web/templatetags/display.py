@@ -14,9 +14,10 @@ from django.utils.html import format_html, format_html_join
 from django.utils.text import capfirst
 
 from web import idempotency, money
-from web.times import stamp
+from web.times import restamp, stamp
 
 register = template.Library()
+register.filter(restamp)
 
 _WORDS_BY_TONE = {
     "good": "live completed passed active confirmed current signed applied done intact open healthy delivered",
