@@ -6,7 +6,6 @@ from typing import Any
 
 from django.core.exceptions import ValidationError
 from django.utils import timezone
-from django.utils.text import slugify
 
 from audit.actions import audited_action, record, update
 from audit.actors import Actor
@@ -17,6 +16,7 @@ from tenants.actions.batches import Batch
 from tenants.actions.drafting import draft
 from tenants.actions.requests import add_pending
 from tenants.models import Person, Tenant, TenantRequest
+from tenants.models.register import slug_from
 from tenants.queries.policy import rules, self_service
 from tenants.terms import LIMITS
 
@@ -74,7 +74,7 @@ def _check_quota(person: Person) -> None:
 def _free_slug(name: str) -> str:
     """A slug that the requester chose would tell them which are taken, and could be one that a provider group or a
     never-share list is meant for."""
-    stem = slugify(name.replace("_", " "))[:40].strip("-_").replace("_", "-") or "team"
+    stem = slug_from(name, 40) or "team"
     while Tenant.objects.filter(slug=(slug := f"{stem}-{secrets.token_hex(2)}")).exists():
         pass
     return slug

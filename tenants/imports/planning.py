@@ -139,6 +139,9 @@ class _Planner:
         self.plan, self.actor, self.facts = plan, actor, plan.facts
         slugs = [row.slug for row in plan.table.rows]
         self.existing = {tenant.slug: tenant for tenant in stored(Tenant.objects.filter(slug__in=slugs))}
+        derives_slugs = any(row.slug_is_derived for row in plan.table.rows)
+        named = Tenant.objects.exclude(status__in=ENDED).values_list("name", "slug") if derives_slugs else ()
+        self.slugs_by_name = {name.casefold(): slug for name, slug in named}
         self.first_rows: dict[str, int] = {}
         self.missing_columns: set[str] = set()
         self.spellings: dict[str, set[str]] = {}
@@ -148,7 +151,11 @@ class _Planner:
 
     def add(self, row: Row) -> None:
         faults = dict(row.faults)
-        if not row.slug:
+        if row.slug_is_derived:
+            if fault := faults.get("name") or self._derived_slug_fault(row):
+                self.plan.problems.append(self.plan.table.problem(row.number, "name", fault))
+                return
+        elif not row.slug:
             faults.setdefault("slug", "The slug is empty. Give every tenant one, or delete the row.")
         elif (first := self.first_rows.setdefault(row.slug, row.number)) != row.number:
             faults["slug"] = f"{quoted(row.slug)} is also in row {first}. Keep one row for each tenant."
@@ -168,6 +175,26 @@ class _Planner:
             if not faults:
                 self.plan.steps.append(step)
         self.plan.problems += [self.plan.table.problem(row.number, name, text) for name, text in faults.items() if text]
+
+    def _derived_slug_fault(self, row: Row) -> str:
+        """Nobody chose this slug, so it must neither lead to a tenant of another name nor enter a tenant twice."""
+        name, holder = row.values.get("name", ""), self.existing.get(row.slug)
+        if not name:
+            return "The name is empty. Give every tenant one, or delete the row."
+        gives = f"This name gives the slug {quoted(row.slug)}"
+        if not row.slug:
+            fault = "This name has no Latin letter or digit to make a slug from"
+        elif (first := self.first_rows.setdefault(row.slug, row.number)) != row.number:
+            fault = f"{gives}, as does the one in row {first}"
+        elif row.slug in RESERVED_SLUGS:
+            fault = f"{gives}, which is reserved for the portal's own URLs"
+        elif holder and holder.terms.name.casefold() != name.casefold():
+            fault = f"{gives}, which belongs to {quoted(holder.terms.name)}"
+        elif not holder and (slug := self.slugs_by_name.get(name.casefold())):
+            fault = f"{gives}, but a tenant of this name exists as {quoted(slug)}"
+        else:
+            return ""
+        return f"{fault}. Add a column “slug”, or change the name."
 
     def _canonical_model(self, model: str) -> str:
         """As the server spells it, unless two models differ only in case."""

@@ -11,7 +11,7 @@ from openpyxl.utils import get_column_letter
 from tenants.imports import cells
 from tenants.imports.headings import SYNONYMS, close_match, heading_row, is_ambiguous, meanings, normalised, widest_row
 from tenants.imports.sheets import BadFile, Cell, Problem, Sheet, check_rows, quoted
-from tenants.models.register import ENDED
+from tenants.models.register import ENDED, slug_from
 
 #: These are exported for information. An import cannot set them.
 READ_ONLY = ("status", "waiting_for_approval")
@@ -27,6 +27,8 @@ class Row:
     #: The text of those cells. It is no error if it equals the stored value.
     unread: dict[str, str] = field(default_factory=dict)
     marked_ended: bool = False
+    #: True if the table has no column of slugs, so that this one was made from the name.
+    slug_is_derived: bool = False
     #: Its own, in place of the import's.
     reason: str = ""
     #: As `change_tenant` takes it.
@@ -78,12 +80,12 @@ def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None) -> Table:
     if table.problems:
         return table
 
-    slug_index = table.columns["slug"][0]
+    key_index = (table.columns.get("slug") or table.columns["name"])[0]
     # Some programs end every line with a separator. A line with more cells than the others has a stray one.
     usual_width = max(len(headings), min(map(len, body.values())) if len(body) > 1 else 0)
     repeated, totals = [], []
     for number, row in body.items():
-        if _repeats(row, headings, slug_index):
+        if _repeats(row, headings, key_index):
             repeated.append(number)
         elif _is_total(table, row):
             totals.append(number)
@@ -144,9 +146,11 @@ def _assign_columns(table: Table, by_hand: dict[int, str], body: dict[int, list[
             if index in by_hand or not is_ambiguous(heading) or normalised(heading) == normalised(other_heading):
                 message = f"This column and column {get_column_letter(other + 1)} both mean {names[0]}. Keep one."
                 table.problems.append(Problem(message, table.heading_row, get_column_letter(index + 1), heading))
-    if "slug" not in table.columns:
-        message = "There is no column “slug”. Map or add one with each tenant's short, permanent name."
+    if table.columns.keys().isdisjoint({"slug", "name"}):
+        message = "There is no column “slug” or “name”. Map or add one, to say which tenant each row is."
         table.problems.append(Problem(message, table.heading_row, None, "slug"))
+    elif "slug" not in table.columns:
+        table.notes.append("There is no column “slug”, so slugs are made from the names. They cannot be changed later.")
 
 
 def _report_unread_columns(table: Table, by_hand: dict[int, str], body: dict[int, list[Cell]]) -> None:
@@ -175,11 +179,11 @@ def _is_filled(cell: Cell) -> bool:
     return bool(cell.strip() if isinstance(cell, str) else cell)
 
 
-def _repeats(row: list[Cell], headings: list[str], slug_index: int) -> bool:
+def _repeats(row: list[Cell], headings: list[str], key_index: int) -> bool:
     def same(index: int) -> bool:
         return index < len(row) and normalised(str(row[index])) == normalised(headings[index])
 
-    return same(slug_index) and all(same(index) for index, heading in enumerate(headings) if heading)
+    return same(key_index) and all(same(index) for index, heading in enumerate(headings) if heading)
 
 
 def _is_total(table: Table, row: list[Cell]) -> bool:
@@ -203,7 +207,8 @@ def _read_row(table: Table, number: int, given: list[Cell]) -> Row:
                 row.faults[name] = str(error)
                 if isinstance(text := given[index], str) and name != "slug":
                     row.unread[name] = text
-    row.slug = row.values.pop("slug", "")
+    row.slug_is_derived = "slug" not in table.columns
+    row.slug = slug_from(row.values.get("name", "")) if row.slug_is_derived else row.values.pop("slug", "")
     return row
 
 

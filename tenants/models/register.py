@@ -7,6 +7,7 @@ from django.db import models
 from django.db.models import Case, Q, When
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.text import slugify
 
 from audit.errors import Conflict
 from tenants.models.servers import Isolation, ServedModel, validate_slug
@@ -18,6 +19,11 @@ validate_user_source = RegexValidator(
     r"\A(safety_identifier|prompt_cache_key|(?i:x-(?!api-key\Z)[a-z0-9-]+))\Z",
     "Give safety_identifier, prompt_cache_key or a header that starts with X-, but not X-Api-Key.",
 )
+
+
+def slug_from(name: str, max_length: int = 50) -> str:
+    """Empty for a name without a Latin letter or a digit."""
+    return slugify(name.casefold().replace("_", " "))[:max_length].strip("-_").replace("_", "-")
 
 
 def limit_field() -> "models.PositiveIntegerField[int | None, int | None]":

@@ -256,3 +256,22 @@ def test_queries_do_not_grow_with_the_number_of_new_tenants(cast):
     assert cast.server
     assert queries("a", 3) == queries("b", 60)
     assert verify_chain().ok
+
+
+def by_name(*names):
+    return lines("name,owner,sensitivity", *(f"{name},owner@saltern.test,internal" for name in names))
+
+
+def test_without_a_column_of_slugs_they_are_made_from_the_names(importer):
+    data = by_name("Génomique & Co.", "Große_Modelle")
+    assert [row["slug"] for row in importer.run(data)["rows"]] == ["genomique-co", "grosse-modelle"]
+    assert importer.run(data)["unchanged"] == 2
+    assert "“slug” or “name”" in importer.errors(lines("owner,rpm", "owner@saltern.test,5"))[1, None]
+
+
+def test_a_slug_made_from_a_name_takes_no_other_tenants_place(cast, importer):
+    cast.request("ops", name="Operations")
+    errors = importer.errors(by_name("The lab", "The Lab!", "Ops", "operations", "New", "研究室", ""))
+    expected = ["in row 2", "belongs to “Operations”", "exists as “ops”", "reserved", "no Latin letter", "is empty"]
+    assert list(errors) == [(row, "A") for row in range(3, 9)]
+    assert all(words in message for words, message in zip(expected, errors.values(), strict=True))
