@@ -61,9 +61,10 @@ class Operation:
         cls = type(self)
         rule = None if cls.permission else getattr(cls.action, "rule", None)
         # The user's own queryset goes before the rule, so that another's tenant is one that does not exist.
-        self._require(cls.permission or (None if callable(cls.queryset) else rule))
+        before, after = (None, rule) if callable(cls.queryset) else (rule, None)
+        self._require(cls.permission or before)
         self.subject: Any = self.find(url) if url else None
-        self._require(rule)
+        self._require(after)
         self._require(cls.subject_permission or getattr(cls.action, "subject_rule", None), self.subject)
 
     def find(self, url: dict[str, Any]) -> Any:

@@ -142,7 +142,7 @@ class RejectRequests(InboxOperation):
         # A partner can only decline to share, and a review cannot be rejected. Their own pages offer what is possible.
         rejectable = [turn for turn in turns if turn.capacity and not turn.request.review]
         left_out = [turn for turn in turns if turn not in rejectable]
-        return {"rows": rejectable, "left_out": left_out, "ticks": self.ticks(form, rejectable)}
+        return {"rows": rejectable, "left_out": left_out, "ticked": self.ticked, "ticks": self.ticks(form, rejectable)}
 
     def succeeded(self, result: list[Tenant]) -> HttpResponse:
         messages.success(self.request, f"You rejected {len(result)} request{pluralize(len(result))}.")
@@ -219,6 +219,7 @@ class SelectionOperation(TickedOperation):
         rows = [(tenant, self.note(tenant)) for tenant, obstacle in obstacles.items() if not obstacle]
         return {
             "rows": rows,
+            "ticked": self.ticked,
             "left_out": [(tenant, obstacle) for tenant, obstacle in obstacles.items() if obstacle],
             "ticks": self.request.POST.getlist("tenants") if form.is_bound else [tenant.slug for tenant, _ in rows],
         }

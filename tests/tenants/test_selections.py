@@ -126,6 +126,7 @@ def test_rejecting_a_selection_is_all_or_none_and_tells_each_owner_why(cast):
     change_tenant(cast.tenant("c"), actor=cast.operator, sensitivity="confidential", **WHY)
     browser = cast.browser(cast.security)
     page = browser.get("/approvals/reject/").context
+    assert 'name="requests" value="a:1"' in browser.get("/approvals/reject/").text
     assert [turn.request.tenant.slug for turn in page["left_out"]] == ["c"]
 
     for refused in (page["left_out"][0].token, "b:1"):
