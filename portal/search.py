@@ -146,13 +146,18 @@ def _servers(viewer: Person, text: str) -> Iterator[Result]:
 
 
 def _keys(viewer: Person, text: str) -> Iterator[Result]:
-    matches = each_word(text, lambda word: Q(name__icontains=word))
+    matches = each_word(text, _key_named)
     if start := _hex(text):
         matches |= _key_starting(start)
     keys = keys_for(viewer)
     found = keys.filter(pk__in=_some(keys.filter(matches))).order_by("-revoked_at", "-created_at")
     for key in found[: MAX_RESULTS + 1]:
         yield Result(str(key.pk), key.name, f"{key.pk.hex[:8]} · of {key.tenant.name}", _key_url(key), key.state)
+
+
+def _key_named(word: str) -> Q:
+    """The index finds one or two letters only at the start of a word, and there are too many keys to read them all."""
+    return Q(name__icontains=word) if len(word) > 2 else Q(name__istartswith=word) | Q(name__icontains=f" {word}")
 
 
 def _key_starting(digits: str) -> Q:

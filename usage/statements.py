@@ -5,11 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
-from itertools import islice
 from typing import Any, Literal
 from uuid import UUID
 
-import msgspec
 from django.conf import settings
 from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.http import StreamingHttpResponse
@@ -48,17 +46,21 @@ class ChargebackLine:
     key_name: str = ""
 
 
-class ServerShare(msgspec.Struct, gc=False):
-    """A tenant's part of a server's fixed cost. A page works out thousands, and makes lines of a few."""
+@dataclass(frozen=True)
+class FixedCost:
+    """A server's, in cents by the tenant's slug. A page works out thousands of shares, and makes lines of a few."""
 
     kind: Kind
-    tenant: str
     server: str
-    amount: Decimal
-    token_share: float | None = None
+    cents: dict[str, int]
+    tokens: dict[str, int]
 
-    def line(self, name: str, funder: str) -> ChargebackLine:
-        return ChargebackLine(self.kind, self.tenant, name, funder, self.server, self.amount, self.token_share)
+    def lines(self, payers: Mapping[str, tuple[str, str]], slugs: Iterable[str]) -> Iterator[ChargebackLine]:
+        whole = sum(self.tokens.values())
+        for slug in slugs:
+            name, funder = payers.get(slug, (slug, ""))
+            share = self.tokens[slug] / whole if whole else None
+            yield ChargebackLine(self.kind, slug, name, funder, self.server, self.cents[slug] * CENT, share)
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,8 @@ def statement_for(
     if fixed_costs:
         payers |= _holders(month)
         tokens = ((row["tenant"], row["server"], row["prompt_tokens"] + row["completion_tokens"]) for row in used)
-        lines += [share.line(*payers.get(share.tenant, (share.tenant, ""))) for share in _shares(month, tokens)]
-    lines.sort(key=lambda line: _order(line.funder, line))
+        lines += [line for cost in _fixed_costs(month, tokens) for line in cost.lines(payers, cost.cents)]
+    lines.sort(key=_order)
     if by_key:
         lines = [part for line in lines for part in _parts(line, of_keys.get((line.tenant, line.server), []))]
     return ChargebackStatement(month, fixed_costs, lines, by_key)
@@ -119,22 +121,16 @@ def first_lines_with_fixed_costs(month: Month, count: int) -> tuple[list[Any], d
     """The start of the statement of all tenants, from the running totals, and each funder's fixed costs."""
     tokens = F("prompt_tokens") + F("completion_tokens")
     used = list(UsageLine.objects.filter(month=month.first_day).values_list("tenant", "server", tokens, "funder"))
-    funders = {slug: funder for slug, (_, funder) in _holders(month).items()} | {row[0]: row[3] for row in used}
-    by_funder: dict[str, list[ServerShare]] = defaultdict(list)
-    for share in _shares(month, (row[:3] for row in used)):
-        by_funder[funders.get(share.tenant, "")].append(share)
-    in_order = (
-        (funder, share)
-        for funder in sorted(by_funder, key=lambda funder: (not funder, funder))
-        for share in sorted(by_funder[funder], key=lambda share: _order("", share))
-    )
-    first = list(islice(in_order, count))
-    names = dict(Tenant.objects.filter(slug__in=[share.tenant for _, share in first]).values_list("slug", "name"))
     lines: list[Any] = list(queries.usage_lines(month)[:count])
-    lines += [share.line(names.get(share.tenant, share.tenant), funder) for funder, share in first]
-    lines.sort(key=lambda line: _order(line.funder, line))
-    fixed = {funder: sum((share.amount for share in shares), Decimal(0)) for funder, shares in by_funder.items()}
-    return lines[:count], fixed
+    # A share follows its tenant's line of usage. Only a dedicated server's tenant, or nobody, has one without that.
+    payers = {"": ("", "")} | _holders(month) | {line.tenant: (line.name, line.funder) for line in lines}
+    funders = {row[0]: row[3] for row in used} | {slug: funder for slug, (_, funder) in payers.items()}
+    fixed: dict[str, int] = defaultdict(int)
+    for cost in _fixed_costs(month, (row[:3] for row in used)):
+        lines += cost.lines(payers, payers.keys() & cost.cents.keys())
+        for slug, cents in cost.cents.items():
+            fixed[funders[slug]] += cents
+    return sorted(lines, key=_order)[:count], {funder: cents * CENT for funder, cents in fixed.items()}
 
 
 def lines_by_key(lines: Sequence[Any], month: Month) -> list[ChargebackLine]:
@@ -151,12 +147,16 @@ def lines_by_key(lines: Sequence[Any], month: Month) -> list[ChargebackLine]:
 
 def split(amount: Decimal, weights: Mapping[str, int]) -> dict[str, Decimal]:
     """Whole cents in proportion to the weights, adding up to `amount`. Spare cents go to the largest remainders."""
-    cents, whole = int(amount / CENT), sum(weights.values())
+    return {name: part * CENT for name, part in _split_cents(int(amount / CENT), weights).items()}
+
+
+def _split_cents(cents: int, weights: Mapping[str, int]) -> dict[str, int]:
+    whole = sum(weights.values())
     parts = {name: cents * weight // whole for name, weight in weights.items()}
     remainders = {name: cents * weight % whole for name, weight in weights.items()}
     for name in sorted(sorted(weights), key=remainders.__getitem__, reverse=True)[: cents - sum(parts.values())]:
         parts[name] += 1
-    return {name: part * CENT for name, part in parts.items()}
+    return parts
 
 
 def as_csv(statement: ChargebackStatement) -> StreamingHttpResponse:
@@ -212,7 +212,7 @@ def _parts(line: ChargebackLine, rows: Sequence[Mapping[str, Any]]) -> Iterator[
             yield replace(part, token_share=(line.token_share or 0) * weights[key] / whole)
 
 
-def _shares(month: Month, tokens: Iterable[tuple[str, str, int]]) -> Iterator[ServerShare]:
+def _fixed_costs(month: Month, tokens: Iterable[tuple[str, str, int]]) -> Iterator[FixedCost]:
     """Each server's fixed cost, split by the `tokens` that each tenant had there."""
     by_server: dict[str, dict[str, int]] = defaultdict(dict)
     for tenant, name, count in tokens:
@@ -229,12 +229,10 @@ def _shares(month: Month, tokens: Iterable[tuple[str, str, int]]) -> Iterator[Se
         if not weights and holder and holder.live_at and holder.live_at < month.end:
             weights = {holder.slug: 1}
         if not weights:
-            yield ServerShare("unallocated", "", server.name, cost)
+            yield FixedCost("unallocated", server.name, {"": int(cost / CENT)}, {})
             continue
         kind: Kind = "dedicated_server" if server.isolation == Isolation.DEDICATED else "shared_server"
-        whole = sum(weights.values())
-        for slug, part in split(cost, weights).items():
-            yield ServerShare(kind, slug, server.name, part, weights[slug] / whole)
+        yield FixedCost(kind, server.name, _split_cents(int(cost / CENT), weights), weights)
 
 
 def _holders(month: Month) -> dict[str, tuple[str, str]]:
@@ -242,5 +240,5 @@ def _holders(month: Month) -> dict[str, tuple[str, str]]:
     return month_end.payers(Tenant.objects.filter(dedicated_servers__isnull=False), month)
 
 
-def _order(funder: str, line: Any) -> tuple[Any, ...]:
-    return not funder, funder, not line.tenant, line.tenant, line.server
+def _order(line: Any) -> tuple[Any, ...]:
+    return not line.funder, line.funder, not line.tenant, line.tenant, line.server

@@ -24,6 +24,8 @@ from web.forms import add_errors, form_for, posted
 Reply = type[serializers.BaseSerializer] | None
 
 MAX_AFFECTED_NAMED = 50
+#: Beyond those named. Counting them all would make the page slower with every tenant.
+MAX_AFFECTED_COUNTED = 500
 
 
 class Operation:
@@ -126,7 +128,8 @@ class Operation:
         if not self.impact or (rows := self.affected()) is None:
             return None
         named = list(rows[:MAX_AFFECTED_NAMED])
-        return {"words": self.impact, "named": named, "more": rows.count() - len(named)}
+        more = rows.values("pk")[MAX_AFFECTED_NAMED : MAX_AFFECTED_NAMED + MAX_AFFECTED_COUNTED].count()
+        return {"words": self.impact, "named": named, "more": more, "at_least": more == MAX_AFFECTED_COUNTED}
 
     def prepare_form(self, form: forms.Form) -> None:
         """Set initial values and choices, or add a field that only the page has."""

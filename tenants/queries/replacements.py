@@ -1,11 +1,12 @@
 """Models' tenants, and the replacements that move them."""
 
+from collections import Counter
 from dataclasses import dataclass
 
-from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 
 from tenants.imports.stored import stored
-from tenants.models import ModelReplacement, Person, Role, ServedModel, Tenant
+from tenants.models import ModelReplacement, Person, Role, ServedModel, Status, Tenant
 from tenants.models.register import APPROVED
 from tenants.models.servers import AVAILABLE
 from tenants.permissions import can_confirm_replacement
@@ -24,6 +25,13 @@ MAX_CONFLICTS_NAMED = 10
 
 def tenants_of(model: ServedModel) -> QuerySet[Tenant]:
     return Tenant.objects.filter(allowlist=model, status__in=APPROVED)
+
+
+def tenant_counts() -> Counter[int]:
+    """How many `tenants_of` gives, by the model's id. Most tenants are approved, so only the others are read."""
+    counts = Tenant.allowlist.through.objects.values_list("servedmodel").annotate(count=Count("*"))
+    others = counts.filter(tenant__status__in=[status for status in Status if status not in APPROVED])
+    return Counter(dict(counts)) - Counter(dict(others))
 
 
 def open_replacements() -> QuerySet[ModelReplacement]:

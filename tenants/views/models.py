@@ -1,6 +1,6 @@
 from typing import Any
 
-from django.db.models import Count, Q
+from django.db.models import Q
 from django.shortcuts import get_object_or_404
 
 from audit.actors import can_see_all
@@ -17,9 +17,11 @@ from web.views import page_view
 @page_view("tenants/models.html", permission=can_see_all)
 def models(request: Any) -> dict[str, Any]:
     every = ServedModel.objects.filter(server__retired_at=None).select_related("server")
-    counted = every.annotate(users=Count("tenants", filter=Q(tenants__status__in=APPROVED)))
+    page = page_of(every.order_by("-retired_at", "name", "server__name"), request)
+    counts = replacements.tenant_counts()
     return {
-        "page": page_of(counted.order_by("-retired_at", "name", "server__name"), request),
+        "page": page,
+        "rows": [(model, counts[model.pk]) for model in page.rows],
         "being_replaced": set(replacements.open_replacements().values_list("model", flat=True)),
     }
 

@@ -124,3 +124,11 @@ def test_odd_text_matches_nothing_and_stays_text(cast):
         assert "<b>bold" not in browser.get("/search/", {"q": text}).text
     for text in ("a\0", "x" * 201):
         assert browser.get("/search/", {"q": text}).status_code == 400
+
+
+def test_one_or_two_letters_find_a_key_only_by_the_start_of_a_word(cast):
+    tenant, api = cast.tenant(), cast.api(cast.owner)
+    for name in "QA run", "batch qa", "aqaba":
+        issue_key(tenant, actor=cast.owner, name=name)
+    assert sorted(found(api, "qa")["keys"]) == ["QA run", "batch qa"]
+    assert found(api, "qab")["keys"] == ["aqaba"]

@@ -210,3 +210,18 @@ def test_the_upgrade_unsets_only_the_cached_prices_that_nobody_chose(cast, chat)
     import_module("tenants.migrations.0009_unset_cached_prices").unset_where_never_priced(apps, None)
 
     assert dict(ServedModel.objects.values_list("name", "cached_price")) == {"chat": 0, "large": None}
+
+
+def test_the_list_of_models_counts_approved_tenants_alone(cast):
+    cast.tenant("alpha", models=["chat"]), cast.tenant("beta", models=["chat"])
+    cast.request("waiting", models=["chat", "large"])
+    rows = cast.browser(cast.auditor).get("/models/").context["rows"]
+    assert {model.name: tenants for model, tenants in rows} == {"chat": 2, "large": 0}
+
+
+def test_a_form_counts_those_whom_it_affects_up_to_a_limit(cast, monkeypatch):
+    cast.tenant("alpha"), cast.tenant("beta"), cast.tenant("gamma")
+    monkeypatch.setattr("web.operations.MAX_AFFECTED_NAMED", 1)
+    for limit, words in (3, "and 2 more."), (1, "and at least 1 more."):
+        monkeypatch.setattr("web.operations.MAX_AFFECTED_COUNTED", limit)
+        assert words in cast.browser(cast.operator).get("/servers/pool/retire/").text
