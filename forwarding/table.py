@@ -47,7 +47,7 @@ MOVED = {
     "rotation.notices.alerts": "usage.announcements",
     "rotation.notices.alerts.NEWS": "usage.announcements.MAX_AGE",
     "rotation.notices.alerts.tell_of_alerts": "usage.announcements.announce_alerts",
-    "rotation.notices.queries.BATCH": "notices.actions.BATCH",
+    "rotation.notices.queries.BATCH": "audit.bulk.BATCH",
     "rotation.notices.queries.untold": "notices.queries.unannounced",
     "rotation.notices.reminders.MOST_MAILS": "notices.announcements.MAX_MAILS",
     "rotation.notices": "notices",

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from audit.actions import audited_action, audited_transaction, record, update
 from audit.actors import Actor, require
+from audit.bulk import Rows
 from audit.errors import Conflict, Unavailable
 from audit.models import ChangeRecord
 from audit.reconcilers import wake_on_commit
@@ -21,8 +22,8 @@ from notices.models import TOPICS, ChangeFeed, Delivery, Notice, Webhook
 from notices.queries import feeds_behind, retriable_deliveries
 from tenants.models import Maintainer, Person, Tenant
 from tenants.permissions import can_administer
+from web.subqueries import among
 
-BATCH = 1000
 SUBJECT_LENGTH = 200
 MAX_WEBHOOKS = 20
 
@@ -58,9 +59,10 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
     for notice in notices:
         # A line break in a subject would start another mail header.
         notice.subject = " ".join(notice.subject.split())[:SUBJECT_LENGTH]
-    Notice.objects.bulk_create(notices, batch_size=BATCH, ignore_conflicts=True)
-    if news := set(Notice.objects.filter(pk__in=[notice.pk for notice in notices]).values_list("pk", flat=True)):
-        concerned = Q(tenant=None) | Q(tenant__in={notice.tenant_id for notice in notices})
+    Rows(notices, ignore_conflicts=True).save()
+    saved = Notice.objects.filter(among("pk", [notice.pk for notice in notices])).order_by()
+    if news := set(saved.values_list("pk", flat=True)):
+        concerned = Q(tenant=None) | among("tenant", {notice.tenant_id for notice in notices} - {None})
         listening = list(Webhook.objects.filter(concerned, removed_at=None, feed=None))
         maintainers, deliveries = _maintainers(notices), []
         for notice, people in drafts:
@@ -70,7 +72,7 @@ def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
                 if not notice.topic.startswith(_FOR_THOSE_NAMED):
                     readers += [row.person for row in maintainers[notice.tenant_id] if _owner_among(readers, row)]
                 deliveries += _deliveries(notice, readers, [hook for hook in hooks if hook.takes(notice.topic)])
-        Delivery.objects.bulk_create(deliveries, batch_size=BATCH)
+        Rows(deliveries).save()
         wake_on_commit(Notice)
 
 
@@ -178,7 +180,7 @@ def _reload(webhook: Webhook) -> None:
 def _maintainers(notices: Sequence[Notice]) -> dict[int | None, list[Maintainer]]:
     found: dict[int | None, list[Maintainer]] = defaultdict(list)
     tenants = {notice.tenant_id for notice in notices if not notice.topic.startswith(_FOR_THOSE_NAMED)}
-    for maintainer in Maintainer.objects.filter(tenant__in=tenants).select_related("tenant", "person"):
+    for maintainer in Maintainer.objects.filter(among("tenant", tenants - {None})).select_related("tenant", "person"):
         found[maintainer.tenant_id].append(maintainer)
     return found
 
@@ -190,5 +192,5 @@ def _owner_among(people: Sequence[Person], maintainer: Maintainer) -> bool:
 def _deliveries(notice: Notice, people: Iterable[Person], listening: Iterable[Webhook]) -> list[Delivery]:
     mail = Status.QUEUED if settings.SEND_EMAIL else Status.SHOWN
     readers = {person for person in people if person.is_active and not person.is_automation}
-    mails = [Delivery(notice=notice, person=person, status=mail) for person in readers]
+    mails = [Delivery(notice_id=notice.pk, person_id=person.pk, status=mail) for person in readers]
     return mails + [Delivery(notice=notice, webhook=webhook) for webhook in listening]

@@ -10,20 +10,23 @@ from django.urls import reverse
 from django.utils import timezone
 
 from audit.models import ChainCheck, Checkpoint
-from audit.reconcilers import wake_on_commit
 from notices.actions import notify, notify_each
 from notices.models import Delivery, Notice
 from notices.queries import people_with
-from tenants.models import Maintainer, Person, Role, Tenant, TenantRequest
-from tenants.permissions import can_confirm, stands_in
+from tenants.models import Person, Role, Tenant, TenantRequest
+from tenants.permissions import stands_in
 from tenants.queries import approvals
 from tenants.queries.register import sharing_with
+from web.subqueries import among
 
 #: Whoever is asked for more signatures than this within the window, as by an import, gets one mail for the rest.
 MAX_MAILS = 10
 MAIL_WINDOW = timedelta(minutes=5)
-#: Revocations wait for the writers' lock, so more requests than this are announced just after the commit.
-MAX_IN_TRANSACTION = 100
+
+_REQUEST_FIELDS = (
+    *("approver", "joining", "requested_by", "reason", "review"),
+    *("tenant__slug", "tenant__name", "tenant__status", "tenant__revision"),
+)
 
 Draft = tuple[Notice, list[Person]]
 
@@ -40,17 +43,9 @@ def announce(subjects: Sequence[Model]) -> None:
                 _checkpoint_signed(subject)
             case ChainCheck() if subject.first_bad is not None:
                 _chain_broken(subject)
-    if len(tenants) <= MAX_IN_TRANSACTION:
+    if tenants:
         # A change to a group also raises the revision of those who ask to join it.
-        concerned = approvals.open_requests().filter(Q(tenant__in=tenants) | Q(joining__isnull=False))
-        if len(keys := _new_requests(concerned) if tenants else {}) <= MAX_IN_TRANSACTION:
-            return _ask_for_signatures(keys)
-    wake_on_commit(TenantRequest)
-
-
-def announce_requests() -> None:
-    """For the worker: the requests of a change that was too large to announce under the writers' lock."""
-    _ask_for_signatures(_new_requests(approvals.open_requests()))
+        _ask_for_signatures(approvals.open_requests().filter(among("tenant", tenants) | Q(joining__isnull=False)))
 
 
 def _chain_broken(check: ChainCheck) -> None:
@@ -79,25 +74,22 @@ def _checkpoint_signed(checkpoint: Checkpoint) -> None:
 def _new_requests(requests: QuerySet[TenantRequest]) -> dict[int, str]:
     """The key of each whose present revision has no notice. Not an anti-join, which is quadratic after an import."""
     keys = {pk: f"approval:{pk}:{revision}" for pk, revision in requests.values_list("pk", "tenant__revision")}
-    announced = set(Notice.objects.filter(key__in=keys.values()).values_list("key", flat=True))
+    announced = set(Notice.objects.filter(among("key", keys.values())).values_list("key", flat=True))
     return {pk: key for pk, key in keys.items() if key not in announced}
 
 
-def _ask_for_signatures(keys: dict[int, str]) -> None:
-    if not keys:
+def _ask_for_signatures(concerned: QuerySet[TenantRequest]) -> None:
+    if not (keys := _new_requests(concerned)):
         return
-    found = approvals.open_requests().filter(pk__in=keys).prefetch_related("authors", "tenant__maintainers")
-    requests, security = [(request, keys[request.pk]) for request in found], people_with(Role.SECURITY)
-    signers = {
-        request.pk: [request.approver, *(person for person in security if can_confirm(person, request))]
-        for request, _ in requests
-    }
-    by_tenant = {request.tenant_id: request for request, _ in requests}
-    for maintainer in Maintainer.objects.filter(tenant__in=by_tenant, may_approve=True).select_related("person"):
-        if stands_in(maintainer.person, request := by_tenant[maintainer.tenant_id]):
-            signers[request.pk].append(maintainer.person)
+    found = approvals.open_requests().filter(among("pk", keys))
+    # An import has thousands, and every other writer is waiting, so read no more of each than its notice needs.
+    slim = found.select_related(None).select_related("tenant").only(*_REQUEST_FIELDS)
+    requests = [(request, keys[request.pk]) for request in slim]
+    signers = _signers(found)
     asked = Counter(person for request, _ in requests for person in signers[request.pk])
-    recent = Delivery.objects.filter(person__in=asked, notice__created_at__gt=timezone.now() - MAIL_WINDOW)
+    recent = Delivery.objects.filter(
+        among("person", [person.pk for person in asked]), notice__created_at__gt=timezone.now() - MAIL_WINDOW
+    )
     sent = Counter(recent.filter(notice__topic__startswith="approval.").values_list("person", "notice__topic"))
     totals = {person: count + sent[person.pk, "approval.waiting"] for person, count in asked.items()}
     digested = {person for person in asked if sent[person.pk, "approval.digest"]}
@@ -116,10 +108,25 @@ def _ask_for_signatures(keys: dict[int, str]) -> None:
             url=reverse("tenants:approvals"),
         )
         drafts.insert(0, (digest, [person]))
-    # In short transactions, since an action that writes one of the same keys waits for this one.
-    drafts = [*_sharing([request for request, _ in requests]), *drafts]
-    for start in range(0, len(drafts), MAX_IN_TRANSACTION):
-        notify_each(drafts[start : start + MAX_IN_TRANSACTION])
+    notify_each([*_sharing([request for request, _ in requests]), *drafts])
+
+
+def _signers(requests: QuerySet[TenantRequest]) -> dict[int, list[Person]]:
+    """By the request's id."""
+    approvers = dict(requests.values_list("pk", "approver"))
+    people = Person.objects.filter(among("pk", set(approvers.values()))).in_bulk()
+    signers = {pk: [people[approver]] for pk, approver in approvers.items()}
+    for person in people_with(Role.SECURITY):
+        for pk in signers.keys() - set(requests.filter(approvals.involving(person)).values_list("pk", flat=True)):
+            signers[pk].append(person)
+    for request in (
+        requests.filter(tenant__maintainers__may_approve=True)
+        .distinct()
+        .prefetch_related("tenant__maintainers__person")
+    ):
+        maintainers = [maintainer.person for maintainer in request.tenant.maintainers.all()]
+        signers[request.pk] += [person for person in maintainers if stands_in(person, request)]
+    return signers
 
 
 def _waiting(request: TenantRequest, key: str) -> Notice:

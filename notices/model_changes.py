@@ -1,22 +1,21 @@
-"""Tells owners and staff what happens to models. A model may have thousands of tenants, so the worker writes these
-from the change records, and not the action under the writers' lock."""
+"""Tells owners and staff what happens to models."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 
-from django.db.models import QuerySet
+from django.db import transaction
+from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from audit.models import ChangeRecord
-from notices.actions import BATCH, notify, notify_each
+from notices.access import RECENT
+from notices.actions import notify, notify_each
 from notices.models import Notice
 from notices.queries import people_with, unannounced
 from tenants.models import ModelReplacement, Person, Role, ServedModel, Tenant
 from tenants.permissions import can_confirm_replacement
 from tenants.queries.replacements import tenants_of
 
-#: After a longer outage of the worker, it is no longer news.
-RECENT = timedelta(days=7)
 #: How many days before a deprecated model's date the owners that still have it are reminded.
 REMINDER_DAYS = (1, 7)
 
@@ -26,14 +25,15 @@ _OF_REPLACEMENTS = tuple(
 )
 
 
-def announce() -> None:
+def announce(subjects: Sequence[Model]) -> None:
+    if not any(isinstance(subject, ServedModel | ModelReplacement) for subject in subjects):
+        return
     recent = ChangeRecord.objects.filter(action__in=_OF_MODELS + _OF_REPLACEMENTS, at__gt=timezone.now() - RECENT)
     for change, key in unannounced(recent.order_by("number"), "model", "digest"):
         if change.action in _OF_MODELS:
             _model_changed(change, key, ServedModel.objects.get(pk=change.subject_id))
         else:
             _replacement_changed(change, key, ModelReplacement.objects.get(pk=change.subject_id))
-    _remind()
 
 
 def _model_changed(change: ChangeRecord, key: str, model: ServedModel) -> None:
@@ -71,8 +71,7 @@ def _replacement_changed(change: ChangeRecord, key: str, replacement: ModelRepla
             staff = [person for person in people_with(Role.SECURITY) if can_confirm_replacement(person, replacement)]
         case "replacement.confirmed":
             subject, body = f"{model} will be replaced by {successor}", f"Traffic moves once that is cleared. {details}"
-            # Those that have already moved are told so next.
-            tenants = tenants if replacement.closed_at else tenants_of(model)
+            tenants = tenants_of(model)
         case "replacement.blocked":
             subject, body = f"The {replacement} is blocked", f"No tenant has moved. {change.reason}"
         case "replacement.cancelled":
@@ -84,7 +83,8 @@ def _replacement_changed(change: ChangeRecord, key: str, replacement: ModelRepla
     _tell(topic, key, subject, body, model, tenants, staff)
 
 
-def _remind() -> None:
+@transaction.atomic
+def remind() -> None:
     """Only the latest reminder is sent, and none for a span that the model's tenants were never given."""
     today = timezone.localdate()
     ending = ServedModel.objects.filter(retired_at=None, replaced_by=None, server__retired_at=None)
@@ -111,14 +111,13 @@ def _tell(
     tenants: QuerySet[Tenant],
     staff: Iterable[Person],
 ) -> None:
-    """Each tenant gets a notice, and each owner one mail. The staff's comes last, and marks the occasion as told."""
-    url, mailed, drafts = model.get_absolute_url(), set(), []
-    for tenant in tenants.select_related("owner"):
-        text = f"{body}\n\nThis concerns {tenant.name}, and any other tenant of yours that has the model."
-        notice = Notice(topic=topic, key=f"{key}:{tenant.pk}", subject=subject, body=text, url=url, tenant=tenant)
-        drafts.append((notice, [] if tenant.owner_id in mailed else [tenant.owner]))
-        mailed.add(tenant.owner_id)
-    for start in range(0, len(drafts), BATCH):
-        notify_each(drafts[start : start + BATCH])
+    """Each tenant gets a notice, and each owner one mail. The staff's marks the occasion as told."""
+    url, drafts = model.get_absolute_url(), []
+    owners = Person.objects.filter(pk__in=tenants.values("owner")).only("is_active", "is_automation").in_bulk()
+    for pk, name, owner in tenants.values_list("pk", "name", "owner"):
+        text = f"{body}\n\nThis concerns {name}, and any other tenant of yours that has the model."
+        notice = Notice(topic=topic, key=f"{key}:{pk}", subject=subject, body=text, url=url, tenant_id=pk)
+        drafts.append((notice, [owners.pop(owner)] if owner in owners else []))
+    notify_each(drafts)
     count = f"\n\nTenants told: {len(drafts):,}." if drafts else ""
     notify(topic, key=key, subject=subject, body=body + count, url=url, people=staff)

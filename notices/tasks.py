@@ -3,7 +3,7 @@ from datetime import datetime
 from django.utils import timezone
 
 from audit.reconcilers import earliest, reconciler
-from notices import announcements, feeds, model_changes, outbox, reminders
+from notices import feeds, model_changes, outbox, reminders
 from notices.models import Delivery
 
 
@@ -26,13 +26,4 @@ def sync_webhook_secrets() -> datetime | None:
 @reconciler(lock="reminders")
 def write_reminders() -> None:
     reminders.remind()
-
-
-@reconciler(lock="model announcements")
-def announce_models() -> None:
-    model_changes.announce()
-
-
-@reconciler(lock="announcements")
-def announce_requests() -> None:
-    announcements.announce_requests()
+    model_changes.remind()

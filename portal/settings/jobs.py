@@ -61,8 +61,6 @@ RECONCILERS = {
     "notices.tasks.deliver_notices": Job("slow", "notice"),
     "notices.tasks.push_changes": Job("slow", "webhook"),
     "notices.tasks.sync_webhook_secrets": Job("slow", "webhook", sweep=120),
-    "notices.tasks.announce_requests": Job("slow", "tenantrequest", sweep=3600),
-    "notices.tasks.announce_models": Job("slow", "servedmodel modelreplacement", sweep=3600),
     "notices.tasks.write_reminders": Job("slow"),
     "evidence.tasks.build_packs": Job("slow", "pack"),
     "evidence.tasks.remind_and_expire": Job("slow", "pack statement server"),

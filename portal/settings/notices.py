@@ -50,5 +50,6 @@ ANNOUNCERS = [
     "notices.announcements.announce",
     "notices.access.announce",
     "notices.outcomes.announce",
+    "notices.model_changes.announce",
     "portal.recovery.announcements.announce",
 ]

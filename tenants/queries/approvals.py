@@ -92,6 +92,12 @@ def approvable_by(person: Person) -> Q:
     return Q(approver=person) | Q(tenant__in=standing_in, review="", joining=None, approver=F("tenant__owner"))
 
 
+def involving(person: Person) -> Q:
+    """Matches the requests that `permissions.can_confirm` keeps this security owner from confirming."""
+    wrote = Exists(Authorship.objects.filter(tenantrequest=OuterRef("pk"), person=person))
+    return approvable_by(person) | Q(tenant__owner=person) | Q(wrote)
+
+
 def awaiting(person: Person) -> QuerySet[TenantRequest]:
     """The open requests for which `capacity_of` gives this person a capacity."""
     handovers = lacking(Capacity.HANDOVER)
@@ -101,7 +107,7 @@ def awaiting(person: Person) -> QuerySet[TenantRequest]:
     mine |= Q(pk__in=handovers.filter(tenant__owner=person).values("pk"))
     if person.is_security and not person.is_automation:
         others = open_requests().filter(~_signed(capacity=Capacity.SECURITY) | Q(pk__in=handovers.values("pk")))
-        others = others.exclude(approvable_by(person)).exclude(tenant__owner=person).exclude(authors=person)
+        others = others.exclude(involving(person))
         mine |= Q(pk__in=others.filter(~_signed(person=person, partner=None)).values("pk"))
     return open_requests().filter(mine)
 

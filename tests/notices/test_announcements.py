@@ -6,13 +6,13 @@ from audit.actions import audited_transaction
 from audit.tasks import sign_and_verify_chain
 from notices import announcements
 from notices.models import Notice
-from notices.tasks import announce_requests
 from tenants.actions import lifecycle, policy, signing
 from tenants.actions.requests import change_tenant
 from tenants.models import Tenant
 from tests.audit.tampering import alter, write
 from tests.audit.vault_marks import worker
 from tests.cast import SETUP
+from tests.tenants.test_inbox import imported
 from usage.actions import AlertFinding, clear_alert, raise_alert
 
 __all__ = ["worker"]
@@ -61,13 +61,15 @@ def test_many_requests_at_once_make_one_mail(cast, monkeypatch):
         audited_transaction(lambda: (cast.request("alpha"), cast.request("bravo", owner=cast.outsider.email)))()
 
 
-def test_the_requests_of_a_large_change_are_announced_after_it_has_freed_the_lock(cast, monkeypatch):
-    monkeypatch.setattr(announcements, "MAX_IN_TRANSACTION", 1)
-    with sends():
-        audited_transaction(lambda: (cast.request("alpha"), cast.request("bravo")))()
-    with sends(*[("approval.waiting", ["owner", "security"])] * 2):
-        announce_requests()
-        announce_requests()
+def test_the_requests_of_a_large_import_are_announced_in_its_transaction(cast):
+    imported(cast, *[10] * 101)
+    assert Notice.objects.filter(topic="approval.waiting").count() == 101
+
+
+def test_a_security_owner_is_not_asked_to_confirm_what_they_wrote(cast):
+    tenant = cast.request(rpm=5)
+    with sends(("approval.waiting", ["owner"])):
+        change_tenant(tenant, actor=cast.security, reason="More", rpm=50)
 
 
 def test_a_script_that_makes_requests_one_by_one_does_not_flood_the_signers(cast, monkeypatch):

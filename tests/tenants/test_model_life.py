@@ -15,8 +15,8 @@ from audit.models import ChangeRecord
 from gateway.policy.errors import Refusal
 from gateway.policy.fence import place
 from gateway.policy.register import Register
-from notices import model_changes
 from notices.models import Notice
+from notices.tasks import write_reminders
 from portal.overview import waiting_for
 from tenants.actions import keys, retirement, servers
 from tenants.actions.requests import change_tenant
@@ -44,7 +44,6 @@ def listed(cast, secret):
 
 def told(topic):
     """By tenant, or under None for the staff: who is mailed."""
-    model_changes.announce()
     notices = Notice.objects.filter(topic=topic)
     return {n.tenant and n.tenant.slug: [d.person.email.partition("@")[0] for d in n.deliveries.all()] for n in notices}
 
@@ -85,12 +84,15 @@ def test_the_date_must_be_ahead_and_within_reach(cast, chat, days):
 def test_owners_are_reminded_once_and_the_operator_is_asked_on_the_day(cast, chat):
     cast.tenant()
     deprecate(cast, chat, 5)
+    write_reminders()
     assert told("model.ending") == {}
     assert not [item for item in waiting_for(cast.operator) if item.kind == "Model"]
 
     ServedModel.objects.update(deprecated_at=timezone.now() - timedelta(days=30))
     ServedModel.objects.filter(pk=chat.pk).update(retires_on=timezone.localdate())
-    assert told("model.ending") == told("model.ending") == {"alpha": ["owner"], None: ["operator"]}
+    write_reminders()
+    write_reminders()
+    assert told("model.ending") == {"alpha": ["owner"], None: ["operator"]}
     assert Notice.objects.filter(topic="model.ending").count() == 2
     assert [item.url for item in waiting_for(cast.operator) if item.kind == "Model"] == [chat.get_absolute_url()]
 

@@ -12,7 +12,6 @@ from audit.models import ChangeRecord
 from gateway.contract import ROUTES
 from gateway.policy.register import Register
 from isolation.actions.runs import queue_run
-from notices import model_changes
 from notices.models import Notice
 from tenants import tasks
 from tenants.actions import keys, lifecycle, people, replacements, retirement, servers, signing
@@ -99,7 +98,6 @@ def test_two_people_move_every_tenant_through_the_api(cast, alpha):
     cast.report()
     assert all(step["done"] for step in cast.api(cast.auditor).get(url).json()["replacement"]["steps"])
     assert cast.request("gamma", models=["chat"]).allowlist.get() == new
-    model_changes.announce()
     assert {n.tenant and n.tenant.slug for n in Notice.objects.filter(topic="model.replacement_completed")} == {
         "alpha",
         "beta",
