@@ -9,6 +9,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from django.conf import settings
+from django.contrib.postgres.aggregates import ArrayAgg
 from django.db.models import F, OuterRef, QuerySet, Subquery
 from django.http import StreamingHttpResponse
 
@@ -109,7 +110,10 @@ def statement_for(
         lines.append(ChargebackLine("usage", name=name, funder=funder, amount=to_the_cent(row["cost"]), **row))
     if fixed_costs:
         payers |= _holders(month)
-        tokens = ((row["tenant"], row["server"], row["prompt_tokens"] + row["completion_tokens"]) for row in used)
+        tokens: dict[str, dict[str, int]] = defaultdict(dict)
+        for row in used:
+            if count := row["prompt_tokens"] + row["completion_tokens"]:
+                tokens[row["server"]][row["tenant"]] = count
         lines += [line for cost in _fixed_costs(month, tokens) for line in cost.lines(payers, cost.cents)]
     lines.sort(key=_order)
     if by_key:
@@ -119,14 +123,24 @@ def statement_for(
 
 def first_lines_with_fixed_costs(month: Month, count: int) -> tuple[list[Any], dict[str, Decimal]]:
     """The start of the statement of all tenants, from the running totals, and each funder's fixed costs."""
-    tokens = F("prompt_tokens") + F("completion_tokens")
-    used = list(UsageLine.objects.filter(month=month.first_day).values_list("tenant", "server", tokens, "funder"))
+    used = UsageLine.objects.filter(month=month.first_day).alias(tokens=F("prompt_tokens") + F("completion_tokens"))
+    # Arrays, because they load several times quicker than a row for each tenant.
+    grouped = (
+        used.filter(tokens__gt=0)
+        .values("server", "funder")
+        .annotate(slugs=ArrayAgg("tenant"), counts=ArrayAgg("tokens"))
+    )
+    tokens: dict[str, dict[str, int]] = defaultdict(dict)
+    funders: dict[str, str] = {}
+    for group in grouped:
+        tokens[group["server"]].update(zip(group["slugs"], group["counts"], strict=True))
+        funders |= dict.fromkeys(group["slugs"], group["funder"])
     lines: list[Any] = list(queries.usage_lines(month)[:count])
     # A share follows its tenant's line of usage. Only a dedicated server's tenant, or nobody, has one without that.
     payers = {"": ("", "")} | _holders(month) | {line.tenant: (line.name, line.funder) for line in lines}
-    funders = {row[0]: row[3] for row in used} | {slug: funder for slug, (_, funder) in payers.items()}
+    funders |= {slug: funder for slug, (_, funder) in payers.items()}
     fixed: dict[str, int] = defaultdict(int)
-    for cost in _fixed_costs(month, (row[:3] for row in used)):
+    for cost in _fixed_costs(month, tokens):
         lines += cost.lines(payers, payers.keys() & cost.cents.keys())
         for slug, cents in cost.cents.items():
             fixed[funders[slug]] += cents
@@ -212,17 +226,16 @@ def _parts(line: ChargebackLine, rows: Sequence[Mapping[str, Any]]) -> Iterator[
             yield replace(part, token_share=(line.token_share or 0) * weights[key] / whole)
 
 
-def _fixed_costs(month: Month, tokens: Iterable[tuple[str, str, int]]) -> Iterator[FixedCost]:
+def _fixed_costs(month: Month, tokens: Mapping[str, dict[str, int]]) -> Iterator[FixedCost]:
     """Each server's fixed cost, split by the `tokens` that each tenant had there."""
-    by_server: dict[str, dict[str, int]] = defaultdict(dict)
-    for tenant, name, count in tokens:
-        if count:
-            by_server[name][tenant] = count
     costs = month_end.values_then("server", "monthly_cost", month)
     later = ChangeRecord.objects.filter(action="server.registered", at__gte=month.end).values("subject")
     servers = Server.objects.exclude(retired_at__lt=month.start).exclude(name__in=later)
     for server in servers.select_related("dedicated_to"):
-        cost, weights = Decimal(costs.get(str(server.pk), server.monthly_cost)).quantize(CENT), by_server[server.name]
+        cost, weights = (
+            Decimal(costs.get(str(server.pk), server.monthly_cost)).quantize(CENT),
+            tokens.get(server.name, {}),
+        )
         if not cost:
             continue
         holder = server.dedicated_to
