@@ -49,7 +49,7 @@ def faults(page, name, width, theme, options):
     if page.evaluate("document.documentElement.scrollWidth > innerWidth"):
         found.append("the page scrolls sideways")
     if PICTURES:
-        page.screenshot(path=Path(PICTURES, f"{name.replace(':', '-')}-{theme}.png"))
+        page.screenshot(path=Path(PICTURES, f"{name.replace(':', '-')}-{theme}.png"), full_page=True)
     return [f"{name}, {theme}: {fault}" for fault in found]
 
 
