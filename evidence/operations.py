@@ -22,7 +22,7 @@ USUAL_PERIOD = timedelta(days=90)
 
 class PackInput(Input):
     since = serializers.DateField(label="First day", initial=lambda: installation_today() - USUAL_PERIOD)
-    until = serializers.DateField(label="Last day", initial=installation_today, help_text="It is included.")
+    until = serializers.DateField(label="Last day", initial=installation_today, help_text="This day is included.")
     tenant = serializers.CharField(
         label="Tenant slug",
         max_length=50,

@@ -69,6 +69,7 @@ class RunChecks(Operation):
     action = runs.request_run
     input = RunInput
     title, submit = "Run the isolation checks", "Run the checks"
+    intro = "Probes go through the gateways with short-lived keys, and are not billed. A route that fails is closed."
     back = "isolation:board"
 
     def prepare_form(self, form: Any) -> None:
@@ -111,7 +112,9 @@ class MakeBaseline(Operation):
     done = "Later runs are compared with this one."
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
-        return {"intro": f"For {', '.join(self.subject.vllm_versions) or 'no server'}."}
+        return {
+            "intro": f"Later runs of {', '.join(self.subject.vllm_versions) or 'its servers'} are compared with it."
+        }
 
 
 class GrantException(Operation):
@@ -144,7 +147,7 @@ class EndException(Operation):
     queryset = RouteException.objects.all()
     title, submit = "End the {subject}", "End the exception"
     done = "The exception has ended."
-    intro = "{doc} {subject.granted_by} gave as the reason: {subject.reason}"
+    intro = "{doc} The exception was granted by {subject.granted_by}: “{subject.reason}”"
     back = "isolation:board"
     impact = "This may stop requests on that route from"
 

@@ -77,7 +77,7 @@ class SendTest(ChannelOperation):
     """Send a test notice to one webhook, or without one by mail to whoever asks."""
 
     input = None
-    submit = "Send test"
+    submit, intro = "Send test", "The notice then shows whether it was delivered."
 
     def perform(self, **values: Any) -> Notice:
         return actions.send_test(self.subject, actor=self.user)

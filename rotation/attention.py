@@ -69,7 +69,7 @@ def _reviews(viewer: Person) -> Iterator[Item]:
 def _vault() -> Iterator[Item]:
     url, comparison = reverse("rotation:vault"), Comparison.latest()
     if oldest := needing_remedy().last():
-        detail = f"{oldest.get_kind_display()}: {oldest.path}. Paths in all: {needing_remedy().count()}."
+        detail = f"{oldest.get_kind_display()}: {oldest.path}. Paths that need a remedy: {needing_remedy().count()}."
         yield Item("Vault", "Vault differs from the register", detail, oldest.noticed_at, "Remedy", url, urgent=True)
     if comparison.error:
         yield Item("Vault", "Vault could not be compared", comparison.error, comparison.finished_at, "Inspect", url)

@@ -12,7 +12,7 @@ STATES = {
 
 
 class AlertFilter(django_filters.FilterSet):
-    tenant = django_filters.CharFilter("tenant__slug", label="Tenant's slug")
+    tenant = django_filters.CharFilter("tenant__slug", label="Tenant slug")
     kind = django_filters.ChoiceFilter(choices=Alert.Kind.choices)
     state = django_filters.ChoiceFilter(
         choices=[(state, state.capitalize()) for state in STATES], method="in_state", label="State"

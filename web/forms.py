@@ -89,7 +89,9 @@ def _form_field_class(field: Any) -> Callable[..., forms.Field]:
         case serializers.ChoiceField():
             return partial(forms.ChoiceField, choices=field.choices)
         case serializers.SlugRelatedField():
-            return partial(forms.ModelChoiceField, field.queryset, to_field_name=field.slug_field)
+            return partial(
+                forms.ModelChoiceField, field.queryset, to_field_name=field.slug_field, empty_label="Choose one"
+            )
         case serializers.BooleanField():
             return lambda **options: forms.BooleanField(**{**options, "required": False})
         case serializers.IntegerField():

@@ -69,7 +69,9 @@ def _next_step(test: LoadTest, advice: dict[str, Any], workloads: list[Workload]
 
 
 def _chart(test: LoadTest, title: str, unit: Any, lines: list[Line], **options: Any) -> Chart:
-    return Chart(title, unit, measuring.times(test.seconds), lines, x_unit=SECONDS, x_title="Time sending", **options)
+    return Chart(
+        title, unit, measuring.times(test.seconds), lines, x_unit=SECONDS, x_title="Time since the start", **options
+    )
 
 
 def _overall_charts(test: LoadTest, workloads: list[Workload]) -> list[Chart]:
@@ -80,7 +82,7 @@ def _overall_charts(test: LoadTest, workloads: list[Workload]) -> list[Chart]:
     capacity = Limit("Capacity", test.capacity * test.endpoints) if test.capacity else None
     lines = [Line("Open", at_once.open), Line("Being served", at_once.served)]
     return [
-        _chart(test, "Requests at once", COUNT, lines, caption="the rest are queueing", limit=capacity),
+        _chart(test, "Requests at once", COUNT, lines, caption="the gap is the queue", limit=capacity),
         _chart(test, "Throughput", COUNT, [Line("All tenants", total)], caption="tokens a second"),
     ]
 

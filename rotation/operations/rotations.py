@@ -39,7 +39,7 @@ class RotateInput(ReasonInput):
 
 
 class EmergencyInput(Input):
-    tenant = tenant_field(label="Tenant's slug")
+    tenant = tenant_field(label="Tenant slug")
     server = Named("name", Server.objects.all(), "No server has that name.", required=False)
     revoke_keys = serializers.BooleanField(
         label="Revoke their keys too",

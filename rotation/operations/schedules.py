@@ -186,7 +186,7 @@ class LiftFreeze(Operation):
 
 
 class AddOneOff(SaltOperation):
-    """Plan one more rotation. It need not be inside the maintenance window, and the owner cannot postpone it."""
+    """An extra rotation need not be inside the maintenance window, and the owner cannot postpone it."""
 
     action = actions.add_one_off
     input = OneOffInput
@@ -199,6 +199,7 @@ class CancelOneOff(Operation):
 
     action = actions.cancel_one_off
     queryset = queries.one_offs_for
+    intro = "The tenant's scheduled rotations still run."
     submit, done = "Cancel the rotation", "The one-off rotation is cancelled."
     back, back_with = "rotation:tenant", "{subject.tenant.slug}"
 

@@ -29,7 +29,7 @@ def schedules(request: Any) -> dict[str, Any]:
 
 
 class Override(Input):
-    tenant = tenant_field(label="A tenant's slug")
+    tenant = tenant_field(label="Tenant slug")
 
 
 @require_safe

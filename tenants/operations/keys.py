@@ -58,6 +58,7 @@ class IssueKey(ShowsKey):
     input = KeyInput
     queryset = tenants_for
     title, submit = "Issue a key for {subject.name}", "Issue key"
+    intro = "You will see the key once: Saltern keeps only its digest."
     template = "tenants/key_form.html"
     back, back_with = "tenants:keys", "{subject.slug}"
 

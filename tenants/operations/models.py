@@ -1,4 +1,5 @@
 from datetime import timedelta
+from decimal import Decimal
 from typing import Any
 
 from django import forms
@@ -68,6 +69,9 @@ class ChangeModel(ModelOperation):
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial = forms.model_to_dict(self.subject, form.fields)
+        for name, value in form.initial.items():
+            if isinstance(value, Decimal):
+                form.initial[name] = f"{value.normalize():f}"
 
 
 class DeprecateModel(ModelOperation):
@@ -97,8 +101,8 @@ class RetireModel(ModelOperation):
     def prepare_form(self, form: forms.Form) -> None:
         if self.affected().exists():
             form.fields["confirmation"] = forms.CharField(
-                label="Type the model's name to confirm",
-                help_text="Giving it back takes two signatures for each tenant.",
+                label=f"Type {self.subject.name} to confirm",
+                help_text="Giving the model back later takes two signatures for each tenant.",
             )
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:

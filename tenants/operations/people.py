@@ -30,7 +30,9 @@ def _roles(required: bool = False) -> serializers.ListField:
 
 
 class PersonInput(ReasonInput):
-    email = serializers.EmailField(label="Address", max_length=254, help_text="As the sign-in provider knows it.")
+    email = serializers.EmailField(
+        label="E-mail address", max_length=254, help_text="As the sign-in provider knows it."
+    )
     name = serializers.CharField(max_length=200, required=False, allow_blank=True)
     roles = _roles()
 

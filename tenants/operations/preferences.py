@@ -23,7 +23,7 @@ class TimeZoneInput(Input):
 
 
 class SetTimeZone(Operation):
-    """Pages show you times in this zone, and read the times that you enter in it. Your reminders use it too."""
+    """Pages show you times in this zone, and read the times that you enter in it. Your notices use it too."""
 
     input = TimeZoneInput
     title, submit, done = "Your time zone", "Save", "Your time zone is saved."

@@ -60,7 +60,7 @@ class SettingsFields(serializers.Serializer):
         max_length=len(ALL_ROUTES),
         required=False,
         label="Routes offered",
-        help_text="A route opens for a model only once verification has cleared it too.",
+        help_text="A route opens for a model only once it has also passed the isolation checks.",
         style={"choices": ROUTE_CHOICES},
     )
     extra_fields = _texts(

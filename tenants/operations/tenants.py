@@ -76,7 +76,7 @@ class TenantOperation(Operation):
 
 
 class RequestTenant(Operation):
-    """Request a tenant. Nothing reaches a gateway until its owner has approved and a security owner has confirmed."""
+    """A new tenant reaches no gateway until its owner has approved and a security owner has confirmed."""
 
     action = requests.request_tenant
     input = TenantInput
@@ -135,9 +135,10 @@ class ChangeTenant(TermsChange):
         if self.waiting:
             intro = "This form includes the changes that are waiting. Saving it voids the signatures on them."
         if self.user.is_security:
-            intro += " If you do more than narrow, another security owner must confirm it."
+            intro += " A change that widens access or weakens isolation needs another security owner."
         warning = second_person_warning(self.user, own=permissions.owns(self.user, self.subject))
-        return {"intro": intro, "sections": sections(form), "warning": warning and f"{warning} Narrowing needs nobody."}
+        warning = warning and f"{warning} A change that only narrows access needs no signature."
+        return {"intro": intro, "sections": sections(form), "warning": warning}
 
 
 class TransferTenant(TermsChange):
@@ -177,7 +178,7 @@ class OffboardTenant(TenantOperation):
     title, submit, danger = "Offboard {subject.name}", "Offboard tenant", True
 
     def prepare_form(self, form: forms.Form) -> None:
-        form.fields["confirmation"] = forms.CharField(label="Type the tenant's slug to confirm")
+        form.fields["confirmation"] = forms.CharField(label=f"Type {self.subject.slug} to confirm")
 
     def clean_form(self, form: forms.Form) -> dict[str, Any]:
         if form.cleaned_data.pop("confirmation") != self.subject.slug:

@@ -227,3 +227,9 @@ def test_a_form_counts_those_whom_it_affects_up_to_a_limit(cast, monkeypatch):
     for limit, words in (3, "and 2 more."), (1, "and at least 1 more."):
         monkeypatch.setattr("web.operations.MAX_AFFECTED_COUNTED", limit)
         assert words in cast.browser(cast.operator).get("/servers/pool/retire/").text
+
+
+def test_the_form_shows_prices_without_trailing_zeros(cast, chat):
+    ServedModel.objects.filter(pk=chat.pk).update(prompt_price="0.25", completion_price=100)
+    form = cast.browser(cast.operator).get(reverse("tenants:change-model", args=[chat.pk])).context["form"]
+    assert [form[f"{kind}_price"].value() for kind in ("prompt", "cached", "completion")] == ["0.25", None, "100"]
