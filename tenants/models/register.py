@@ -20,10 +20,13 @@ validate_user_source = RegexValidator(
     "Give safety_identifier, prompt_cache_key or a header that starts with X-, but not X-Api-Key.",
 )
 
+#: Latin letters that Unicode does not decompose, so `slugify` would drop them.
+_TO_ASCII = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\u0131": "i", "æ": "ae", "œ": "oe", "þ": "th"})
+
 
 def slug_from(name: str, max_length: int = 50) -> str:
     """Empty for a name without a Latin letter or a digit."""
-    return slugify(name.casefold().replace("_", " "))[:max_length].strip("-_").replace("_", "-")
+    return slugify(name.casefold().translate(_TO_ASCII).replace("_", " "))[:max_length].strip("-_").replace("_", "-")
 
 
 def limit_field() -> "models.PositiveIntegerField[int | None, int | None]":

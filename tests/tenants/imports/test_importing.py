@@ -263,9 +263,9 @@ def by_name(*names):
 
 
 def test_without_a_column_of_slugs_they_are_made_from_the_names(importer):
-    data = by_name("Génomique & Co.", "Große_Modelle")
-    assert [row["slug"] for row in importer.run(data)["rows"]] == ["genomique-co", "grosse-modelle"]
-    assert importer.run(data)["unchanged"] == 2
+    data = by_name("Génomique & Co.", "Große_Modelle", "Łódź Økonomi")
+    assert [row["slug"] for row in importer.run(data)["rows"]] == ["genomique-co", "grosse-modelle", "lodz-okonomi"]
+    assert importer.run(data)["unchanged"] == 3
     assert "“slug” or “name”" in importer.errors(lines("owner,rpm", "owner@saltern.test,5"))[1, None]
 
 
