@@ -36,5 +36,6 @@ class Commands(click.Group):
 def main() -> None:
     """Keep the tenants of a shared vLLM server out of each other's prefix cache."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
-    # With Django loaded, Python's last garbage collections would add over half a second to every command.
+    # By default, garbage collection takes a quarter of the time that Django needs to load, and half a second at exit.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
