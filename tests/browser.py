@@ -6,7 +6,9 @@ import inspect
 
 import pytest
 
-TIMEOUT_MS = 60_000
+from tests.polling import TIMEOUT
+
+TIMEOUT_MS = TIMEOUT * 1000
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # Each new window would spend a second on its address bar. This flag replaces Playwright's, so it repeats those.
 QUIET.append(

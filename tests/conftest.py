@@ -35,6 +35,9 @@ if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
 #: A whole stack, a browser, or something to install.
 SLOW_FIXTURES = {"own_stack", "release", "bench", "cluster", "browser", "wheel", "nginx_binary", "litellm_installed"}
 
+#: The fixtures that start a whole stack, by the lane that their files run in.
+STACK_LANES = {"checkout": {"own_stack"}, "installed": {"wheel", "release", "cluster"}}
+
 
 def pytest_addoption(parser):
     parser.addoption("--fast", action="store_true", help="Leave out the slow tests. CONTRIBUTING.md says which.")
@@ -65,7 +68,8 @@ def shares_the_stack(item):
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Each file goes to one worker, and so do the files that share the stack or the release, so nothing starts twice.
+    """Each file goes to one worker, so nothing starts twice. Whole stacks take turns in two lanes: more at once starve
+    each other on two cores, and spend most of their time on polling.
 
     Slow files go first, which leaves the short ones to even the workers out. The shared stack comes last in tests/e2e,
     so it stops as soon as its tests are done.
@@ -77,12 +81,12 @@ def pytest_collection_modifyitems(config, items):
     sharing = {item.path for item in items if shares_the_stack(item)}
     slowest = {item.path for item in items if has_slow_fixture(item)}
     slow = {item.path for item in items if is_slow(item)}
+    lanes = {item.path: lane for item in items for lane, names in STACK_LANES.items() if names & {*item.fixturenames}}
     for item in items:
-        lane = "stack" if item.path in sharing else f"{item.path.parent.name}.{item.path.stem}"
-        lane = item.path.parent.name if item.path.parent.name in ("upgrade", "kubernetes") else lane
+        lane = lanes.get(item.path, f"{item.path.parent.name}.{item.path.stem}")
         item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
-    items.sort(key=lambda item: (item.path not in slowest, item.path not in slow))
+    items.sort(key=lambda item: (item.path not in lanes, item.path not in slowest, item.path not in slow))
     items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing))
     return result
 

@@ -1,7 +1,10 @@
 import time
 
+#: For whatever a test waits for. It only ends a test that would hang, so it is far above what a busy machine needs.
+TIMEOUT = 600
 
-def wait_for(check, what=None, *, timeout=120, interval=None, ignoring=()):
+
+def wait_for(check, what=None, *, timeout=TIMEOUT, interval=None, ignoring=()):
     """Call `check` until it returns something true, and return that. Exceptions in `ignoring` mean "not yet".
 
     Without an `interval` the pauses grow up to a second, since a check takes CPU time from the work that it waits for.

@@ -23,6 +23,7 @@ from portal.stack.binaries import fetch
 from portal.stack.service import STOP_SECONDS, Service
 from portal.stack.state import HOST, State, free_port
 from tests.e2e.stack import ROOT
+from tests.polling import TIMEOUT
 
 # What the postgres image does before it runs its command.
 POSTGRES_ENTRYPOINT = """set -e
@@ -128,7 +129,7 @@ class Container(Service):
     def execute(self, *command, env=None, **streams):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams | self.options()
         options["env"] |= env or {}
-        return subprocess.run(list(map(self.translate, command)), timeout=180, **options)
+        return subprocess.run(list(map(self.translate, command)), timeout=TIMEOUT, **options)
 
     def answers(self):
         kind, *test = self.spec["healthcheck"]["test"]
@@ -140,7 +141,7 @@ class Container(Service):
         return False
 
     def wait_until_done(self):
-        if self._process.wait(180):
+        if self._process.wait(TIMEOUT):
             raise self.failure("failed")
 
 

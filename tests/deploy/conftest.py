@@ -12,10 +12,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.e2e.stack import ROOT
+from tests.polling import TIMEOUT
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

@@ -45,7 +45,7 @@ class Installation(Host):
     def rotate(self, tenant):
         security = self.api("security")
         path = f"rotations/{security.post(f'tenants/{tenant.slug}/rotations/', reason='A test')['id']}/"
-        wait_for(lambda: security.get(path)["status"] == "completed", "the rotation", timeout=120)
+        wait_for(lambda: security.get(path)["status"] == "completed", "the rotation")
 
 
 @pytest.fixture(scope="module")
@@ -148,9 +148,7 @@ def test_behind_the_proxy_pages_redirect_while_gateways_and_prometheus_are_serve
     assert get(f"{web}/api/v1/gateway/config/", headers={"Host": "web:8400"}).ok
     assert get(f"{web}/api/v1/gateway/config/", headers={"Host": "other.test"}).status_code == 400
     assert get(f"{installation.portal}/api/v1/gateway/config/").status_code == 404
-    wait_for(
-        lambda: scraped() == ["saltern-gateway", "saltern-gateway", "saltern-portal", "vllm"], "all scraped", timeout=90
-    )
+    wait_for(lambda: scraped() == ["saltern-gateway", "saltern-gateway", "saltern-portal", "vllm"], "all scraped")
 
 
 def test_the_doctor_finds_each_role_in_order(installation, tenants):

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.direct import direct_session
-
-TIMEOUT = 60
+from tests.polling import TIMEOUT
 
 
 def send(method, url, token, *, headers=None, **options):

@@ -16,14 +16,13 @@ import psutil
 from gateway.contract import SALT_FIELD
 from gateway.direct import direct_session
 from portal.stack.binaries import service_binaries
-from portal.stack.service import end_orphans, http_status
+from portal.stack.service import end_orphans, http_status, is_alive
 from portal.stack.state import State, free_port
 from tests.e2e.api import Api, LiveTenant
-from tests.polling import wait_for
+from tests.polling import TIMEOUT, wait_for
 
 ROOT = Path(__file__).parents[2]
 SALTERN = [sys.executable, "-m", "portal"]
-START_SECONDS = 300
 #: For `saltern manage shell` in production mode. It prints the API tokens by role.
 ADD_PEOPLE = """
 import datetime, json
@@ -56,6 +55,10 @@ def onboard(deployment, slug=None, *, models=("sim-chat",), verify=True, **field
     return tenant
 
 
+def survivors(processes):
+    return [process for process in processes if process.is_running() and is_alive(process.pid)]
+
+
 class Stack:
     def __init__(self, folder, *flags, env=None, port=None, saltern=SALTERN, cwd=ROOT):
         service_binaries()  # A first download is not part of the time that a start may take.
@@ -66,6 +69,7 @@ class Stack:
         self.process = None
         self._saltern, self._cwd = saltern, cwd
         self._output = folder / "output.txt"
+        self._cookies = {}
 
     def launch(self):
         """Begin `saltern up` without waiting for it."""
@@ -82,13 +86,13 @@ class Stack:
             assert self.process.poll() is None, f"saltern up ended with {self.process.returncode}:\n{self.output}"
             return (self.state / "ready.json").exists()
 
-        wait_for(is_ready, f"the stack in {self.state}", timeout=START_SECONDS, interval=0.05)
+        wait_for(is_ready, f"the stack in {self.state}", interval=0.2)
         return self
 
     def stop(self, with_signal=signal.SIGINT):
         """Returns the exit status of `saltern up`."""
         self.process.send_signal(with_signal)
-        return self.process.wait(60)
+        return self.process.wait(TIMEOUT)
 
     def discard(self):
         """Leave nothing running, whatever the test did."""
@@ -138,15 +142,20 @@ class Stack:
         """The same for any subcommand that takes --state."""
         command = [*self._saltern, subcommand, "--state", self.state, *arguments]
         done = subprocess.run(
-            command, cwd=self._cwd, env=self.env, input=stdin, capture_output=True, text=True, timeout=180
+            command, cwd=self._cwd, env=self.env, input=stdin, capture_output=True, text=True, timeout=TIMEOUT
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def sign_in(self, page, who):
         """Sign the browser page in as a local role, or as the person with this e-mail address."""
-        printed = self.manage("sign_in_link", who if "@" in who else f"{who}@saltern.test")
-        page.goto(re.search(r"http://\S+", printed).group())
+        if who in self._cookies:  # Printing a link means loading Django.
+            page.context.add_cookies(self._cookies[who])
+            page.goto(self.portal)
+        else:
+            printed = self.manage("sign_in_link", who if "@" in who else f"{who}@saltern.test")
+            page.goto(re.search(r"http://\S+", printed).group())
+            self._cookies[who] = page.context.cookies()
         return page
 
     def onboard(self, slug=None, **terms):
@@ -210,4 +219,4 @@ class Stack:
         urls = [f"{self.portal}/readyz", f"{ready['prometheus']}/-/ready", f"{self.vault.url}/v1/sys/health"]
         urls += [f"{url}/ready" for url in ready["gateways_internal"]] + [f"{ready['upstream']}/health"]
         for url in urls:
-            wait_for(lambda url=url: http_status(url) == 200, url, timeout=START_SECONDS)
+            wait_for(lambda url=url: http_status(url) == 200, url)

@@ -7,10 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.stack import ROOT, SALTERN
-from tests.polling import wait_for
+from tests.polling import TIMEOUT, wait_for
 
 
-def finished(api, run, timeout=180):
+def finished(api, run, timeout=TIMEOUT):
     wait_for(lambda: api.get(f"checks/{run['id']}/")["status"] != "running", "the run", timeout=timeout)
     return api.get(f"checks/{run['id']}/")
 
@@ -21,7 +21,7 @@ def test_a_run_started_from_the_page_passes_every_check_and_is_not_billed(stack,
     page.goto("/isolation/")
     page.locator("#simulator").get_by_role("link", name="Check this server").click()
     page.get_by_role("button", name="Run the checks").click()
-    expect(page.get_by_text("This ran against the simulator")).to_be_visible(timeout=60_000)
+    expect(page.get_by_text("This ran against the simulator")).to_be_visible()
 
     run = finished(auditor, {"id": page.url.split("/")[-2]})
     assert [result for result in run["results"] if result["outcome"] in ("failed", "inconclusive")] == []

@@ -11,8 +11,6 @@ from playwright.sync_api import expect
 from tests.e2e.api import LiveTenant
 from tests.polling import wait_for
 
-TIMEOUT = 90_000
-
 
 def long_prompt():
     """Fresh, and longer than two cache blocks of any server."""
@@ -122,7 +120,7 @@ def test_a_tenant_goes_from_request_to_rotation_by_clicking(stack, signed_in, si
         page.get_by_role("button", name=button).click()
         expect(page.get_by_role("status")).to_contain_text("Your answer for Clicked through is recorded")
         page.goto("/tenants/clicked/")
-    expect(security.locator(".title .badge")).to_have_text("Live", timeout=TIMEOUT)
+    expect(security.locator(".title .badge")).to_have_text("Live")
 
     owner.get_by_role("link", name="Keys", exact=True).click()
     owner.get_by_role("link", name="Issue a key").click()
@@ -130,7 +128,7 @@ def test_a_tenant_goes_from_request_to_rotation_by_clicking(stack, signed_in, si
     owner.get_by_role("button", name="Issue key").click()
     tenant = LiveTenant("clicked", owner.locator("#secret").inner_text(), "", "sim-chat", stack.gateways)
     owner.get_by_role("link", name="I have stored it").click()
-    expect(owner.get_by_role("row", name="notebook")).to_contain_text("2 of 2", timeout=TIMEOUT)
+    expect(owner.get_by_role("row", name="notebook")).to_contain_text("2 of 2")
     assert tenant.key not in owner.content()
     prompt = long_prompt()
     assert [tenant.cached_tokens(prompt) > 0 for _ in range(2)] == [False, True]
@@ -139,7 +137,7 @@ def test_a_tenant_goes_from_request_to_rotation_by_clicking(stack, signed_in, si
     security.get_by_label("Reason").fill("Routine")
     security.get_by_role("button", name="Rotate now").click()
     expect(security).to_have_url(re.compile("/rotations/"))
-    expect(security.locator(".title .badge")).to_have_text("Completed", timeout=TIMEOUT)
+    expect(security.locator(".title .badge")).to_have_text("Completed")
     assert [tenant.cached_tokens(prompt) > 0 for _ in range(2)] == [False, True]
     assert complaints == []
 

@@ -21,7 +21,6 @@ from simulator import serve_in_thread
 from tests.e2e.stack import ROOT, SALTERN
 from tests.polling import wait_for
 
-TIMEOUT = 120
 BARRIER = 4242
 
 
@@ -56,7 +55,7 @@ def rotation(site, pk):
 
 def finish(site, *pks):
     for pk in pks:
-        wait_for(lambda pk=pk: rotation(site, pk)["status"] == "completed", "a rotation", timeout=TIMEOUT)
+        wait_for(lambda pk=pk: rotation(site, pk)["status"] == "completed", "a rotation")
 
 
 def salts_sent(upstream, tenant):
@@ -124,7 +123,7 @@ def test_a_crash_at_each_state_boundary_ends_in_one_salt(site, upstream, tenants
         pk = rotate(site, tenant)
         for before, stage in pairwise(stages):
             action = [f"rotation.{stage}"]
-            wait_for(lambda action=action: database.execute(waiting, action).fetchone(), stage, timeout=TIMEOUT)
+            wait_for(lambda action=action: database.execute(waiting, action).fetchone(), stage)
             site.kill("worker")
             assert rotation(site, pk)["status"] == before
             assert tenant.chat().ok
@@ -140,7 +139,7 @@ def test_two_beats_and_doubled_tasks_start_a_planned_rotation_once(site, upstrea
     security, planned = site.api("security"), f"tenants/{tenants[1].slug}/rotation-plan/"
     beat = subprocess.Popen([*SALTERN, "beat", "--ready-file", ready], cwd=ROOT, env=os.environ | settings)
     try:
-        wait_for(ready.exists, "the second beat", timeout=TIMEOUT)
+        wait_for(ready.exists, "the second beat")
 
         def plan():
             soon = datetime.now(UTC) + timedelta(seconds=2)
@@ -154,7 +153,7 @@ def test_two_beats_and_doubled_tasks_start_a_planned_rotation_once(site, upstrea
                     broker.send_task(f"rotation.tasks.{task}", queue="default")
                 return security.list(f"tenants/{tenant.slug}/rotations/", status="completed", kind="routine")
 
-            (done,) = wait_for(completed, "the planned rotation", timeout=TIMEOUT)
+            (done,) = wait_for(completed, "the planned rotation")
     finally:
         beat.kill()
         beat.wait()

@@ -13,9 +13,7 @@ from playwright.sync_api import expect
 
 from simulator.answers import SENTENCE
 from tenants.snippets import KEY_VARIABLE
-from tests.polling import wait_for
-
-TIMEOUT = 300_000
+from tests.polling import TIMEOUT, wait_for
 
 
 class Visitor:
@@ -40,7 +38,7 @@ class Visitor:
 
 def output_of(command, key=""):
     settings = {"PATH": os.environ["PATH"], KEY_VARIABLE: key}
-    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=120)
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=TIMEOUT)
     return done.stdout + done.stderr
 
 
@@ -67,7 +65,7 @@ def newcomer_to_first_answer(stack, signed_in):
     security.look("approval")
     security.click("button", "Confirm isolation")
 
-    expect(newcomer.page.locator(".title .badge")).to_have_text("Live", timeout=TIMEOUT)
+    expect(newcomer.page.locator(".title .badge")).to_have_text("Live")
     newcomer.look("live")
     newcomer.click("link", "Issue your first key")
     newcomer.type("Name", "laptop")

@@ -14,6 +14,7 @@ import requests
 from portal.stack.service import is_alive
 from portal.stack.state import free_port
 from tests.e2e.stack import ROOT, SALTERN
+from tests.polling import TIMEOUT
 
 ROLES = {"operator", "security", "owner", "auditor"}
 
@@ -135,7 +136,7 @@ def test_a_second_start_on_the_same_state_is_refused_and_harms_nothing(stack):
     before = stack.ready
     command = [*SALTERN, "up", "--state", stack.state, "--port", str(free_port())]
 
-    second = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    second = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=TIMEOUT)
 
     assert second.returncode == 1
     assert f"already running on {stack.state} (process {stack.process.pid})" in second.stderr
@@ -147,7 +148,7 @@ def test_an_upstream_that_refuses_the_key_stops_the_start_with_a_plain_message(s
     upstream = stack.ready["upstream"]
     refused = new_stack("--upstream", upstream, "--upstream-key", "not-the-key").launch()
 
-    assert refused.process.wait(300) == 1
+    assert refused.process.wait(TIMEOUT) == 1
     assert f"Error: {upstream} refused the API key" in refused.output
     assert list((refused.state / "pids").glob("*.json")) == []
     assert "not-the-key" not in refused.output + str(refused.logs())

@@ -1,59 +1,19 @@
-"""Starting, crashing and stopping the whole stack. A start is slow, so the long tests each follow one through a day."""
+"""Starts that are refused or interrupted. tests/deploy/test_install.py crashes and stops a stack that is running."""
 
-import re
 import signal
 import socket
-import subprocess
 
 import pytest
 
-from portal.stack.service import is_alive
-
-PROMPT = "A prompt long enough to fill several blocks of the cache. " * 60
-
-
-def survivors(processes):
-    return [process for process in processes if process.is_running() and is_alive(process.pid)]
+from tests.e2e.stack import survivors
+from tests.polling import TIMEOUT
 
 
 def refusal(stack):
-    assert stack.launch().process.wait(120) != 0
+    assert stack.launch().process.wait(TIMEOUT) != 0
     assert "Traceback" not in stack.output
     assert not (stack.state / "ready.json").exists()
     return stack.output
-
-
-def test_data_outlives_the_death_of_every_process_and_then_of_the_supervisor(new_stack, wait_for):
-    # Settings meant for another deployment must not reach this one.
-    stack = new_stack("--no-examples", "--gateways", "2", env={"SALTERN_DATABASE_URL_FILE": "/nonexistent"}).start()
-    curl = re.search(r"curl .*", stack.output).group()
-    assert b'"results":[]' in subprocess.run(curl, shell=True, capture_output=True, check=True).stdout
-    tenant = stack.onboard()
-    salt, first = stack.salt_of(tenant.slug), stack.ready
-
-    stack.restart(*stack.pids)
-
-    assert stack.salt_of(tenant.slug) == salt
-    wait_for(lambda: tenant.cached_tokens(PROMPT), "a warm cache")
-    assert stack.onboard().chat().ok
-
-    orphans = stack.family()
-    stack.stop(signal.SIGKILL)
-    assert survivors(orphans)
-    stack.flags = ["--no-examples"]
-    stack.start()
-
-    assert survivors(orphans) == []
-    assert stack.ready["tokens"] == first["tokens"]
-    assert stack.gateways == first["gateways"][:1]
-    assert [folder.name for folder in (stack.state / "gateways").iterdir()] == ["local-1"]
-    assert stack.salt_of(tenant.slug) == salt
-    assert tenant.chat().ok
-
-    family = stack.family()
-    assert stack.stop(signal.SIGINT) == 0
-    assert survivors(family) == []
-    assert not (stack.state / "ready.json").exists()
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])

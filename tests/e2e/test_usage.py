@@ -14,7 +14,6 @@ from gateway.contract import REFUSAL_HEADER, ROUTES
 from tests.e2e.api import LiveTenant
 from tests.polling import wait_for
 
-TIMEOUT = 90_000
 COUNTS = ("requests", "prompt_tokens", "cached_tokens", "completion_tokens")
 
 
@@ -88,7 +87,7 @@ def example_traffic(stack, slug):
         found = stack.api("owner").get(f"tenants/{slug}/metrics/", span="15m")["totals"]
         return found and found["cached_tokens"] and found["first_token_p95"]
 
-    return wait_for(totals, f"the traffic of {slug} to hit the cache", timeout=180)
+    return wait_for(totals, f"the traffic of {slug} to hit the cache")
 
 
 def test_probing_raises_an_alert_while_steady_traffic_and_a_rotation_do_not(stack):
@@ -118,7 +117,7 @@ def test_example_tenants_charts_come_alive_and_can_be_read_by_pointer_and_keyboa
     page = signed_in("owner", viewport={"width": 390, "height": 800})
     page.goto("/tenants/support-assistant/traffic/?span=15m")
     chart = page.get_by_role("figure").filter(has_text="Cache hit share")
-    expect(chart.get_by_role("img")).to_have_accessible_name(re.compile(r"highest [\d.]+%"), timeout=TIMEOUT)
+    expect(chart.get_by_role("img")).to_have_accessible_name(re.compile(r"highest [\d.]+%"))
     moment = chart.locator(".moment")
     chart.get_by_role("img").hover()
     expect(moment).to_have_text(re.compile(r"\d\d:\d\d:\d\d UTC"))

@@ -26,7 +26,7 @@ def listening(command, port, log, **options):
             return connection.connect_ex(("127.0.0.1", port)) == 0
 
     try:
-        wait_for(accepts, f"{command[0]} to listen", timeout=180)
+        wait_for(accepts, f"{command[0]} to listen")
         yield process
     finally:
         process.terminate()

@@ -18,7 +18,7 @@ from gateway.settings import Settings
 from tests.gateway.configs import SALT, SERVER_KEY, secret, tenant
 from tests.gateway.error_paths import ECHOES, provoke_errors
 from tests.gateway.rig import Endpoint, environment_for
-from tests.polling import wait_for
+from tests.polling import TIMEOUT, wait_for
 
 COMMAND = [sys.executable, "-m", "gateway"]
 
@@ -70,7 +70,7 @@ def test_a_log_that_cannot_be_written_holds_up_neither_a_revocation_nor_the_exit
 def test_a_taken_port_gets_a_plain_message(rig):
     settings = rig.settings()
     with socket.create_server(settings.listen):
-        result = subprocess.run(COMMAND, env=environment_for(settings), capture_output=True, text=True, timeout=60)
+        result = subprocess.run(COMMAND, env=environment_for(settings), capture_output=True, text=True, timeout=TIMEOUT)
     assert result.returncode == 1
     assert result.stderr.endswith("Address already in use. Change SALTERN_GATEWAY_LISTEN.\n")
 

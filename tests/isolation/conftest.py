@@ -13,6 +13,7 @@ def bench(cast, tmp_path, empty_redis_url, vault_server, vault_as, settings, mon
     monkeypatch.setattr("isolation.probes.gauge.FILL_SECONDS", 0)
     monkeypatch.setattr("isolation.probes.survey.LONGEST_TOKENS", 1100)
     monkeypatch.setattr("isolation.probes.survey.SLOW_SECONDS", 600)
+    monkeypatch.setattr("tenants.discovery.VERSION_SAMPLES", 4)
     monkeypatch.setattr("isolation.suite.monitoring.LIFETIME_SECONDS", 600)
     monkeypatch.setattr("isolation.suite.monitoring.START_SECONDS", 600)
     monkeypatch.setattr("isolation.suite.routes.GATHERING_SECONDS", 600)

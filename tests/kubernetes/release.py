@@ -64,7 +64,7 @@ class Release(ExitStack):
         } | values
         with ThreadPoolExecutor() as background:
             installing = background.submit(self.helm, "install")
-            wait_for(lambda: installing.done() or cluster.get("jobs", namespace=NAMESPACE), "the job", timeout=300)
+            wait_for(lambda: installing.done() or cluster.get("jobs", namespace=NAMESPACE), "the job")
             if not installing.done():
                 self._run_migration()
             self.installed = installing.result()

@@ -64,7 +64,7 @@ def test_every_query_of_the_dashboard_finds_figures_with_the_labels_that_it_show
         waiting[:] = [target for target in waiting if not has_figures(target)]
         return not waiting
 
-    wait_for(all_found, waiting, timeout=120, interval=0.5)
+    wait_for(all_found, waiting, interval=0.5)
 
 
 def test_the_alert_rules_load_and_a_lease_of_under_an_hour_alone_raises_none(release, tenant):

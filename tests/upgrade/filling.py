@@ -60,7 +60,7 @@ def build_pack(stack):
     security, today = stack.api("security"), datetime.now(UTC).date()
     pack = security.post("evidence-packs/", since=str(today - timedelta(days=1)), until=str(today))
     path = f"evidence-packs/{pack['id']}/"
-    wait_for(lambda: security.get(path)["status"] == "ready", "the evidence pack", timeout=180)
+    wait_for(lambda: security.get(path)["status"] == "ready", "the evidence pack")
     return f"{path}download/"
 
 

@@ -189,7 +189,7 @@ def test_a_message_queued_under_a_released_task_name_runs(upgraded, released):
         assert not waiting, waiting
         return sent
 
-    wait_for(all_ran, "the workers", timeout=120, ignoring=(AssertionError,))
+    wait_for(all_ran, "the workers", ignoring=(AssertionError,))
 
 
 def test_half_signed_requests_need_only_the_signature_that_they_lacked(upgraded):
@@ -197,7 +197,7 @@ def test_half_signed_requests_need_only_the_signature_that_they_lacked(upgraded)
     for slug in ("half-signed", "live"):
         security.post(f"tenants/{slug}/confirm-isolation/", reason="After the upgrade")
 
-    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live", timeout=600)
+    wait_for(lambda: security.get("tenants/half-signed/")["status"] == "live", "go-live")
     assert security.get("tenants/half-signed/")["rollout"]["confirmed_by"] == ["local-1", "released"]
     wait_for(lambda: live.chat(model="sim-large", gateway=RELEASED).ok, "the added model")
     assert security.get("tenants/pending/")["status"] == "pending"
@@ -213,7 +213,7 @@ def test_the_released_gateway_follows_a_rotation_and_a_revocation(upgraded):
     owner.post(f"keys/{key['id']}/revoke/", reason="It leaked")
     wait_for(lambda: second.statuses() == [401, 401], "both gateways to refuse it")
 
-    wait_for(lambda: security.get(rotation)["status"] == "completed", "the rotation", timeout=120)
+    wait_for(lambda: security.get(rotation)["status"] == "completed", "the rotation")
     marker = uuid.uuid4().hex
     assert live.chat(marker, gateway=RELEASED).ok
     (salt,) = [each.body["cache_salt"] for each in list(upgraded.vllm.requests) if marker in str(each.body)]
