@@ -64,7 +64,8 @@ def fetch(
     try:
         request = session.prepare_request(requests.Request(method, url, **fields))
         # Not `session.send`, which reads the whole body of a redirect even when it does not follow it.
-        with session.get_adapter(url).send(request, stream=True, timeout=limit, verify=verify) as reply:
+        adapter = session.get_adapter(url)
+        with adapter.send(request, stream=True, timeout=limit, verify=verify, proxies=session.proxies) as reply:
             body = bytearray()
             for chunk in reply.raw.stream(65_536, decode_content=True):
                 body += chunk

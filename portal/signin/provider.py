@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -105,9 +104,7 @@ def _session(url: str) -> requests.Session:
     """The provider is often on the internet, so these calls do heed the environment's proxy and CA bundle."""
     found = requests.Session().merge_environment_settings(url, {}, None, settings.OIDC_VERIFY_SSL, None)
     session = direct_session()
-    session.verify = found["verify"]
-    for adapter in session.adapters.values():
-        vars(adapter)["send"] = partial(adapter.send, proxies=found["proxies"])
+    session.verify, session.proxies = found["verify"], found["proxies"]
     return session
 
 
