@@ -10,6 +10,7 @@ from aiohttp import EMPTY_PAYLOAD, StreamReader, web
 
 from gateway.environment import SettingError
 from gateway.policy.errors import RequestError
+from gateway.proxy.acceptor import Acceptor
 from gateway.settings import Address
 from gateway.sync.periodic import repeat
 
@@ -98,7 +99,7 @@ class Listener:
         self._idle: dict[_Connection, None] = {}
         # A caller that hangs up cancels its handler, which closes the upstream call.
         self._server = web.Server(self._handle, handler_cancellation=True)
-        self._port: asyncio.Server | None = None
+        self._port: Acceptor | None = None
         self._watch: asyncio.Task[None] | None = None
         #: For each connection with bytes unsent: how many, and since when.
         self._stuck: dict[web.RequestHandler, tuple[int, float]] = {}
@@ -119,8 +120,9 @@ class Listener:
             made.idle = self._idle
             return made
 
+        self._port = Acceptor(connection)
         try:
-            self._port = await loop.create_server(connection, address.host, address.port, backlog=4096)
+            await self._port.listen(address)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
             raise SettingError(f"Cannot listen at {address.url}: {cause}. Change SALTERN_{setting}.") from None

@@ -170,7 +170,7 @@ def test_idle_connections_give_way_to_new_ones_and_open_requests_do_not(gateway,
     monkeypatch.setattr("gateway.proxy.listener.MAX_IDLE_CONNECTIONS", 3)
     sim.faults.stall = "mid-stream"
     with gateway.post(stream=True) as stream, ExitStack() as stack:
-        oldest, *_ = (stack.enter_context(connect(gateway, b"")) for _ in range(4))
+        oldest, *_ = (stack.enter_context(connect(gateway, b"P")) for _ in range(4))
         assert oldest.recv(1) == b""
         sim.faults.stall = None
         assert gateway.post().status_code == 200

@@ -24,6 +24,7 @@ from tests.gateway.configs import body, key, model, secret, server, tenant
 #: The bound that docs/gateway.md states for the default settings. The kernel refuses either process any more.
 CAP_BYTES = 1024 * 1024 * 1024
 SECONDS, PACE, TURNS = 8, 0.01, 3
+CONNECTING_FIRST = "The same at 1 a minute, on connections that are already open"
 
 
 def _request(content, slug="a"):
@@ -53,6 +54,7 @@ CASES = {
     "Nothing": (LIMITS, 0, bytes, False),
     "400 at once of 127 KiB of `{},`, at 1 a minute": (Limits(rpm=1), 400, _empty_messages, True),
     "The same with no limit": (LIMITS, 400, _empty_messages, True),
+    CONNECTING_FIRST: (Limits(rpm=1), 400, _empty_messages, True),
     "12 open with 3 MB tool schemas": (LIMITS, 12, _schemas, False),
     "40 unread 30 MB replies, 1 at once": (Limits(concurrency=1), 40, lambda: _request(_chat("large")), False),
     "40 unread 30 MB replies, no limit": (LIMITS, 40, lambda: _request(_chat("large")), False),
@@ -150,6 +152,8 @@ def _misbehave(name, url):
         while True:
             reader, writer = await asyncio.open_connection(*address, limit=1024)
             stack.callback(writer.transport.abort)
+            if name == CONNECTING_FIRST and not replies:
+                await asyncio.sleep(0.5)
             writer.write(request)
             status = "closed"
             with suppress(ConnectionError):

@@ -1,0 +1,66 @@
+import asyncio
+import errno
+import socket
+from contextlib import ExitStack
+
+import pytest
+
+from gateway.checker import LIGHT_BYTES
+from gateway.proxy import acceptor
+from gateway.settings import Address
+from portal.stack.state import free_port
+from tests.polling import TIMEOUT
+
+LARGE, SMALL = b"L" * (LIGHT_BYTES + 1), b"s"
+
+
+@pytest.fixture
+async def received():
+    """Call with what each caller sends. All have sent it before the first is accepted. Gives it in the order read."""
+    address, found = Address("127.0.0.1", free_port()), asyncio.Queue()
+
+    class Reader(asyncio.Protocol):
+        def connection_made(self, transport):
+            self.pieces = []
+
+        def data_received(self, data):
+            self.pieces.append(data)
+
+        def eof_received(self):
+            found.put_nowait(b"".join(self.pieces))
+
+    async def send(*requests):
+        for request in requests:
+            caller = callers.enter_context(socket.create_connection(address, timeout=TIMEOUT))
+            caller.sendall(request)
+            caller.shutdown(socket.SHUT_WR)
+        async with asyncio.timeout(TIMEOUT):
+            return [await found.get() for _ in requests]
+
+    port = acceptor.Acceptor(Reader)
+    await port.listen(address)
+    with ExitStack() as callers:
+        yield send
+    port.close()
+
+
+async def test_a_small_request_overtakes_a_burst_of_large_ones_which_all_arrive_whole(received):
+    order = await received(*[LARGE] * 50, SMALL)
+    assert order.index(SMALL) < 25
+    assert order.count(LARGE) == 50
+
+
+async def test_beyond_the_limit_connections_wait_in_the_kernels_order(received, monkeypatch):
+    monkeypatch.setattr(acceptor, "MAX_WAITING", 3)
+    assert (await received(*[LARGE] * 50, SMALL)).index(SMALL) > 25
+
+
+async def test_accepting_goes_on_after_file_descriptors_have_run_out(received, monkeypatch, caplog):
+    def exhausted(_):
+        monkeypatch.undo()
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    monkeypatch.setattr(acceptor, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(socket.socket, "accept", exhausted)
+    assert await received(SMALL) == [SMALL]
+    assert "No connection can be accepted: Too many open files." in caplog.text
