@@ -182,8 +182,8 @@ class _Planner:
         if not name:
             return "The name is empty. Give every tenant one, or delete the row."
         gives = f"This name gives the slug {quoted(row.slug)}"
-        if not row.slug:
-            fault = "This name has no Latin letter or digit to make a slug from"
+        if not any(map(str.isalpha, row.slug)):
+            fault = "This name has no Latin letter to make a slug from"
         elif (first := self.first_rows.setdefault(row.slug, row.number)) != row.number:
             fault = f"{gives}, as does the one in row {first}"
         elif row.slug in RESERVED_SLUGS:

@@ -271,7 +271,7 @@ def test_without_a_column_of_slugs_they_are_made_from_the_names(importer):
 
 def test_a_slug_made_from_a_name_takes_no_other_tenants_place(cast, importer):
     cast.request("ops", name="Operations")
-    errors = importer.errors(by_name("The lab", "The Lab!", "Ops", "operations", "New", "研究室", ""))
+    errors = importer.errors(by_name("The lab", "The Lab!", "Ops", "operations", "New", "研究室 5", ""))
     expected = ["in row 2", "belongs to “Operations”", "exists as “ops”", "reserved", "no Latin letter", "is empty"]
     assert list(errors) == [(row, "A") for row in range(3, 9)]
     assert all(words in message for words, message in zip(expected, errors.values(), strict=True))
