@@ -51,13 +51,16 @@ def is_slow(item):
     return has_slow_fixture(item) or bool(item.get_closest_marker("slow"))
 
 
+def uses_database(item):
+    return "django_db_setup" in item.fixturenames or bool(item.get_closest_marker("django_db"))
+
+
 def fast_among(items):
     """A test that uses the database fills it again for each of its cases, so only the first is kept."""
     fast = {}
     for item in items:
         if not is_slow(item):
-            uses_database = "django_db_setup" in item.fixturenames or item.get_closest_marker("django_db")
-            fast.setdefault((item.path, item.originalname) if uses_database else item, item)
+            fast.setdefault((item.path, item.originalname) if uses_database(item) else item, item)
     return list(fast.values())
 
 
@@ -71,22 +74,27 @@ def pytest_collection_modifyitems(config, items):
     """Each file goes to one worker, so nothing starts twice. Whole stacks take turns in two lanes: more at once starve
     each other on two cores, and spend most of their time on polling.
 
-    Slow files go first, which leaves the short ones to even the workers out. The shared stack comes last in tests/e2e,
-    so it stops as soon as its tests are done.
+    While the stacks run, the other workers take the files that only compute. Those that wait for a gateway or time a
+    server come next, and those without a database last. In each part slow files go first, which leaves the short ones
+    to even the workers out. The shared stack comes last in tests/e2e, so it stops as soon as its tests are done.
     """
     if config.option.fast:
         fast = fast_among(items)
         config.hook.pytest_deselected(items=list(set(items).difference(fast)))
         items[:] = fast
-    sharing = {item.path for item in items if shares_the_stack(item)}
-    slowest = {item.path for item in items if has_slow_fixture(item)}
-    slow = {item.path for item in items if is_slow(item)}
+
+    def files(where):
+        return {item.path for item in items if where(item)}
+
+    sharing, slowest, slow, database = map(files, (shares_the_stack, has_slow_fixture, is_slow, uses_database))
+    waiting = files(lambda item: "bench" in item.fixturenames)
     lanes = {item.path: lane for item in items for lane, names in STACK_LANES.items() if names & {*item.fixturenames}}
     for item in items:
         lane = lanes.get(item.path, f"{item.path.parent.name}.{item.path.stem}")
         item.add_marker(pytest.mark.xdist_group(lane))
     result = yield
-    items.sort(key=lambda item: (item.path not in lanes, item.path not in slowest, item.path not in slow))
+    items.sort(key=lambda item: (item.path not in slowest, item.path not in slow))
+    items.sort(key=lambda item: () if item.path in lanes else (item.path not in database, item.path in waiting))
     items.sort(key=lambda item: (item.path.parent.name != "e2e", item.path in sharing))
     return result
 

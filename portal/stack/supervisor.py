@@ -82,7 +82,7 @@ class Supervisor:
             return
         started.set_result(None)
         failures, last_start, healthy = 0, float("-inf"), True
-        while not self._stopping.wait(0.1):
+        while not self._stopping.wait(0.25):
             if healthy and service.running:
                 continue
             # Back off if it crashed soon after starting, so that a crash loop does not use up the CPU.

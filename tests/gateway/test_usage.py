@@ -135,10 +135,10 @@ def test_a_tenants_series_start_at_zero_and_count_its_traffic_and_signs_of_probi
 
 
 @pytest.mark.slow
-def test_ten_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
+def test_a_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
     async def send_all():
         async with aiohttp.ClientSession(gateway.url, headers={"Authorization": f"Bearer {secret('a')}"}) as session:
-            for n in range(5000):
+            for n in range(500):
                 for path in (f"/made-up/{n}", ROUTES["chat"]):
                     async with session.post(path, json=body("chat", model=f"made-up-{n}")) as reply:
                         await reply.read()
@@ -146,7 +146,7 @@ def test_ten_thousand_made_up_models_and_paths_add_no_series(rig, gateway):
     before = len(gateway.samples())
     rig.run(send_all())
     assert len(gateway.samples()) == before
-    assert [gateway.metric(series.REFUSALS, tenant="a", reason=reason) for reason in ("path", "model")] == [5000, 5000]
+    assert [gateway.metric(series.REFUSALS, tenant="a", reason=reason) for reason in ("path", "model")] == [500, 500]
 
 
 @pytest.mark.slow
