@@ -1,19 +1,15 @@
-"""Accepts connections, and lets those with a small request overtake a burst of large ones.
+"""Accepts connections, and sets those that bring a large request aside, unread.
 
-The event loop's own server takes one connection in each pass, in order, and reads all that it has sent. A neighbour
-who connects behind hundreds of large requests would wait for them all.
+The event loop's own server takes them strictly in order, so a neighbour would wait behind a whole burst.
 """
 
 import asyncio
-import fcntl
 import logging
 import socket
 import sys
-import termios
-from collections import deque
 from collections.abc import Callable
 
-from gateway.checker import LIGHT_BYTES
+from gateway.proxy.bursts import OneEachPass, has_large_request
 from gateway.settings import Address
 
 logger = logging.getLogger(__name__)
@@ -28,7 +24,7 @@ class Acceptor:
     def __init__(self, protocol: Callable[[], asyncio.Protocol]) -> None:
         self._loop, self._protocol = asyncio.get_running_loop(), protocol
         self._ports: list[socket.socket] = []
-        self._large: deque[socket.socket] = deque()
+        self._large = OneEachPass(self._start)
         self._starting: set[asyncio.Task[None]] = set()
 
     async def listen(self, address: Address) -> None:
@@ -48,8 +44,8 @@ class Acceptor:
         while self._ports:
             self._loop.remove_reader(port := self._ports.pop())
             port.close()
-        while self._large:
-            self._large.pop().close()
+        while self._large.waiting:
+            self._large.waiting.pop().close()
 
     def _watch(self, port: socket.socket) -> None:
         if port in self._ports:
@@ -57,7 +53,7 @@ class Acceptor:
 
     def _accept(self, port: socket.socket) -> None:
         """Starts one connection at most, and sets the large ones before it aside."""
-        while len(self._large) < MAX_WAITING:
+        while len(self._large.waiting) < MAX_WAITING:
             try:
                 connection, _ = port.accept()
             except (BlockingIOError, ConnectionError):
@@ -67,19 +63,10 @@ class Acceptor:
                 self._loop.remove_reader(port)
                 self._loop.call_later(RETRY_SECONDS, self._watch, port)
                 return
-            if _unread_bytes(connection) <= LIGHT_BYTES:
+            if not has_large_request(connection):
                 self._start(connection)
                 return
-            if not self._large:
-                self._loop.call_soon(self._start_next_large)
-            self._large.append(connection)
-
-    def _start_next_large(self) -> None:
-        """One in each pass."""
-        if self._large:
-            self._start(self._large.popleft())
-        if self._large:
-            self._loop.call_soon(self._start_next_large)
+            self._large.add(connection)
 
     def _start(self, connection: socket.socket) -> None:
         task = self._loop.create_task(self._connect(connection))
@@ -91,7 +78,3 @@ class Acceptor:
             await self._loop.connect_accepted_socket(self._protocol, connection)
         except OSError:  # The caller has gone.
             connection.close()
-
-
-def _unread_bytes(connection: socket.socket) -> int:
-    return int.from_bytes(fcntl.ioctl(connection, termios.FIONREAD, bytes(4)), sys.byteorder)

@@ -8,9 +8,11 @@ from typing import cast
 
 from aiohttp import EMPTY_PAYLOAD, StreamReader, web
 
+from gateway.checker import LIGHT_BYTES
 from gateway.environment import SettingError
 from gateway.policy.errors import RequestError
 from gateway.proxy.acceptor import Acceptor
+from gateway.proxy.bursts import BurstBrake
 from gateway.settings import Address
 from gateway.sync.periodic import repeat
 
@@ -28,6 +30,7 @@ _HEAD_TOO_LARGE = RequestError(431, f"The headers are larger than {MAX_HEAD_BYTE
 class _Connection(web.RequestHandler):
     #: The listener's connections that have no open request, the oldest first.
     idle: dict["_Connection", None]
+    brake: BurstBrake
     _latest_body: StreamReader = EMPTY_PAYLOAD
     _head_bytes = 0
 
@@ -51,6 +54,8 @@ class _Connection(web.RequestHandler):
 
     def data_received(self, data: bytes) -> None:
         """aiohttp limits each header and their number, which still allows a megabyte a request, 32 requests deep."""
+        if len(data) > LIGHT_BYTES and self in self.idle:
+            self.brake.note_large_request()
         start = 0
         while not (self._close or self._force_close):
             piece = data[start : start + MAX_HEAD_BYTES - self._head_bytes]
@@ -97,6 +102,7 @@ class Listener:
         self._timeout = patience
         self._handler = handler
         self._idle: dict[_Connection, None] = {}
+        self._brake = BurstBrake(self._idle)
         # A caller that hangs up cancels its handler, which closes the upstream call.
         self._server = web.Server(self._handle, handler_cancellation=True)
         self._port: Acceptor | None = None
@@ -117,7 +123,7 @@ class Listener:
                 auto_decompress=False,
                 read_bufsize=_READ_BUFFER_BYTES,
             )
-            made.idle = self._idle
+            made.idle, made.brake = self._idle, self._brake
             return made
 
         self._port = Acceptor(connection)

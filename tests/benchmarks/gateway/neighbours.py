@@ -153,7 +153,7 @@ def _misbehave(name, url):
             reader, writer = await asyncio.open_connection(*address, limit=1024)
             stack.callback(writer.transport.abort)
             if name == CONNECTING_FIRST and not replies:
-                await asyncio.sleep(0.5)
+                await asyncio.sleep(2)  # The kernel hands a silent connection over after one second.
             writer.write(request)
             status = "closed"
             with suppress(ConnectionError):

@@ -4,9 +4,12 @@ import socket
 from contextlib import ExitStack
 
 import pytest
+import uvloop
+from aiohttp import web
 
 from gateway.checker import LIGHT_BYTES
 from gateway.proxy import acceptor
+from gateway.proxy.listener import Listener
 from gateway.settings import Address
 from portal.stack.state import free_port
 from tests.polling import TIMEOUT
@@ -64,3 +67,31 @@ async def test_accepting_goes_on_after_file_descriptors_have_run_out(received, m
     monkeypatch.setattr(socket.socket, "accept", exhausted)
     assert await received(SMALL) == [SMALL]
     assert "No connection can be accepted: Too many open files." in caplog.text
+
+
+def test_on_open_connections_too_a_small_request_overtakes_a_burst():
+    address, handled = Address("127.0.0.1", free_port()), []
+
+    async def handle(request):
+        handled.append(request.content_length)
+        return web.Response(body=await request.read())
+
+    async def echo(connection, body):
+        reader, writer = connection
+        writer.write(b"POST / HTTP/1.1\r\nHost: gateway\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        await reader.readuntil(b"\r\n\r\n")
+        assert await reader.readexactly(len(body)) == body
+
+    async def run():
+        listener = Listener(handle, TIMEOUT)
+        await listener.open(address, "GATEWAY_LISTEN")
+        connections = [await asyncio.open_connection(*address) for _ in range(51)]
+        for bodies in ([b""] * 51, [*[LARGE] * 50, SMALL]):
+            handled.clear()
+            await asyncio.wait_for(asyncio.gather(*map(echo, connections, bodies)), TIMEOUT)
+        for _, writer in connections:
+            writer.close()
+        await listener.close()
+
+    uvloop.run(run())
+    assert handled.index(len(SMALL)) < 25
