@@ -3,7 +3,7 @@ from dataclasses import dataclass
 from django.db.models import Exists, OuterRef, QuerySet
 
 from gateway.contract import Closure, OpenRoute
-from tenants.models import Endpoint, ServedModel, Server, Tenant
+from tenants.models import Endpoint, Server, Tenant
 from tenants.models.register import APPROVED
 from tenants.rollout.endpoints import POLICY_WITHOUT_SHAPES, endpoints_of
 from tenants.rollout.models import ConfigEntry, Replica
@@ -34,7 +34,9 @@ def endpoint_routes(server: Server) -> list[EndpointRoutes]:
 
 
 def tenants_on(server: Server) -> QuerySet[Tenant]:
-    allowed = ServedModel.objects.filter(server=server, tenants=OuterRef("pk"))
+    # Given the ids, PostgreSQL knows whether the models have tenants. With a join it would try every tenant in turn.
+    models = list(server.served_models.values_list("pk", flat=True))
+    allowed = Tenant.allowlist.through.objects.filter(servedmodel__in=models, tenant=OuterRef("pk"))
     return Tenant.objects.filter(Exists(allowed), status__in=APPROVED).order_by("slug")
 
 
