@@ -47,6 +47,7 @@ def test_the_chain_stays_whole_under_concurrent_writers_of_which_some_fail():
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
 def test_a_writer_that_freezes_is_ended_and_blocks_nobody(settings):
     frozen, thawed = threading.Event(), threading.Event()
 

@@ -76,6 +76,7 @@ def queue_length():
         return cursor.fetchone()[0]
 
 
+@pytest.mark.slow
 def test_each_urgent_action_takes_the_lock_from_a_frozen_holder(cast, key):
     for action in (
         lambda: keys.revoke_key(key, **WHY),
@@ -90,6 +91,7 @@ def test_each_urgent_action_takes_the_lock_from_a_frozen_holder(cast, key):
     assert (cast.config().tenants[0].state, cast.config().tenants[0].keys) == ("suspended", [])
 
 
+@pytest.mark.slow
 def test_a_revocation_passes_the_holder_and_the_queue_who_then_each_commit_once(cast, key, in_thread, monkeypatch):
     monkeypatch.setattr(writers_lock, "LOCK_TIMEOUT_MS", 60_000)
     holding, thawed = threading.Event(), threading.Event()
@@ -115,6 +117,7 @@ def test_a_revocation_passes_the_holder_and_the_queue_who_then_each_commit_once(
     assert verify_chain().ok
 
 
+@pytest.mark.slow
 def test_a_frozen_urgent_writer_and_a_frozen_holder_of_the_row_give_way_too(key, monkeypatch):
     monkeypatch.setattr(writers_lock, "FROZEN_SECONDS", 0)
     with frozen_holder("saltern: urgent"), frozen_after("UPDATE tenants_key SET last_used_at = now()"):
@@ -122,6 +125,7 @@ def test_a_frozen_urgent_writer_and_a_frozen_holder_of_the_row_give_way_too(key,
     assert Key.objects.get().revoked_at
 
 
+@pytest.mark.slow
 def test_an_urgent_writer_that_is_at_work_is_waited_for(key, in_thread, monkeypatch):
     monkeypatch.setattr(writers_lock, "FROZEN_SECONDS", 600)
     tries, acquire = [], writers_lock.acquire
@@ -133,6 +137,7 @@ def test_an_urgent_writer_that_is_at_work_is_waited_for(key, in_thread, monkeypa
     revocation.result()
 
 
+@pytest.mark.slow
 def test_an_urgent_call_that_is_refused_undoes_nobodys_work(key):
     keys.revoke_key(key, **WHY)
     with frozen_holder() as holder:
@@ -141,6 +146,7 @@ def test_an_urgent_call_that_is_refused_undoes_nobodys_work(key):
         assert is_alive(holder)
 
 
+@pytest.mark.slow
 def test_a_revocation_from_a_page_takes_the_lock_too(cast, key):
     browser = cast.browser(cast.owner)
     with frozen_holder():
@@ -192,6 +198,7 @@ def is_free(name="a job"):
         return held
 
 
+@pytest.mark.slow
 def test_a_frozen_workers_job_passes_to_another():
     command = [sys.executable, "-c", WORKER, repr(connection.settings_dict)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
@@ -217,6 +224,7 @@ def test_a_long_job_keeps_its_lock_alive_and_from_other_threads(settings, monkey
     job_locks._session.connection.close()
 
 
+@pytest.mark.slow
 def test_a_job_that_has_lost_its_lock_writes_no_more(key):
     with try_advisory_lock("a job"):
         pid = job_locks._session.connection.info.backend_pid

@@ -83,6 +83,7 @@ def test_the_printed_script_sets_every_role_up_and_can_be_run_again(own_vault, m
         assert verdicts(role, vault_policies.issue_credentials(own_vault.root, role, mounts)) == {"ok"}
 
 
+@pytest.mark.slow
 def test_applying_writes_private_logins_and_every_call_names_the_namespace(namespaces_seen, tmp_path, monkeypatch):
     monkeypatch.setenv("SALTERN_VAULT_NAMESPACE", "platform/ai")
 

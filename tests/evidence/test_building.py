@@ -97,6 +97,7 @@ def test_the_period_runs_from_midnight_to_midnight_in_the_portals_zone(cast, set
 
 
 @pytest.mark.django_db(transaction=True)
+@pytest.mark.slow
 def test_a_change_committed_during_the_build_is_in_no_file(cast, monkeypatch):
     cast.request("early")
     write_file = archive.write_file

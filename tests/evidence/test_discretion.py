@@ -50,6 +50,7 @@ def test_a_one_tenant_pack_names_no_other_tenant_however_it_got_into_the_records
         assert len(pack.rows("rotations")) == len(pack.rows("statements")) == 1
 
 
+@pytest.mark.slow
 def test_an_owner_cannot_learn_which_guesses_are_tenants(cast, worker):
     cast.request("zanzibar", owner=cast.outsider.email)
     alpha = cast.tenant()

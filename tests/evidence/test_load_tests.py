@@ -8,6 +8,7 @@ from tests.isolation.load import finished_test, stored
 pytestmark = pytest.mark.usefixtures("worker")
 
 
+@pytest.mark.slow
 def test_a_pack_holds_the_results_and_one_tenants_pack_only_its_own(cast):
     tenant, test = cast.tenant(), finished_test(cast.server)
     stored(test, "alpha", tenant=tenant)

@@ -58,6 +58,7 @@ async def test_beyond_the_limit_connections_wait_in_the_kernels_order(received, 
     assert (await received(*[LARGE] * 50, SMALL)).index(SMALL) > 25
 
 
+@pytest.mark.slow
 async def test_accepting_goes_on_after_file_descriptors_have_run_out(received, monkeypatch, caplog):
     def exhausted(_):
         monkeypatch.undo()

@@ -67,6 +67,7 @@ def test_a_model_goes_to_the_tenants_own_server(rig, gateway, sim, second, share
     assert (len(sim.requests), len(second.requests)) == (0, 1)
 
 
+@pytest.mark.slow
 def test_a_stalled_server_times_out_before_or_during_its_reply(rig, sim):
     gateway = rig.start(upstream_timeout=0.5)
     sim.faults.stall = "before-reply"

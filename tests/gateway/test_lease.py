@@ -10,6 +10,7 @@ def status(gateway):
     return gateway.get("/v1/models").status_code
 
 
+@pytest.mark.slow
 def test_a_replica_stops_serving_when_its_lease_ends_and_starts_again_with_the_portal(rig):
     gateway = rig.start(lease=1)
     wait_for(lambda: status(gateway) == 200)

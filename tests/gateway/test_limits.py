@@ -45,6 +45,7 @@ def test_requests_a_minute_are_shared_by_replicas_and_survive_a_restart(rig):
     assert verdicts(one, 1, "b") == ["ok"]
 
 
+@pytest.mark.slow
 def test_waiting_as_long_as_retry_after_says_is_enough(rig, gateway, monkeypatch):
     monkeypatch.undo()  # This one needs the clock to run.
     rig.publish(tenant(limits=Limits(rpm=60)))

@@ -23,6 +23,7 @@ from tests.polling import TIMEOUT, wait_for
 COMMAND = [sys.executable, "-m", "gateway"]
 
 
+@pytest.mark.slow
 def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
     rig.portal.change([tenant(limits=Limits(rpm=99, tpm=10**6))])
     gateway = Endpoint(rig.settings())
@@ -49,6 +50,7 @@ def test_no_error_path_leaves_a_key_or_a_salt_anywhere(rig, sim, tmp_path):
         assert hidden[-12:] not in everything
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_be_written_holds_up_neither_a_revocation_nor_the_exit(rig):
     gateway, (reading, writing) = Endpoint(rig.settings()), os.pipe()
     with open(reading, "rb"), open(writing, "wb", buffering=0) as full:

@@ -107,6 +107,7 @@ def test_suspension_stops_a_key_in_its_grace_period_too(rig, gateway):
     assert answers(gateway, "a", "new") == [403, 403]
 
 
+@pytest.mark.slow
 def test_a_config_expires_without_the_portal_and_a_restart_does_not_renew_it(rig):
     rig.portal.lifetime = 1
     gateway = rig.start()

@@ -49,6 +49,7 @@ def test_only_a_pass_at_every_url_opens_a_route_and_nothing_else_lifts_a_failure
 
 @pytest.mark.parametrize("shared", [True, False])
 @pytest.mark.parametrize("noise", [0.01, 0.05, 1])
+@pytest.mark.slow
 def test_timing_is_never_wrong_under_drifting_load(shared, noise):
     chance = random.Random(noise)
 

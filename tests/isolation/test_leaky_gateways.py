@@ -130,6 +130,7 @@ def test_a_salt_that_stays_unread_fails_and_a_silent_replica_is_inconclusive(cas
     assert gateways.replica_salts().outcome == "inconclusive"
 
 
+@pytest.mark.slow
 def test_scraping_is_judged_by_a_real_prometheus(simulated_vllm, start_prometheus, settings, monkeypatch):
     url = simulated_vllm.url
     settings.PROMETHEUS_URL = start_prometheus({"vllm": [url]}).url

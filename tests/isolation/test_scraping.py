@@ -31,6 +31,7 @@ class Store(BaseHTTPRequestHandler):
         pass
 
 
+@pytest.mark.slow
 def test_scraping_is_judged_on_a_store_without_targets(simulated_vllm, start_prometheus, settings, monkeypatch):
     def outcome(url=simulated_vllm.url):
         return scraping.scraping(url, has_metrics=True).outcome

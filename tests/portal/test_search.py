@@ -51,6 +51,7 @@ def test_an_owner_finds_nothing_of_another_tenant_even_by_its_ids(cast):
 
 
 @pytest.mark.parametrize("ranked", [MAX_RANKED, MAX_RESULTS + 1])
+@pytest.mark.slow
 def test_the_closest_name_comes_first_and_the_rest_are_a_link_away(cast, monkeypatch, ranked):
     monkeypatch.setattr("portal.search.MAX_RANKED", ranked)
     weak = [f"a{number:02}-lab" for number in range(2 * MAX_RESULTS)]

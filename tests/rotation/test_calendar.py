@@ -20,6 +20,7 @@ def test_any_text_stays_one_property_of_short_lines(text):
     assert not re.search(r"[\r\n;,]", re.sub(r"\\.", "", line))
 
 
+@pytest.mark.slow
 def test_the_export_and_the_month_hold_the_viewers_own_runs_and_freezes(rig):
     alpha = rig.tenant(name="Research, and; more")
     rig.tenant("bravo", owner=rig.cast.outsider.email)

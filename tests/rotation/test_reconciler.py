@@ -25,6 +25,7 @@ def status(rotation):
     return rotation.status
 
 
+@pytest.mark.slow
 def test_the_old_salt_goes_only_after_every_replica_and_the_grace_period(rig, settings):
     alpha = rig.tenant()
     settings.ROTATION_GRACE_SECONDS = 600
@@ -52,6 +53,7 @@ def test_one_rotation_is_open_at_a_time(rig):
         actions.rotate(alpha, **rig.signed)
 
 
+@pytest.mark.slow
 def test_a_crash_before_any_commit_and_a_doubled_step_change_nothing(rig, monkeypatch):
     """Each step's Vault call has been made when its commit is lost. The step is then run again, twice."""
     alpha = rig.tenant()
@@ -81,6 +83,7 @@ def test_a_crash_before_any_commit_and_a_doubled_step_change_nothing(rig, monkey
     assert verify_chain().ok
 
 
+@pytest.mark.slow
 def test_a_sealed_vault_shows_its_cause_and_is_tried_less_and_less_often(rig):
     alpha = rig.tenant()
     rotation = actions.rotate(alpha, **rig.signed)
@@ -104,6 +107,7 @@ def test_a_sealed_vault_shows_its_cause_and_is_tried_less_and_less_often(rig):
     assert (status(rotation), rotation.error) == ("completed", "")
 
 
+@pytest.mark.slow
 def test_a_vault_that_does_not_answer_costs_one_timeout_for_all(rig, settings):
     for slug in ("alpha", "bravo", "charlie"):
         rig.cast.approved(slug)
@@ -114,6 +118,7 @@ def test_a_vault_that_does_not_answer_costs_one_timeout_for_all(rig, settings):
     assert Rotation.objects.exclude(failed_at=None).count() == 1
 
 
+@pytest.mark.slow
 def test_a_refusing_vault_is_asked_twice_and_not_for_each(rig, settings):
     for slug in ("alpha", "bravo", "charlie", "delta"):
         rig.cast.approved(slug)
@@ -139,6 +144,7 @@ def test_one_bad_path_holds_up_no_other(rig, monkeypatch):
     assert (status(bad), status(good)) == ("pending", "completed")
 
 
+@pytest.mark.slow
 def test_a_failure_to_destroy_a_retired_salt_is_shown_and_retried(rig):
     alpha = rig.tenant()
     actions.rotate(alpha, **rig.signed)
@@ -158,6 +164,7 @@ def test_a_failure_to_destroy_a_retired_salt_is_shown_and_retried(rig):
     assert list(attention.waiting_for(rig.cast.security)) == []
 
 
+@pytest.mark.slow
 def test_nothing_is_destroyed_while_a_restore_waits(rig):
     alpha = rig.tenant()
     raise_divergence(10_000, "f" * 64, actor=reconciler.ACTOR)
@@ -168,6 +175,7 @@ def test_nothing_is_destroyed_while_a_restore_waits(rig):
     assert len(rig.readable()) == 2
 
 
+@pytest.mark.slow
 def test_an_emergency_overtakes_a_large_batch(rig, monkeypatch):
     monkeypatch.setattr(work, "BATCH", 1)
     *others, urgent = [rig.cast.tenant(slug) for slug in ("alpha", "bravo", "charlie")]

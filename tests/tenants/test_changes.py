@@ -34,6 +34,7 @@ def test_narrowing_applies_at_once(cast):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_widening_waits_while_the_old_terms_keep_serving(cast, wider):
     tenant = cast.tenant(rpm=100, cache_scope="key", never_share=["rival"])
     api = cast.api(cast.operator)
@@ -45,6 +46,7 @@ def test_widening_waits_while_the_old_terms_keep_serving(cast, wider):
     assert api.get("/api/v1/tenants/alpha/").json().items() >= wider.items()
 
 
+@pytest.mark.slow
 def test_a_mixed_change_narrows_now_and_widens_later(cast):
     tenant = cast.tenant(rpm=100)
     change_tenant(tenant, actor=cast.owner, rpm=10, models=["large"], reason="Swap")
@@ -57,6 +59,7 @@ def test_a_mixed_change_narrows_now_and_widens_later(cast):
     assert served(cast) == (10, [("large", "pool")])
 
 
+@pytest.mark.slow
 def test_signing_does_not_undo_a_narrowing_made_while_the_request_waited(cast):
     tenant = cast.tenant(rpm=100)
     change_tenant(tenant, actor=cast.owner, models=["chat", "large"], reason="More")
@@ -65,6 +68,7 @@ def test_signing_does_not_undo_a_narrowing_made_while_the_request_waited(cast):
     assert served(cast) == (5, [("chat", "pool"), ("large", "pool")])
 
 
+@pytest.mark.slow
 def test_a_model_is_removed_at_once_even_while_a_move_waits(cast):
     tenant = cast.tenant(models=["chat", "large"])
     cast.add_server("box", "dedicated")
@@ -73,6 +77,7 @@ def test_a_model_is_removed_at_once_even_while_a_move_waits(cast):
     assert served(cast)[1] == [("chat", "pool")]
 
 
+@pytest.mark.slow
 def test_a_security_owner_who_only_trims_a_request_can_still_confirm_it(cast):
     tenant = cast.tenant(rpm=100)
     change_tenant(tenant, actor=cast.owner, rpm=900, reason="More")

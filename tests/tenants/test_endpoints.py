@@ -101,6 +101,7 @@ def test_a_url_that_is_added_gets_no_traffic_in_any_version_of_the_config(cast, 
         assert (body["urls"], body["endpoints"][1]["routes"]) == ([old.url], [])
 
 
+@pytest.mark.slow
 def test_a_url_that_leaves_and_returns_is_new(cast, start_pod):
     stays, returns = start_pod(), start_pod()
     register(stays, returns)
@@ -111,6 +112,7 @@ def test_a_url_that_leaves_and_returns_is_new(cast, start_pod):
     assert serving(cast) == [stays.url]
 
 
+@pytest.mark.slow
 def test_a_dead_endpoint_does_not_hide_that_another_was_upgraded(cast, start_pod):
     dead, upgraded, sound = start_pod(), start_pod(), start_pod()
     register(dead, upgraded, sound)
@@ -186,6 +188,7 @@ def test_a_failing_version_route_keeps_the_known_version(cast, start_pod):
     assert (discover().version, serving(cast)) == ("0.32.0", [pod.url])
 
 
+@pytest.mark.slow
 def test_pods_of_two_versions_behind_one_url_close_it_once_and_do_not_flap(cast, start_pod):
     pod = start_pod()
     model = register(pod).served_models.get()

@@ -138,6 +138,7 @@ def test_the_review_shows_what_is_common_and_puts_what_stands_out_first(cast):
     ]
 
 
+@pytest.mark.slow
 def test_the_review_of_changes_shows_each_change_and_hides_the_never_share_list_from_the_owner(cast):
     change_tenant(cast.tenant("a", rpm=1), actor=cast.operator, rpm=2, **WHY)
     change_tenant(cast.tenant("b", rpm=1), actor=cast.operator, rpm=3, **WHY)
@@ -191,6 +192,7 @@ def test_the_inbox_and_the_review_take_no_more_queries_for_more_requests(cast):
     assert [item.title for item in attention.waiting_for(cast.owner)] == ["10 requests wait for your signature"]
 
 
+@pytest.mark.slow
 def test_signing_more_requests_takes_no_more_queries(cast):
     def queries(count, prefix):
         imported(cast, *[10] * count, prefix=prefix)
@@ -208,6 +210,7 @@ def test_signing_more_requests_takes_no_more_queries(cast):
     assert Tenant.objects.values("salt").distinct().count() == 12
 
 
+@pytest.mark.slow
 def test_a_partner_finds_the_request_in_the_inbox_and_learns_no_terms(cast, partner):
     imported(cast, 10)
     joiner = Tenant.objects.get(slug="team-0")
@@ -220,6 +223,7 @@ def test_a_partner_finds_the_request_in_the_inbox_and_learns_no_terms(cast, part
     assert cast.api(cast.outsider).get("/api/v1/approvals/").json()["results"] == []
 
 
+@pytest.mark.slow
 def test_two_that_join_one_group_are_not_put_in_force_together(cast, partner):
     cast.request("a", group="lab"), cast.request("b", group="lab")
     assert [sign(cast, person, a=1, b=1).status_code for person in (cast.owner, cast.outsider)] == [200, 200]

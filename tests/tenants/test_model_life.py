@@ -58,6 +58,7 @@ def deprecate(cast, model, days):
     return ends
 
 
+@pytest.mark.slow
 def test_a_deprecated_model_serves_its_tenants_and_takes_no_more(cast, chat):
     alpha, beta = cast.tenant(), cast.tenant("beta", models=["large"])
     cast.tenant("gamma")
@@ -81,6 +82,7 @@ def test_the_date_must_be_ahead_and_within_reach(cast, chat, days):
         deprecate(cast, chat, days)
 
 
+@pytest.mark.slow
 def test_owners_are_reminded_once_and_the_operator_is_asked_on_the_day(cast, chat):
     cast.tenant()
     deprecate(cast, chat, 5)
@@ -97,6 +99,7 @@ def test_owners_are_reminded_once_and_the_operator_is_asked_on_the_day(cast, cha
     assert [item.url for item in waiting_for(cast.operator) if item.kind == "Model"] == [chat.get_absolute_url()]
 
 
+@pytest.mark.slow
 def test_retiring_takes_the_model_from_tenants_requests_and_gateways(cast, chat):
     alpha, beta = cast.tenant(models=["chat", "large"]), cast.tenant("beta", models=["large"])
     pending, (_, secret) = cast.request("gamma"), keys.issue_key(alpha, actor=cast.owner, name="any")
@@ -221,6 +224,7 @@ def test_the_list_of_models_counts_approved_tenants_alone(cast):
     assert {model.name: tenants for model, tenants in rows} == {"chat": 2, "large": 0}
 
 
+@pytest.mark.slow
 def test_a_form_counts_those_whom_it_affects_up_to_a_limit(cast, monkeypatch):
     cast.tenant("alpha"), cast.tenant("beta"), cast.tenant("gamma")
     monkeypatch.setattr("web.operations.MAX_AFFECTED_NAMED", 1)

@@ -70,6 +70,7 @@ def test_a_security_owner_cannot_confirm_a_tenant_of_their_own_and_is_told_befor
     )
 
 
+@pytest.mark.slow
 def test_a_name_tells_nothing_of_other_tenants_but_the_signer_is_warned_of_a_namesake(cast):
     cast.tenant("data-science", name="Data Science")
     for name, stem in [("Data Science", "data-science"), ("_A__b_ " * 20, "a-b-.*"), ("研究", "team")]:
@@ -114,6 +115,7 @@ def test_a_program_cannot_request_one(cast):
     assert ask(cast, robot).status_code == 403
 
 
+@pytest.mark.slow
 def test_one_person_cannot_fill_the_register(cast, monkeypatch):
     monkeypatch.setattr(self_service, "MAX_A_DAY", 4)
     assert [ask(cast).status_code for _ in range(4)] == [201, 201, 201, 409]

@@ -51,6 +51,7 @@ def test_when_one_of_two_leaves_both_sides_get_new_salts(cast, first, how):
     assert {tenant.salt.path for tenant in cast.config().tenants} == {None}
 
 
+@pytest.mark.slow
 def test_a_partner_can_decline(cast, first):
     tenant = cast.tenant()
     request = change_tenant(tenant, actor=cast.operator, group="team", reason="Share")
@@ -58,6 +59,7 @@ def test_a_partner_can_decline(cast, first):
     assert (approvals.open_request(tenant), Tenant.objects.get(slug="alpha").group) == (None, None)
 
 
+@pytest.mark.slow
 def test_declining_drops_the_sharing_alone_and_ends_nobodys_tenant(cast, first):
     pending, live = cast.request(group="team"), cast.tenant("bravo", rpm=10, cache_scope="key")
     change_tenant(live, actor=cast.operator, group="team", rpm=20, reason="Share, and more")
@@ -69,6 +71,7 @@ def test_declining_drops_the_sharing_alone_and_ends_nobodys_tenant(cast, first):
     assert (live.rpm, live.cache_scope) == (20, "key")
 
 
+@pytest.mark.slow
 def test_nobody_joins_a_member_that_came_after_they_signed(cast, first):
     joiner = cast.request(group="team")
     signing.approve(joiner, actor=cast.owner, reason="With First alone")
@@ -100,6 +103,7 @@ def test_a_partner_that_grows_more_sensitive_or_changes_hands_is_asked_again(cas
     assert list(approvals.asking_to_share_with(cast.sign(partner))) == [request]
 
 
+@pytest.mark.slow
 def test_a_tenant_that_asks_for_another_group_leaves_its_own_at_once(cast, first):
     policy.create_group(actor=cast.operator, name="other")
     mover = cast.tenant(group="team")
@@ -108,6 +112,7 @@ def test_a_tenant_that_asks_for_another_group_leaves_its_own_at_once(cast, first
     assert (mover.cache_scope, approvals.open_request(mover).terms.group) == ("tenant", "other")
 
 
+@pytest.mark.slow
 def test_no_owner_gets_a_digest_against_which_to_test_guesses_at_hidden_terms(cast, first):
     joiner = cast.request(group="team", never_share=["rival"])
     digest = approvals.open_request(joiner).terms.digest

@@ -85,6 +85,7 @@ def test_the_portal_is_not_ready_on_a_read_only_database(db, client):
         transaction.set_rollback(True)
 
 
+@pytest.mark.slow
 def test_lowering_the_config_lifetime_does_not_write_off_a_replica_that_holds_a_longer_one(cast, settings):
     cast.tenant()
     cast.report()

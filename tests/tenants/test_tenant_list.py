@@ -17,6 +17,7 @@ def slugs(cast):
     return listed
 
 
+@pytest.mark.slow
 def test_search_filters_and_sorting_agree_between_page_and_api(cast, slugs):
     assert slugs(cast.auditor) == ["alpha", "bravo", "charlie"]
     assert slugs(cast.auditor, sort="name") == ["charlie", "bravo", "alpha"]
@@ -64,6 +65,7 @@ def test_sensitivity_sorts_from_least_to_most_on_every_page(cast, slugs):
     assert [tenant["slug"] for tenant in second["results"]] == ["charlie", "delta"]
 
 
+@pytest.mark.slow
 def test_filters_by_model_server_and_owner(cast, slugs):
     cast.add_server("spare")
     cast.request("delta", models=["chat@spare", "large@pool"])

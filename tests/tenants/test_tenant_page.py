@@ -61,6 +61,7 @@ def test_a_key_whose_only_model_is_gone_does_not_show_as_active(cast):
     assert cast.api(cast.owner).get(f"/api/v1/keys/{key.pk}/").json()["has_no_models"]
 
 
+@pytest.mark.slow
 def test_a_never_share_slug_that_no_tenant_has_is_remarked_to_staff_alone(cast):
     cast.tenant("rival", owner=cast.outsider.email)
     cast.request(never_share=["rival", "rivla"])

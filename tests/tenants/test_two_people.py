@@ -48,6 +48,7 @@ def token_for(account, client):
 
 
 @pytest.mark.parametrize("hops", [1, 2])
+@pytest.mark.slow
 def test_whoever_issued_a_token_cannot_confirm_what_it_writes(cast, second, hops):
     tenant = cast.tenant(rpm=10)
     robot = people.add_automation(actor=cast.security, name="robot", roles=["operator", "security"], **REASON)
@@ -79,6 +80,7 @@ def test_an_upgrade_finds_the_issuers_of_stored_tokens_and_voids_their_confirmat
 
 
 @pytest.mark.parametrize("third", ["the present owner", "a second security owner"])
+@pytest.mark.slow
 def test_a_transfer_takes_a_third_signature_and_the_owner_is_told(cast, second, third):
     tenant = cast.tenant()
     change_tenant(tenant, actor=cast.operator, owner=cast.outsider.email, **REASON)
@@ -115,6 +117,7 @@ def test_a_leavers_tenant_passes_on_if_a_third_person_asked(cast, new_owner, ext
     assert unsigned(tenant) == ["owner", "security", *extra]
 
 
+@pytest.mark.slow
 def test_deactivating_the_owner_does_not_complete_a_transfer_or_leave_it_stuck(cast):
     tenant = cast.tenant()
     change_tenant(tenant, actor=cast.operator, owner=cast.outsider.email, **REASON)

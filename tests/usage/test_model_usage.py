@@ -1,7 +1,10 @@
+import pytest
+
 from tests.usage.batches import hour_of, report, usage
 from usage.months import Month
 
 
+@pytest.mark.slow
 def test_a_models_page_and_api_show_who_uses_it_and_an_owner_only_their_own(cast):
     for slug in ("alpha", "idle"):
         cast.tenant(slug)

@@ -141,6 +141,7 @@ def test_reply_that_trickles_is_given_up(in_front, settings):
         ask()
 
 
+@pytest.mark.slow
 def test_hung_prometheus_holds_three_threads_and_no_page(cast, in_front, settings):
     asked, released = threading.Semaphore(0), threading.Event()
     in_front(lambda handler: asked.release() or released.wait(60))

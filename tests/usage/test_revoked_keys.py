@@ -28,6 +28,7 @@ def tried(cast, *digests, **values):
     return cast.api("gateway").post("/api/v1/gateway/refused-keys/", {"attempts": attempts}, format="json")
 
 
+@pytest.mark.slow
 def test_a_gateway_learns_which_keys_have_ended_and_only_a_revoked_one_raises_an_alert(cast, keys):
     ended = tried(cast, keys["old"].digest, keys["live"].digest, "0" * 64).json()["keys"]
     assert ended == {keys["old"].digest: {"id": str(keys["old"].pk), "tenant": "alpha", "state": "expired"}}

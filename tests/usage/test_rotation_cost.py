@@ -41,6 +41,7 @@ def test_tenant_without_traffic_has_no_estimate(cast):
     assert estimate(cast.tenant()) is None
 
 
+@pytest.mark.slow
 def test_latest_rotation_is_measured(cast, clock, switch_salt):
     tenant = cast.tenant("cold")
     at = clock(-10)

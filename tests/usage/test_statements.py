@@ -39,6 +39,7 @@ def test_parts_add_up_to_the_cent_and_each_is_within_a_cent_of_its_share(cents, 
         assert abs(Fraction(part) * 100 - Fraction(cents * weight, sum(weights))) < 1
 
 
+@pytest.mark.slow
 def test_shared_cost_is_split_by_tokens_and_a_dedicated_server_has_its_own_line(cast):
     for slug, funder in (("a", "Sales"), ("b", "Sales"), ("c", "Legal")):
         cast.tenant(slug, funder=funder)
@@ -61,6 +62,7 @@ def test_shared_cost_is_split_by_tokens_and_a_dedicated_server_has_its_own_line(
     assert "808.01" in cast.browser(cast.auditor).get("/statement/?fixed_costs=1").text
 
 
+@pytest.mark.slow
 def test_a_statement_by_key_splits_each_line_and_keeps_every_total(cast):
     tenant = cast.tenant(funder="Sales")
     cast.tenant("beta", owner=cast.outsider.email)
@@ -109,6 +111,7 @@ def shown(cast, viewer, **query):
     return str(page["total"]), groups
 
 
+@pytest.mark.slow
 def test_staff_page_gives_the_whole_statements_figures_without_summing_the_month(cast):
     for slug, funder in (("a", "sales"), ("b", "sales"), ("c", "Tax")):
         cast.tenant(slug, name=slug.upper(), funder=funder)
@@ -126,6 +129,7 @@ def test_staff_page_gives_the_whole_statements_figures_without_summing_the_month
     assert shown(cast, cast.outsider) == ("0", [])
 
 
+@pytest.mark.slow
 def test_pages_with_fixed_costs_hold_the_whole_statements_lines_and_totals(cast):
     for slug, funder in (("a", "sales"), ("b", "Tax"), ("c", "")):
         cast.tenant(slug, name=slug.upper(), funder=funder)

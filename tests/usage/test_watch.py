@@ -72,6 +72,7 @@ def test_gap_in_scraping_is_no_change_in_traffic(cast, clock):
     assert not Alert.objects.exists()
 
 
+@pytest.mark.slow
 def test_alert_is_raised_once_with_its_evidence_and_clears_itself(cast, clock):
     cast.tenant("surge")
     for minute in (0, 1, 2, 6):
@@ -110,6 +111,7 @@ def test_budget_alerts_follow_the_ledger_and_end_with_the_month(cast):
     assert (open_kinds(), Alert.objects.count()) == (set(), 2)
 
 
+@pytest.mark.slow
 def test_higher_budget_or_offboarding_clears_the_alert(cast):
     raised, gone = cast.tenant("raised", budget=10), cast.tenant("gone", budget=10)
     report(spending("raised", "10"), spending("gone", "10"))
@@ -121,6 +123,7 @@ def test_higher_budget_or_offboarding_clears_the_alert(cast):
     assert (open_kinds(), Alert.objects.count()) == (set(), 2)
 
 
+@pytest.mark.slow
 def test_owner_cannot_acknowledge_probing_and_acknowledging_takes_it_off_the_overview(cast, clock):
     cast.tenant("newcomer")
     watch(clock(0))

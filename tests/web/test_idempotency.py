@@ -172,6 +172,7 @@ def test_repeated_import_gets_the_first_report(cast):
         (RequestTenant, "/api/v1/tenants/", TERMS, "tenant.requested"),
     ],
 )
+@pytest.mark.slow
 def test_simultaneous_repeats_act_once(cast, alpha, monkeypatch, operation, path, body, action):
     clients, before = [cast.api(cast.operator) for _ in range(3)], ChangeRecord.objects.filter(action=action).count()
     together, perform = threading.Barrier(3), operation.perform

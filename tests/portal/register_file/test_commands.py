@@ -115,6 +115,7 @@ def test_a_token_is_not_sent_in_the_clear(monkeypatch):
         Portal.at("http://saltern.example.org", None)
 
 
+@pytest.mark.slow
 def test_the_commands_need_neither_django_nor_the_servers_settings(env, pytestconfig):
     code = "import sys; sys.modules['django'] = None; from portal.cli import main; main()"
     clean = {name: value for name, value in os.environ.items() if not name.startswith(("SALTERN_", "DJANGO_"))}

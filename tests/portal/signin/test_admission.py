@@ -225,6 +225,7 @@ def test_an_admitted_group_lets_a_newcomer_in_with_no_role_or_tenant(provider, c
     assert (person.email, person.roles, person.tenant_slugs) == (NEW, [], [])
 
 
+@pytest.mark.slow
 def test_leaving_the_admitted_group_ends_access_until_they_are_back_or_someone_names_them(provider, cast, settings):
     settings.OIDC_ADMITTED_GROUPS = ["everyone"]
     first = provider.sign_in(NEW, groups=["everyone"])

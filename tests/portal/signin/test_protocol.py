@@ -246,6 +246,7 @@ def test_the_provider_is_reached_through_the_environments_proxy(provider, monkey
     assert discovery.get_json(f"http://127.0.0.1:{free_port()}/jwks")["keys"]
 
 
+@pytest.mark.slow
 def test_a_provider_that_hangs_holds_only_a_few_threads(provider, settings):
     settings.OIDC_TIMEOUT = 300
     provider.answering.clear()

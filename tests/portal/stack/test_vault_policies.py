@@ -116,6 +116,7 @@ def test_a_destroyed_salt_cannot_be_read_or_written_again(worker, gateway, salt)
         worker.create(salt, {"salt": "second"})
 
 
+@pytest.mark.slow
 def test_a_session_outlives_its_token(vault_server, salt, wait_for):
     root = vault_server.root
     root.auth.approle.create_or_update_approle("saltern-brief", token_policies=["saltern-gateway"], token_max_ttl="2s")

@@ -60,6 +60,7 @@ def test_a_version_is_the_record_that_changed_what_gateways_hold(cast):
     assert newest_version() == contract.Version(suspension.number, suspension.digest)
 
 
+@pytest.mark.slow
 def test_a_replica_gets_nothing_the_changes_or_the_whole_as_it_asks(cast, fetch):
     _, bravo, charlie = (cast.tenant(slug) for slug in ("alpha", "bravo", "charlie"))
     etag = fetch()["ETag"]
@@ -73,6 +74,7 @@ def test_a_replica_gets_nothing_the_changes_or_the_whole_as_it_asks(cast, fetch)
         assert msgspec.json.decode(whole.content, type=contract.Config) == cast.config()
 
 
+@pytest.mark.slow
 def test_an_unchanged_poll_makes_the_same_few_queries_however_many_tenants_there_are(cast, fetch):
     def queries():
         etag = fetch()["ETag"]

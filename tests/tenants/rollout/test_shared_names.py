@@ -32,6 +32,7 @@ def waiting_for():
     return [replica.name for replica in Fleet.now().rollout(newest_version().number).waiting_for]
 
 
+@pytest.mark.slow
 def test_each_process_with_the_name_must_confirm(cast, report):
     for instance in (A, B, C) * 2:
         assert report(instance) == 204
