@@ -47,6 +47,10 @@ class Acceptor:
         while self._large.waiting:
             self._large.waiting.pop().close()
 
+    async def wait_closed(self) -> None:
+        """Until every connection that was accepted has its protocol, and so can be shut down."""
+        await asyncio.gather(*self._starting)
+
     def _watch(self, port: socket.socket) -> None:
         if port in self._ports:
             self._loop.add_reader(port, self._accept, port)

@@ -144,6 +144,8 @@ class Listener:
 
     async def close(self) -> None:
         self.stop_accepting()
+        if self._port:
+            await self._port.wait_closed()
         if self._watch:
             self._watch.cancel()
         self._server.pre_shutdown()

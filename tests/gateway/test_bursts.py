@@ -96,3 +96,26 @@ def test_on_open_connections_too_a_small_request_overtakes_a_burst():
 
     uvloop.run(run())
     assert handled.index(len(SMALL)) < 25
+
+
+@pytest.mark.parametrize("passes", range(1, 6))
+def test_no_connection_outlives_a_listener_that_closes_during_a_burst(passes):
+    address = Address("127.0.0.1", free_port())
+
+    async def handle(request):
+        return web.Response()
+
+    async def run(callers):
+        listener = Listener(handle, TIMEOUT)
+        await listener.open(address, "GATEWAY_LISTEN")
+        for _ in range(30):
+            callers.enter_context(socket.create_connection(address)).sendall(b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n")
+        for _ in range(passes):
+            await asyncio.sleep(0)
+        await listener.close()
+        for _ in range(20):
+            await asyncio.sleep(0)
+        return [connection for connection in listener._server.connections if connection.transport]
+
+    with ExitStack() as callers:
+        assert uvloop.run(run(callers)) == []
