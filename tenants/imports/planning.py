@@ -139,8 +139,7 @@ class _Planner:
         self.plan, self.actor, self.facts = plan, actor, plan.facts
         slugs = [row.slug for row in plan.table.rows]
         self.existing = {tenant.slug: tenant for tenant in stored(Tenant.objects.filter(slug__in=slugs))}
-        derives_slugs = any(row.slug_is_derived for row in plan.table.rows)
-        named = Tenant.objects.exclude(status__in=ENDED).values_list("name", "slug") if derives_slugs else ()
+        named = Tenant.objects.exclude(status__in=ENDED).values_list("name", "slug") if plan.table.derives_slugs else ()
         self.slugs_by_name = {name.casefold(): slug for name, slug in named}
         self.first_rows: dict[str, int] = {}
         self.missing_columns: set[str] = set()
@@ -151,7 +150,7 @@ class _Planner:
 
     def add(self, row: Row) -> None:
         faults = dict(row.faults)
-        if row.slug_is_derived:
+        if self.plan.table.derives_slugs:
             if fault := faults.get("name") or self._derived_slug_fault(row):
                 self.plan.problems.append(self.plan.table.problem(row.number, "name", fault))
                 return

@@ -27,8 +27,6 @@ class Row:
     #: The text of those cells. It is no error if it equals the stored value.
     unread: dict[str, str] = field(default_factory=dict)
     marked_ended: bool = False
-    #: True if the table has no column of slugs, so that this one was made from the name.
-    slug_is_derived: bool = False
     #: Its own, in place of the import's.
     reason: str = ""
     #: As `change_tenant` takes it.
@@ -48,6 +46,8 @@ class Table:
     heading_row: int = 0
     #: Whether each row holds all of a tenant's terms, and so replaces whatever waits for approval.
     is_declarative: bool = False
+    #: Whether the sheet has no column of slugs, so that each is made from the row's name.
+    derives_slugs: bool = False
 
     @property
     def fields_by_letter(self) -> dict[str, str]:
@@ -150,6 +150,7 @@ def _assign_columns(table: Table, by_hand: dict[int, str], body: dict[int, list[
         message = "There is no column “slug” or “name”. Map or add one, to say which tenant each row is."
         table.problems.append(Problem(message, table.heading_row, None, "slug"))
     elif "slug" not in table.columns:
+        table.derives_slugs = True
         table.notes.append("There is no column “slug”, so slugs are made from the names. They cannot be changed later.")
 
 
@@ -207,8 +208,7 @@ def _read_row(table: Table, number: int, given: list[Cell]) -> Row:
                 row.faults[name] = str(error)
                 if isinstance(text := given[index], str) and name != "slug":
                     row.unread[name] = text
-    row.slug_is_derived = "slug" not in table.columns
-    row.slug = slug_from(row.values.get("name", "")) if row.slug_is_derived else row.values.pop("slug", "")
+    row.slug = slug_from(row.values.get("name", "")) if table.derives_slugs else row.values.pop("slug", "")
     return row
 
 
