@@ -1,12 +1,11 @@
 from typing import Any
 
-from django.db.models import Count, Q
 from django.shortcuts import get_object_or_404
 from django.utils import timezone
 
 from audit.actors import can_see_all
-from tenants.models.register import APPROVED
 from tenants.permissions import can_operate, can_secure
+from tenants.queries.replacements import tenant_counts
 from tenants.queries.servers import endpoint_routes, servers_with_endpoints
 from web.paging import page_of
 from web.views import page_view
@@ -22,11 +21,11 @@ def servers(request: Any) -> dict[str, Any]:
 @page_view("tenants/server.html", permission=can_see_all)
 def server(request: Any, name: str) -> dict[str, Any]:
     found = get_object_or_404(servers_with_endpoints(), name=name)
-    models = found.served_models.annotate(users=Count("tenants", filter=Q(tenants__status__in=APPROVED)))
+    counts = tenant_counts()
     return {
         "server": found,
         "endpoints": endpoint_routes(found),
-        "models": models.order_by("name"),
+        "models": [(model, counts[model.pk]) for model in found.served_models.order_by("name")],
         "discovering": found.discovery_due is not None
         and found.discovery_due <= timezone.now()
         and not found.retired_at,
