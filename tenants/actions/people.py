@@ -44,7 +44,7 @@ def add_automation(*, actor: Actor, name: str, reason: str, roles: Sequence[str]
     return _enter(account, "automation.added", actor=actor, reason=reason)
 
 
-@audited_action(can_secure, reload=True)
+@audited_action(can_secure, urgent=True, reload=True)
 def grant_roles(person: Person, *, actor: Actor, roles: Sequence[str], reason: str) -> None:
     """Set the roles that the person holds whatever groups the provider reports."""
     _keep_a_security_owner(person, actor=actor, remaining=[*roles, *person.provider_roles])
@@ -80,7 +80,7 @@ def reactivate(person: Person, *, actor: Actor, reason: str) -> None:
     record(actor, "person.reactivated", person, reason=reason, **update(person, is_active=True, deactivated_at=None))
 
 
-@audited_action(can_secure, reload=True)
+@audited_action(can_secure, urgent=True, reload=True)
 def unlink(person: Person, *, actor: Actor, reason: str) -> None:
     """Forget which account at the provider is this person. The next one to prove their address becomes them."""
     if not person.subject:

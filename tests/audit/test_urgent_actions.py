@@ -80,6 +80,7 @@ def queue_length():
 def test_each_urgent_action_takes_the_lock_from_a_frozen_holder(cast, key):
     for action in (
         lambda: keys.revoke_key(key, **WHY),
+        lambda: people.grant_roles(cast.auditor, roles=[], **WHY),
         lambda: people.deactivate(cast.member, **WHY),
         lambda: emergencies.declare(**WHY),
         lambda: rotate(key.tenant, emergency=True, **WHY),

@@ -122,6 +122,8 @@ def test_a_malformed_request_is_refused(site):
         "/api/v1/tenants/alpha/offboard/",
         "/api/v1/tenants/alpha/rotations/",
         "/api/v1/people/1/deactivate/",
+        "/api/v1/people/1/roles/",
+        "/api/v1/people/1/unlink/",
         "/api/v1/emergencies/",
         "/tenants/alpha/suspend/",
     ],
