@@ -57,6 +57,7 @@ class Operation:
     back = ""
     #: That URL's argument, formatted with `subject`.
     back_with = ""
+    back_label = "Cancel"
 
     def __init__(self, request: Any, **url: Any) -> None:
         self.request, self.user = request, request.user
@@ -116,6 +117,7 @@ class Operation:
             "submit": self.submit.format(subject=self.subject),
             "danger": self.danger,
             "back": self.back_url(),
+            "back_label": self.back_label,
             "affected": self._affected(),
         }
         return render(self.request, self.template, context | self.page_context(form), status=status)
@@ -128,7 +130,8 @@ class Operation:
         if not self.impact or (rows := self.affected()) is None:
             return None
         named = list(rows[:MAX_AFFECTED_NAMED])
-        more = rows.values("pk")[MAX_AFFECTED_NAMED : MAX_AFFECTED_NAMED + MAX_AFFECTED_COUNTED].count()
+        others = rows.values("pk")[MAX_AFFECTED_NAMED : MAX_AFFECTED_NAMED + MAX_AFFECTED_COUNTED]
+        more = others.count() if len(named) == MAX_AFFECTED_NAMED else 0
         return {"words": self.impact, "named": named, "more": more, "at_least": more == MAX_AFFECTED_COUNTED}
 
     def prepare_form(self, form: forms.Form) -> None:

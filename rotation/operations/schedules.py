@@ -201,6 +201,7 @@ class CancelOneOff(Operation):
     queryset = queries.one_offs_for
     intro = "The tenant's scheduled rotations still run."
     submit, done = "Cancel the rotation", "The one-off rotation is cancelled."
+    back_label = "Go back"
     back, back_with = "rotation:tenant", "{subject.tenant.slug}"
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:

@@ -174,6 +174,7 @@ class CancelReplacement(ReplacementAnswer):
 
     action = replacements.cancel_replacement
     title, submit, danger = "Cancel the replacement of {subject}", "Cancel the replacement", True
+    back_label = "Go back"
     done = "The replacement is cancelled."
 
 
