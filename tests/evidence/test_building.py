@@ -12,12 +12,13 @@ from evidence import builder, offline, storage, tasks
 from evidence.actions.packs import remove_pack
 from evidence.actions.statements import sign_statement
 from evidence.models import Pack, Part
-from evidence.pack import archive
+from evidence.pack import archive, state
 from notices.actions import add_webhook
 from tenants.actions.keys import issue_key, revoke_key
 from tenants.models import ApiToken
 from tenants.rollout.models import ConfigEntry
 from tenants.rollout.tasks import compact_config
+from tenants.terms import TERMS
 from tests.audit.tampering import write
 from tests.evidence.packs import Opened, ask, build, passed
 
@@ -200,3 +201,8 @@ def test_compaction_keeps_to_its_retention_and_changes_no_pack(cast, settings, m
     assert not superseded.exists()
     assert config_in_packs() == before
     assert {row["tenant"] or row["name"] for row in before[1]} == {"alpha"}
+
+
+def test_no_term_is_left_out_of_the_pack():
+    in_other_columns = {"members", "isolation_reason"}
+    assert TERMS.keys() - {*state.register.columns, *state.isolation_decisions.columns} == in_other_columns
