@@ -33,13 +33,18 @@ def stack(installed, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tenant(stack):
+def first_listing(stack):
+    curl = re.search(r"curl .*", stack.output).group()
+    return subprocess.run(curl, shell=True, capture_output=True, check=True).stdout
+
+
+@pytest.fixture(scope="module")
+def tenant(stack, first_listing):
     return stack.onboard()
 
 
-def test_the_printed_curl_line_lists_the_empty_register(stack):
-    curl = re.search(r"curl .*", stack.output).group()
-    assert b'"results":[]' in subprocess.run(curl, shell=True, capture_output=True, check=True).stdout
+def test_the_printed_curl_line_lists_the_empty_register(first_listing):
+    assert b'"results":[]' in first_listing
 
 
 def test_the_wheel_does_the_main_job_outside_the_checkout(stack, tenant, new_page):
