@@ -28,6 +28,8 @@ from web.idempotency import claim_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
+#: Whether an action pre-empts other writers: always, never, or as a function of its keyword arguments says.
+Urgency = bool | Callable[[Mapping[str, Any]], bool]
 
 #: How long an action goes on starting again.
 RETRY_SECONDS = 600
@@ -62,21 +64,21 @@ def audited_transaction(action: Callable[P, T]) -> Callable[P, T]:
 
 
 def urgent_transaction(action: Callable[P, T]) -> Callable[P, T]:
-    """The same for taking access away, which pre-empts other writers. Keep it short: the next urgent one waits."""
+    """An audited transaction that takes access away, and pre-empts other writers. Keep it short: the next one waits."""
     return _decorate(action, urgent=True)
 
 
 def optimistic_transaction(action: Callable[P, T]) -> Callable[P, T]:
-    """The same for an action that seldom changes anything. It takes the lock only if it turns out to write."""
+    """An audited transaction that seldom changes anything. It takes the lock only if it turns out to write."""
     return _decorate(action, optimistic=True)
 
 
 def audited_action(
-    rule: Callable[..., bool], *, reload: bool = False, urgent: bool = False, optimistic: bool = False
+    rule: Callable[..., bool], *, reload: bool = False, urgent: Urgency = False, optimistic: bool = False
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """One of those three, for an `actor` whom `rule` allows. The action's page and API route take the rule from here.
+    """An audited transaction for an `actor` whom `rule` allows. Its page and API route take the rule from here.
 
-    With `reload` the subject, which is the first argument, is read again. So it is for a `rule(actor, subject)`.
+    With `reload` the subject, which is the first argument, is read again. A `rule(actor, subject)` implies `reload`.
     """
     takes_subject = len(signature(rule).parameters) > 1
 
@@ -88,7 +90,7 @@ def audited_action(
             subject: Any = args[0] if args else kwargs.get(subject_name)
             if reload or takes_subject:
                 subject.refresh_from_db()
-            require(kwargs["actor"], rule, *[subject] * takes_subject)
+            require(kwargs["actor"], rule, *([subject] if takes_subject else []))
             return action(*args, **kwargs)
 
         vars(checked)["subject_rule" if takes_subject else "rule"] = rule
@@ -97,7 +99,7 @@ def audited_action(
     return decorate
 
 
-def _decorate(action: Callable[P, T], *, urgent: bool = False, optimistic: bool = False) -> Callable[P, T]:
+def _decorate(action: Callable[P, T], *, urgent: Urgency = False, optimistic: bool = False) -> Callable[P, T]:
     @wraps(action)
     def run(*args: Any, **kwargs: Any) -> T:
         if _holds_lock.get():
@@ -111,9 +113,9 @@ def _decorate(action: Callable[P, T], *, urgent: bool = False, optimistic: bool 
             with transaction.atomic():
                 writers_lock.acquire(urgent=False)
                 return call.as_writer()
-        return _until_committed(call, urgent=urgent)
+        return _until_committed(call, urgent=urgent(kwargs) if callable(urgent) else urgent)
 
-    vars(run)["urgent"] = urgent
+    vars(run)["urgent"] = urgent is True  # Only then is its route spared the rate limit.
     return run
 
 
@@ -141,7 +143,7 @@ class _Call(Generic[T]):
     def as_writer(self) -> T:
         require_job_lock()
         reauthenticate(self._kwargs.get("actor"))
-        if "actor" in self._kwargs:  # Housekeeping on the way is not the change that the caller asked for.
+        if "actor" in self._kwargs:  # Only an action called with `actor=` claims the idempotency key.
             claim_key()
         with _recording() as subjects:
             result = self._action(*self._args, **self._kwargs)

@@ -6,6 +6,7 @@ from audit import checkpoints, verification
 from audit.models import ChangeRecord
 from audit.reconcilers import reconciler, wake
 from gateway.vault import VaultError
+from web import idempotency
 
 logger = logging.getLogger(__name__)
 
@@ -30,3 +31,8 @@ def sign_and_verify_chain() -> None:
     except VaultError as error:
         logger.warning("No checkpoint was signed. %s", error)
     verification.verify_if_due()
+
+
+@reconciler()
+def forget_idempotency_keys() -> None:
+    idempotency.forget_old_keys()

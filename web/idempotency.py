@@ -59,6 +59,10 @@ def claim_key() -> None:
             raise _KeyTaken
 
 
+def forget_old_keys() -> None:
+    Submission.objects.filter(created_at__lt=timezone.now() - RETENTION).delete()
+
+
 def api_once(request: Any, body: Callable[[], object], act: Callable[[], Response]) -> Response:
     """Answer with `act()`, or with what it answered to this key before. `body` gives what the caller sent."""
     if (key := request.headers.get(HEADER)) is None:
@@ -82,7 +86,7 @@ def api_once(request: Any, body: Callable[[], object], act: Callable[[], Respons
 
 
 def page_once(request: Any, act: Callable[[], HttpResponse]) -> HttpResponse:
-    """The same for a form. Someone who goes back, edits it and sends it again means a new request."""
+    """Carry a form out once. Someone who goes back, edits it and sends it again means a new request."""
     if FIELD not in request.POST:
         return act()
 
@@ -103,7 +107,6 @@ def page_once(request: Any, act: Callable[[], HttpResponse]) -> HttpResponse:
 
 def _once(mine: Submission, act: Callable[[], R], summarize: Callable[[R], Any], replay: Callable[[Any], R]) -> R:
     """A refusal rolls the key back with the change. It may also mean that a repeat got there first."""
-    Submission.objects.filter(created_at__lt=timezone.now() - RETENTION).delete()
     earlier = Submission.objects.filter(caller=mine.caller, key=mine.key).exclude(pk=mine.pk)
     if not earlier.exists():
         token = _current.set(mine)

@@ -70,6 +70,7 @@ RECONCILERS = {
     "usage.tasks.watch_tenants": Job("slow", sweep=ALERT_SECONDS),
     "tenants.rollout.tasks.compact_config": Job("slow", sweep=3600),
     "usage.tasks.forget_old_batches": Job("slow", sweep=3600),
+    "audit.tasks.forget_idempotency_keys": Job("slow", sweep=3600),
 }
 JOBS = {
     queue: {name: job.sweep for name, job in RECONCILERS.items() if job.queue == queue} for queue in ("default", "slow")

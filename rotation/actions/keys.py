@@ -62,7 +62,7 @@ def renew_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     record(actor, "key_delivery.requested", delivery, reason=reason)
 
 
-@audited_action(can_revoke_key)
+@audited_action(can_revoke_key, urgent=True)
 def stop_delivery(delivery: KeyDelivery, *, actor: Actor, reason: str) -> None:
     """Its keys are revoked, since nothing would ever replace them."""
     _require_running(delivery)

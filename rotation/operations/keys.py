@@ -54,6 +54,5 @@ class StopDelivery(Operation):
 
     action = keys.stop_delivery
     queryset = deliveries_for
-    urgent = True
     title, submit, danger = "Stop delivering the key “{subject}” of {subject.tenant.name}", "Stop and revoke", True
     done = "The key {subject} is revoked, and no longer delivered."

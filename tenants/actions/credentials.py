@@ -39,6 +39,11 @@ def revoke(credential: Credential, action: str, *, actor: Actor, reason: str) ->
     return record(actor, action, credential, reason=reason, **update(credential, revoked_at=timezone.now()))
 
 
+def has_no_grace(arguments: Mapping[str, Any]) -> bool:
+    """Such a replacement is a revocation, and as urgent."""
+    return not arguments["grace"]
+
+
 def begin_grace(credential: Credential, action: str, *, actor: Actor, reason: str, grace: timedelta) -> ChangeRecord:
     """Let a credential that is being replaced run for `grace`, and never longer than it would have."""
     if not timedelta(0) <= grace <= LONGEST_GRACE:

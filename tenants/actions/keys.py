@@ -60,7 +60,7 @@ def begin_grace(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> Non
     _publish(key, credentials.begin_grace(key, "key.replaced", actor=actor, reason=reason, grace=grace))
 
 
-@audited_action(can_replace_key)
+@audited_action(can_replace_key, urgent=credentials.has_no_grace)
 def replace_key(key: Key, *, actor: Actor, reason: str, grace: timedelta) -> tuple[Key, str]:
     """Issue a successor with the same models, limits, spend and cache. Both work until the grace period ends."""
     in_grace = key.tenant.keys.filter(usable(), replaced_at__isnull=False)

@@ -30,7 +30,7 @@ def issue_gateway_credential(
     return _issue(GatewayCredential(name=name, expires_at=expires_at), actor)
 
 
-@audited_action(can_operate)
+@audited_action(can_operate, urgent=credentials.has_no_grace)
 def replace_gateway_credential(
     credential: GatewayCredential, *, actor: Actor, reason: str, grace: timedelta
 ) -> tuple[GatewayCredential, str]:

@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import timedelta
 
 import psycopg
 import pytest
@@ -22,6 +23,7 @@ from audit.writers_lock import WRITERS_LOCK
 from portal.signin.admission import admit
 from portal.signin.claims import Groups, Identity
 from rotation.actions import emergencies, rotate
+from rotation.actions.keys import add_delivery, stop_delivery
 from tenants.actions import keys, lifecycle, people, servers
 from tenants.discovery import Discovery
 from tenants.models import Key, Person
@@ -78,8 +80,13 @@ def queue_length():
 
 @pytest.mark.slow
 def test_each_urgent_action_takes_the_lock_from_a_frozen_holder(cast, key):
+    delivery = add_delivery(key.tenant, actor=cast.owner, name="batch", every_days=7, grace_hours=2)
+    replaced = keys.issue_key(key.tenant, actor=cast.owner, name="replaced")[0]
     for action in (
         lambda: keys.revoke_key(key, **WHY),
+        lambda: keys.replace_key(replaced, grace=timedelta(0), **WHY),
+        lambda: keys.revoke_all_keys(key.tenant, **WHY),
+        lambda: stop_delivery(delivery, **WHY),
         lambda: people.grant_roles(cast.auditor, roles=[], **WHY),
         lambda: people.deactivate(cast.member, **WHY),
         lambda: emergencies.declare(**WHY),
@@ -136,6 +143,15 @@ def test_an_urgent_writer_that_is_at_work_is_waited_for(key, in_thread, monkeypa
         wait_for(lambda: len(tries) > 2)
         assert is_alive(holder)
     revocation.result()
+
+
+@pytest.mark.slow
+def test_a_replacement_with_a_grace_period_waits_its_turn(key, in_thread):
+    with frozen_holder() as holder:
+        replacement = in_thread(lambda: keys.replace_key(key, grace=timedelta(hours=1), **WHY))
+        wait_for(lambda: queue_length() == 1)
+        assert is_alive(holder)
+    replacement.result()
 
 
 @pytest.mark.slow

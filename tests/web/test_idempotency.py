@@ -12,6 +12,7 @@ from django.urls import reverse
 from audit.actions import audited_transaction
 from audit.errors import Unavailable
 from audit.models import ChangeRecord
+from audit.tasks import forget_idempotency_keys
 from rotation.actions import emergencies
 from rotation.models import Emergency
 from tenants.actions.keys import issue_key
@@ -99,6 +100,7 @@ def test_keys_are_forgotten_after_a_day(cast, alpha):
     post(api, KEYS, {"name": "ci"})
     post(api, KEYS, {"name": "ci"}, key="two")
     Submission.objects.update(created_at=Submission.objects.first().created_at - timedelta(hours=25))
+    forget_idempotency_keys()
     assert post(api, KEYS, {"name": "ci"}).status_code == 201
     assert Submission.objects.count() == 1
 
