@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import wraps
 from inspect import signature
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -37,7 +37,7 @@ RETRY_SECONDS = 600
 _HELD_UP = (DeadlockDetected, LockNotAvailable, QueryCanceled)
 _FLOATS_AS_TEXT = msgspec.json.Decoder(float_hook=str)
 _holds_lock: ContextVar[bool] = ContextVar("holds_writers_lock", default=False)
-_subjects: ContextVar[list[models.Model]] = ContextVar("recorded_subjects")
+_recorded: ContextVar["_Recorded"] = ContextVar("recorded")
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,14 @@ def _decorate(action: Callable[P, T], *, urgent: Urgency = False, optimistic: bo
     return run
 
 
+@dataclass
+class _Recorded:
+    """What the present transaction has recorded."""
+
+    subjects: list[models.Model] = field(default_factory=list)
+    first_number: int | None = None
+
+
 class _WouldWrite(Exception):
     pass
 
@@ -145,9 +153,9 @@ class _Call(Generic[T]):
         reauthenticate(self._kwargs.get("actor"))
         if "actor" in self._kwargs:  # Only an action called with `actor=` claims the idempotency key.
             claim_key()
-        with _recording() as subjects:
+        with _recording() as recorded:
             result = self._action(*self._args, **self._kwargs)
-            announce(*subjects)
+            announce(*recorded.subjects, since=recorded.first_number)
             return result
 
     def without_writing(self) -> T:
@@ -189,11 +197,11 @@ def _until_committed(call: _Call[T], *, urgent: bool) -> T:
 
 
 @contextmanager
-def _recording() -> Iterator[list[models.Model]]:
+def _recording() -> Iterator[_Recorded]:
     token = _holds_lock.set(True)
-    _subjects.set([])
+    _recorded.set(_Recorded())
     try:
-        yield _subjects.get()
+        yield _recorded.get()
     finally:
         _holds_lock.reset(token)
 
@@ -208,13 +216,14 @@ def _reusable(value: Any) -> Any:
     return list(value) if isinstance(value, Iterator) else value
 
 
-def announce(*subjects: models.Model) -> None:
-    """Let `settings.ANNOUNCERS` write notices about these rows, in the caller's transaction.
+def announce(*subjects: models.Model, since: int | None = None) -> None:
+    """Let `settings.ANNOUNCERS` write notices about these rows and the records from `since` on, in this transaction.
 
     This is how the apps below `notices` reach it. An action's recorded subjects are announced just before it commits.
     """
+    changes = ChangeRecord.objects.filter(number__gte=since) if since else ChangeRecord.objects.none()
     for name in settings.ANNOUNCERS:
-        import_string(name)(subjects)
+        import_string(name)(subjects, changes.order_by("number"))
 
 
 def record(
@@ -266,7 +275,9 @@ def chained(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
         changes.append(change)
     link_causes(changes)
     if entries:
-        _subjects.get().extend(entry.subject for entry in entries)
+        recorded = _recorded.get()
+        recorded.subjects += [entry.subject for entry in entries]
+        recorded.first_number = recorded.first_number or head + 1
         reconcilers.wake_on_commit(ChangeRecord, *{entry.subject._meta.model for entry in entries})
     return changes
 

@@ -1,10 +1,8 @@
 """Tells of what one person is trusted to do alone: appointing people, and asking for another's tenant."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 
 from django.db.models import Model, QuerySet
-from django.utils import timezone
 
 from audit.models import ChangeRecord
 from notices.actions import notify
@@ -12,9 +10,6 @@ from notices.queries import people_with, unannounced
 from tenants.models import ApiToken, Maintainer, Person, Role, Tenant, TenantRequest
 from tenants.queries import approvals
 from tenants.queries.people import RECOVERY_ISSUED
-
-#: Longer than any transaction. Older records have been announced, or are no longer news.
-RECENT = timedelta(minutes=10)
 
 _ALWAYS = {
     "automation.added": "added the automation account",
@@ -25,28 +20,27 @@ _ALWAYS = {
 _SOMETIMES = ("person.added", "person.roles_changed", "person.deactivated", "token.issued")
 
 
-def announce(subjects: Sequence[Model]) -> None:
+def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None:
     people = {str(subject.pk): subject for subject in subjects if isinstance(subject, Person)}
     people |= {str(token.pk): token.owner for token in subjects if isinstance(token, ApiToken) and token.owner}
     if people:
-        _appointments(people)
+        _appointments(people, changes)
     if any(isinstance(subject, TenantRequest) and subject.is_transfer for subject in subjects):
         _transfers_requested()
     if any(isinstance(subject, Tenant) for subject in subjects):
-        _transfers_made()
-    if named := [subject.pk for subject in subjects if isinstance(subject, Maintainer)]:
-        _maintainers_named(Maintainer.objects.filter(pk__in=named))
+        _transfers_made(changes)
+    if any(isinstance(subject, Maintainer) for subject in subjects):
+        _maintainers_named(changes)
 
 
-def _appointments(people: Mapping[str, Person]) -> None:
+def _appointments(people: Mapping[str, Person], changes: QuerySet[ChangeRecord]) -> None:
     """`people` are those whom this transaction concerns, by the subject id of its records."""
-    recent = ChangeRecord.objects.filter(action__in=[*_ALWAYS, *_SOMETIMES], at__gt=timezone.now() - RECENT)
-    for change, key in unannounced(recent.exclude(action="person.added", after={}), "access", "digest"):
-        if (person := people.get(change.subject_id)) and (deed := _deed(change, person)):
+    for change in changes.filter(action__in=[*_ALWAYS, *_SOMETIMES]).exclude(action="person.added", after={}):
+        if (person := people.get(change.subject_id)) and (did := _describe(change, person)):
             notify(
                 "access.appointed",
-                key=key,
-                subject=f"{change.actor} {deed} {person}",
+                key=f"access:{change.digest}",
+                subject=f"{change.actor} {did} {person}",
                 body="One person can do this alone, so the others are told. If you did not expect it, ask them why. "
                 f"Reason: {change.reason or 'none given'}",
                 url=change.get_absolute_url(),
@@ -58,7 +52,7 @@ def _appointments(people: Mapping[str, Person]) -> None:
             )
 
 
-def _deed(change: ChangeRecord, person: Person) -> str:
+def _describe(change: ChangeRecord, person: Person) -> str:
     """Removals are told too, or the other security owners could be removed first and nobody would hear."""
     if change.action == "token.issued":
         return "issued an API token for" if person.is_automation else ""
@@ -75,13 +69,16 @@ def _deed(change: ChangeRecord, person: Person) -> str:
     return f"took the role {', '.join(sorted(before - after))} from" if before - after else ""
 
 
-def _maintainers_named(maintainers: QuerySet[Maintainer]) -> None:
+def _maintainers_named(changes: QuerySet[ChangeRecord]) -> None:
     """The owner is told too, in case someone else has used their account."""
-    for maintainer, key in unannounced(maintainers, "maintainer", "pk", "may_approve"):
-        tenant, approves = maintainer.tenant, ", and approve them in the owner's place" * maintainer.may_approve
+    named = changes.filter(action__in=["maintainer.named", "maintainer.changed"])
+    digests = dict(named.values_list("subject_id", "digest"))
+    for maintainer in Maintainer.objects.filter(pk__in=digests):
+        tenant = maintainer.tenant
+        approves = ", and approve them in the owner's place" if maintainer.may_approve else ""
         notify(
             "access.maintainer_named",
-            key=key,
+            key=f"maintainer:{digests[str(maintainer.pk)]}",
             subject=f"{maintainer} is a maintainer of {tenant.name}",
             body=f"{tenant.owner} named them. They can handle its keys and ask for changes{approves}.",
             url=tenant.get_absolute_url(),
@@ -106,13 +103,12 @@ def _transfers_requested() -> None:
         )
 
 
-def _transfers_made() -> None:
-    recent = ChangeRecord.objects.filter(action="request.applied", at__gt=timezone.now() - RECENT)
-    for change, key in unannounced(recent.filter(after__has_keys=["owner", "signed_by"]), "transferred", "digest"):
+def _transfers_made(changes: QuerySet[ChangeRecord]) -> None:
+    for change in changes.filter(action="request.applied", after__has_keys=["owner", "signed_by"]):
         former = Person.objects.filter(email=change.before["owner"])
         notify(
             "access.transferred",
-            key=key,
+            key=f"transferred:{change.digest}",
             subject=f"{change.tenant} has passed from {change.before['owner']} to {change.after['owner']}",
             body=f"{change.after['requested_by']} asked for it. Signed by {', '.join(change.after['signed_by'])}.",
             url=change.get_absolute_url(),

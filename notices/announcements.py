@@ -9,7 +9,7 @@ from django.db.models import Model, Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
-from audit.models import ChainCheck, Checkpoint
+from audit.models import ChainCheck, ChangeRecord, Checkpoint
 from notices.actions import notify, notify_each
 from notices.models import Delivery, Notice
 from notices.queries import people_with
@@ -31,7 +31,7 @@ _REQUEST_FIELDS = (
 Draft = tuple[Notice, list[Person]]
 
 
-def announce(subjects: Sequence[Model]) -> None:
+def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None:
     tenants = set()
     for subject in subjects:
         match subject:

@@ -8,10 +8,9 @@ from django.db.models import Model, QuerySet
 from django.utils import timezone
 
 from audit.models import ChangeRecord
-from notices.access import RECENT
 from notices.actions import notify, notify_each
 from notices.models import Notice
-from notices.queries import people_with, unannounced
+from notices.queries import people_with
 from tenants.models import ModelReplacement, Person, Role, ServedModel, Tenant
 from tenants.permissions import can_confirm_replacement
 from tenants.queries.replacements import tenants_of
@@ -25,11 +24,11 @@ _OF_REPLACEMENTS = tuple(
 )
 
 
-def announce(subjects: Sequence[Model]) -> None:
+def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None:
     if not any(isinstance(subject, ServedModel | ModelReplacement) for subject in subjects):
         return
-    recent = ChangeRecord.objects.filter(action__in=_OF_MODELS + _OF_REPLACEMENTS, at__gt=timezone.now() - RECENT)
-    for change, key in unannounced(recent.order_by("number"), "model", "digest"):
+    for change in changes.filter(action__in=_OF_MODELS + _OF_REPLACEMENTS):
+        key = f"model:{change.digest}"
         if change.action in _OF_MODELS:
             _model_changed(change, key, ServedModel.objects.get(pk=change.subject_id))
         else:
@@ -52,7 +51,7 @@ def _model_changed(change: ChangeRecord, key: str, model: ServedModel) -> None:
             body = f"Requests for it are refused until {model.server} lists it again, or an operator replaces it."
         case _:
             subject, body = f"{model.name} is listed again", "It serves on the routes that have passed their checks."
-    _tell(change.action, key, subject, body, model, tenants, people_with(Role.OPERATOR))
+    _notify_owners_and_staff(change.action, key, subject, body, model, tenants, people_with(Role.OPERATOR))
 
 
 def _replacement_changed(change: ChangeRecord, key: str, replacement: ModelReplacement) -> None:
@@ -80,7 +79,7 @@ def _replacement_changed(change: ChangeRecord, key: str, replacement: ModelRepla
         case _:
             subject, body, tenants = f"{model} has been replaced by {successor}", details, _reassigned_by(change)
             model = successor
-    _tell(topic, key, subject, body, model, tenants, staff)
+    _notify_owners_and_staff(topic, key, subject, body, model, tenants, staff)
 
 
 @transaction.atomic
@@ -94,7 +93,9 @@ def remind() -> None:
         key = f"model-ending:{model.pk}:{last_day}:{days}"
         if (last_day - timezone.localdate(model.deprecated_at)).days > days and not Notice.objects.filter(key=key):
             subject, body = f"{model.name} ends on {last_day}", model.deprecation_notice
-            _tell("model.ending", key, subject, body, model, tenants_of(model), people_with(Role.OPERATOR))
+            _notify_owners_and_staff(
+                "model.ending", key, subject, body, model, tenants_of(model), people_with(Role.OPERATOR)
+            )
 
 
 def _reassigned_by(change: ChangeRecord) -> QuerySet[Tenant]:
@@ -102,7 +103,7 @@ def _reassigned_by(change: ChangeRecord) -> QuerySet[Tenant]:
     return Tenant.objects.filter(slug__in=parts.values("tenant"))
 
 
-def _tell(
+def _notify_owners_and_staff(
     topic: str,
     key: str,
     subject: str,
@@ -111,7 +112,7 @@ def _tell(
     tenants: QuerySet[Tenant],
     staff: Iterable[Person],
 ) -> None:
-    """Each tenant gets a notice, and each owner one mail. The staff's marks the occasion as told."""
+    """Each tenant gets a notice, and each owner one mail. The staff's notice has `key` itself, so `remind` can find it."""
     url, drafts = model.get_absolute_url(), []
     owners = Person.objects.filter(pk__in=tenants.values("owner")).only("is_active", "is_automation").in_bulk()
     for pk, name, owner in tenants.values_list("pk", "name", "owner"):

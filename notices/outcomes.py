@@ -3,16 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from django.db.models import Model, Q
+from django.db.models import Model, Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
 from audit.models import ChangeRecord
-from notices.access import RECENT
 from notices.actions import notify_each
 from notices.announcements import MAIL_WINDOW, MAX_MAILS, Draft
 from notices.models import Delivery, Notice
-from notices.queries import unannounced
 from tenants.actions.placing import SHARING
 from tenants.models import Maintainer, Person, Tenant, TenantRequest
 from tenants.queries.outcomes import STATES, Outcome, outcomes_of
@@ -21,28 +19,27 @@ from tenants.queries.outcomes import STATES, Outcome, outcomes_of
 GOOD_NEWS = ("outcome.approved", "outcome.live")
 
 
-def announce(subjects: Sequence[Model]) -> None:
+def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None:
     slugs = {subject.tenant_slug for subject in subjects if isinstance(subject, TenantRequest)}
     slugs |= {subject.slug for subject in subjects if isinstance(subject, Tenant) and subject.is_approved}
     if not slugs:
         return
     ending = Q(action__in=[*STATES, "tenant.live"]) | Q(action="request.edited", actor=SHARING.actor_name)
-    recent = ChangeRecord.objects.filter(ending, tenant__in=slugs, at__gt=timezone.now() - RECENT)
-    if changes := unannounced(recent.order_by("number"), "outcome", "digest"):
-        notify_each(list(_within_limit(list(_drafts(changes)))))
+    if endings := list(changes.filter(ending, tenant__in=slugs)):
+        notify_each(list(_within_limit(list(_drafts(endings)))))
 
 
-def _drafts(changes: Sequence[tuple[ChangeRecord, str]]) -> Iterator[Draft]:
-    slugs = {change.tenant for change, _ in changes}
+def _drafts(changes: Sequence[ChangeRecord]) -> Iterator[Draft]:
+    slugs = {change.tenant for change in changes}
     requests = TenantRequest.objects.filter(tenant__slug__in=slugs).order_by("tenant_id", "-pk").distinct("tenant_id")
     loaded = requests.select_related("tenant__owner").prefetch_related("authors")
     latest = {request.tenant.slug: request for request in loaded}
     maintainers = set(Maintainer.objects.filter(tenant__slug__in=slugs).values_list("tenant", "person"))
-    outcomes = outcomes_of([change for change, _ in changes if change.action in STATES])
-    for change, key in changes:
+    outcomes = outcomes_of([change for change in changes if change.action in STATES])
+    for change in changes:
         if request := latest.get(change.tenant):
             tenant, notice = request.tenant, _notice(change, request, outcomes)
-            notice.key, notice.tenant = key, tenant
+            notice.key, notice.tenant = f"outcome:{change.digest}", tenant
             authors = [one for one in request.authors.all() if one.sees_all or (tenant.pk, one.pk) in maintainers]
             yield notice, [person for person in {tenant.owner, *authors} if person.actor_name != change.actor]
 
@@ -54,16 +51,16 @@ def _notice(change: ChangeRecord, request: TenantRequest, outcomes: Mapping[Chan
         url = reverse("tenants:connect", args=[tenant.slug])
         return Notice(topic="outcome.live", subject=f"{tenant.name} is live", body=body, url=url)
     if change.actor == SHARING.actor_name and change.action in ("request.edited", "request.withdrawn"):
-        body = change.reason + " The rest of the request waits, and must be signed afresh." * (request.state == "open")
+        rest = " The rest of the request waits, and must be signed afresh." if request.state == "open" else ""
+        body = change.reason + rest
         return Notice(topic="outcome.declined", subject=f"{tenant.name} cannot join the group", body=body, url=url)
     outcome = outcomes[change]
     what = (
         f"change to {tenant.name}" if tenant.salt_id and change.action != "tenant.approved" else f"tenant {tenant.name}"
     )
     body = f"{outcome.state.capitalize()} by {outcome.by}. Reason: {outcome.reason or 'none given'}"
-    body += "\n\nIt is being set up and checked. You will be told when it is live." * (
-        change.action == "tenant.approved"
-    )
+    if change.action == "tenant.approved":
+        body += "\n\nIt is being set up and checked. You will be told when it is live."
     return Notice(topic=f"outcome.{outcome.state}", subject=f"The {what} was {outcome.state}", body=body, url=url)
 
 

@@ -1,8 +1,9 @@
 from collections.abc import Sequence
 
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 from django.urls import reverse
 
+from audit.models import ChangeRecord
 from notices.actions import notify
 from notices.queries import people_with
 from tenants.models import Role
@@ -10,7 +11,7 @@ from tenants.rollout.models import Divergence
 from tenants.rollout.queries import open_divergences
 
 
-def announce(subjects: Sequence[Model]) -> None:
+def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None:
     """One notice for a restore, however many witnesses report it. `audit.actions.announce` calls this."""
     if any(isinstance(subject, Divergence) for subject in subjects) and (divergence := open_divergences().first()):
         notify(

@@ -6,7 +6,8 @@ from audit.actions import audited_transaction
 from audit.tasks import sign_and_verify_chain
 from notices import announcements
 from notices.models import Notice
-from tenants.actions import lifecycle, policy, signing
+from tenants.actions import lifecycle, people, policy, signing
+from tenants.actions.maintainers import name_maintainer
 from tenants.actions.requests import change_tenant
 from tenants.models import Tenant
 from tests.audit.tampering import alter, write
@@ -101,3 +102,22 @@ def test_auditors_get_each_checkpoint_and_hear_of_a_broken_chain(cast, worker, s
     settings.CHAIN_CHECK_SECONDS = 0
     with sends(("checkpoint.chain_broken", ["auditor", "security"])):
         sign_and_verify_chain()
+
+
+def test_a_change_announces_no_earlier_one(cast):
+    why = {"actor": cast.security, "reason": "Back from leave"}
+    people.deactivate(cast.member, **why)
+    people.reactivate(cast.member, **why)
+    earlier = list(Notice.objects.values_list("pk", flat=True))
+
+    people.grant_roles(cast.member, roles=["auditor"], **why)
+
+    (notice,) = Notice.objects.exclude(pk__in=earlier)
+    assert "gave the role auditor" in notice.subject
+
+
+def test_the_owner_is_told_each_time_a_maintainer_may_approve(cast):
+    tenant = cast.tenant()
+    for may_approve in (True, False, True):
+        name_maintainer(tenant, actor=cast.owner, email=cast.member.email, reason="Holiday", may_approve=may_approve)
+    assert Notice.objects.filter(topic="access.maintainer_named", body__contains="approve them").count() == 2
