@@ -13,10 +13,10 @@ SENSITIVITIES = ("public", "internal", "confidential", "regulated")
 #: The terms that a key can have of its own too.
 LIMITS = ("rpm", "tpm", "concurrency", "budget")
 
-#: Left out of the digest while empty, so that signatures given before these terms existed still count.
-_ADDED_TERMS = (
-    "user_source",
-    "weight",
+#: Never add to these. Any other term is left out of the digest while empty, so adding one voids no signature.
+_FIRST_TERMS = frozenset(
+    {"name", "owner", "members", "funder", "data_classes", "sensitivity", "isolation", "isolation_reason", "models"}
+    | {"rpm", "tpm", "concurrency", "budget", "latency_objective_ms", "cache_scope", "group", "never_share"}
 )
 
 #: How widely each scope shares a cache. `key` and `user` cut across each other, so neither is the narrower.
@@ -111,7 +111,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def digest(self) -> str:
-        signed = {name: value for name, value in self.values().items() if value or name not in _ADDED_TERMS}
+        signed = {name: value for name, value in self.values().items() if value or name in _FIRST_TERMS}
         return hashlib.sha256(msgspec.json.encode(signed, order="sorted")).hexdigest()
 
     def changes_to(self, other: "Terms") -> dict[str, Any]:

@@ -1,6 +1,3 @@
-import hashlib
-
-import msgspec
 import pytest
 from django.db.models import F
 
@@ -10,7 +7,7 @@ from tenants.actions.requests import change_tenant
 from tenants.imports import cells
 from tenants.models import Endpoint
 from tenants.models.servers import EJECTION_LIFETIME
-from tenants.terms import _ADDED_TERMS, Terms, narrowed
+from tenants.terms import Terms, narrowed
 from tests.cast import SETUP
 
 TERMS = Terms(name="Alpha", owner="owner@saltern.test", sensitivity="internal")
@@ -32,8 +29,7 @@ def test_a_raised_weight_reaches_gateways_only_when_it_is_signed(cast):
 
 
 def test_a_signature_from_before_weights_existed_covers_an_empty_weight_and_no_other():
-    stored = {name: value for name, value in TERMS.as_json().items() if name not in _ADDED_TERMS}
-    signed = hashlib.sha256(msgspec.json.encode(stored, order="sorted")).hexdigest()
+    signed = "03d45bb79fc21d42beb4e253050d0de78f7ad312ff60cc89b4acfd3630aa97f7"  # As the first release computed it.
     assert TERMS.digest == signed != TERMS.with_values(weight=2).digest
 
 
