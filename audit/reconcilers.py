@@ -23,12 +23,14 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from audit.job_locks import try_advisory_lock
+from audit.retries import Backoff
 
 logger = logging.getLogger(__name__)
 
-#: The pause before the next run while rows are overdue, and after an error.
+#: The pause before the next run while rows are overdue.
 POLL_SECONDS = 3
-#: The same when another run held the lock, and may have read its rows before the commit that sent this message.
+AFTER_AN_ERROR = Backoff(first=POLL_SECONDS, longest=60)
+#: The pause when another run held the lock, and may have read its rows before the commit that sent this message.
 BUSY_SECONDS = 0.5
 
 
@@ -49,9 +51,12 @@ def reconciler(lock: str = "") -> Callable[[Callable[[], datetime | None]], Any]
     """Make a task of a function that returns when it next has work, if it knows. With `lock`, one runs at a time."""
 
     def declare(job: Callable[[], datetime | None]) -> Any:
+        failures = 0
+
         @shared_task
         @wraps(job)
         def task() -> None:
+            nonlocal failures
             name = f"{job.__module__}.{job.__name__}"
             try:
                 with try_advisory_lock(lock) if lock else nullcontext(True) as held:
@@ -61,8 +66,10 @@ def reconciler(lock: str = "") -> Callable[[Callable[[], datetime | None]], Any]
                     _found_busy.discard(name)
                     due = job()
             except Exception:
-                _wake_later(name, POLL_SECONDS)
+                failures += 1
+                _wake_later(name, AFTER_AN_ERROR.pause(failures).total_seconds())
                 raise
+            failures = 0
             if name in _found_busy:
                 _wake_later(name, 0)
             elif due:

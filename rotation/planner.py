@@ -30,6 +30,7 @@ def follow_schedules() -> None:
     if not open_divergences().exists() and (due := _batch(plans.startable())):
         planning.start_due(due, actor=ACTOR)
     announcements.stalled_and_overdue()
+    announcements.rotations_live()  # Those that the previous release had not yet announced when it stopped.
 
 
 def next_due() -> datetime | None:

@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from datetime import timedelta
 from queue import Queue
 from threading import current_thread, main_thread
@@ -104,11 +105,11 @@ def test_a_run_asks_for_the_next_when_its_rows_fall_due(db, asked):
     assert asked == [pytest.approx(3600, abs=600), reconcilers.POLL_SECONDS]
 
 
-def test_a_run_that_fails_is_repeated(db, asked):
-    job.ahead = None
-    with pytest.raises(TypeError):
-        job()
-    assert asked == [reconcilers.POLL_SECONDS]
+def test_a_run_that_fails_is_repeated_less_and_less_often_until_one_succeeds(db, asked):
+    for job.ahead in (-1, *[None] * 7, -1, None):
+        with pytest.raises(TypeError) if job.ahead is None else nullcontext():
+            job()
+    assert asked == [3, 3, 6, 12, 24, 48, 60, 60, 3, 3]
 
 
 def test_a_message_that_finds_the_lock_held_is_not_lost(db, asked):
