@@ -108,7 +108,7 @@ class Changes(ResourceViewSet):
     @extend_schema(request=CheckpointInput, responses=VerdictSerializer)
     @verify.mapping.post
     def verify_against(self, request: Any) -> Response:
-        """The same, and against a checkpoint that the caller kept."""
+        """Check every record, also against a checkpoint that the caller kept."""
         require(request.user, can_see_all)
         return Response(VerdictSerializer(verification.verify_against(**CheckpointInput.read(request))).data)
 

@@ -57,7 +57,7 @@ def reserve_ids(instances: Sequence[models.Model]) -> None:
 
 
 def record_many(actor: Actor, entries: Sequence[Entry]) -> list[ChangeRecord]:
-    """The same as `record` for each entry in turn."""
+    """Record each entry in turn."""
     changes = chained(actor, entries)
     for start in range(0, len(changes), BATCH):
         Rows(changes[start : start + BATCH]).save()

@@ -35,7 +35,7 @@ def verify() -> Verdict:
 
 
 def verify_against(checkpoint: str) -> Verdict:
-    """The same with a checkpoint that was kept elsewhere, which holds even if the database and the mark both lie."""
+    """Verify with a checkpoint that was kept elsewhere, which holds even if the database and the mark both lie."""
     try:
         theirs = checkpoints.submitted_anchor(checkpoint, signing.public_keys())
     except VaultError as error:

@@ -45,7 +45,8 @@ def acquire(*, urgent: bool, preempt: bool = False) -> str:
         "frozen": FROZEN_SECONDS,
     }
     # One statement, so that this writer is in the queue before those that it removes can return.
-    steps = [_SETTINGS, *[f"({_PREEMPT})"] * preempt, "pg_advisory_xact_lock(%(lock)s)", "pg_current_xact_id()::text"]
+    preempting = [f"({_PREEMPT})"] if preempt else []
+    steps = [_SETTINGS, *preempting, "pg_advisory_xact_lock(%(lock)s)", "pg_current_xact_id()::text"]
     with connection.cursor() as cursor:
         cursor.execute(f"SELECT {', '.join(steps)}", values)
         return cursor.fetchone()[-1]

@@ -44,7 +44,7 @@ def _add_old_names(module: ModuleType) -> None:
         return resolve_name(current_name(old))
 
     vars(module).setdefault("__getattr__", look_up)
-    for old, new in _moved.items():
+    for old, new in _moved.items():  # A renamed method stays on its class under the old name too.
         home, owner, method = ["", *old.rsplit(".", 2)][-3:]
         if home == module.__name__ and isinstance(cls := vars(module).get(owner), type):
             setattr(cls, method, getattr_static(cls, new.rpartition(".")[2]))

@@ -1,4 +1,4 @@
-"""Released dotted name: today's. A key may name a package, a module, a module's attribute, a method or a task."""
+"""Maps each released dotted name to its current one: of a package, a module, its attribute, a method or a task."""
 
 MOVED = {
     # audit
@@ -30,6 +30,13 @@ MOVED = {
     "gateway.policy.fields.Fields": "gateway.routes.Route",
     "gateway.sync.beat": "gateway.sync.periodic",
     # isolation
+    "isolation.actions.alerts": "isolation.announcements",
+    "isolation.probes.client.MOST_BYTES": "isolation.probes.client.MAX_BYTES",
+    "isolation.probes.client.MOST_TIMEOUTS": "isolation.probes.client.MAX_TIMEOUTS",
+    "isolation.probes.reach.MOST_PATHS": "isolation.probes.reach.MAX_PATHS",
+    "isolation.probes.reach.PATIENCE_SECONDS": "isolation.probes.reach.TIMEOUT_SECONDS",
+    "isolation.probes.timing.MOST_SECONDS": "isolation.probes.timing.MAX_SECONDS",
+    "isolation.suite.onboarding.MOST_AT_ONCE": "isolation.suite.onboarding.MAX_AT_ONCE",
     "isolation.actions.runs.MOST_WAITING": "isolation.actions.runs.MAX_WAITING",
     "isolation.actions.runs.after_a_pause": "isolation.actions.runs.next_retry_at",
     "isolation.inspection.MOST_FIELDS": "isolation.inspection.MAX_FIELDS",
@@ -88,6 +95,18 @@ MOVED = {
     "simulator.engine.Simulator": "simulator.server.Simulator",
     "simulator.jobs.Plan": "simulator.jobs.ReplyPlan",
     # tenants
+    "tenants.imports.applying.ATTEMPTS": "tenants.imports.applying.MAX_ATTEMPTS",
+    "tenants.imports.cells.LONGEST_CELL": "tenants.imports.cells.MAX_CELL_LENGTH",
+    "tenants.imports.cells.MOST_ITEMS": "tenants.imports.cells.MAX_ITEMS",
+    "tenants.imports.delimited.LONGEST_LINE": "tenants.imports.delimited.MAX_LINE_LENGTH",
+    "tenants.imports.planning.MOST_MEMBERSHIPS": "tenants.imports.planning.MAX_MEMBERSHIPS",
+    "tenants.imports.sheets.MOST_COLUMNS": "tenants.imports.sheets.MAX_COLUMNS",
+    "tenants.imports.sheets.MOST_UNPACKED_BYTES": "tenants.imports.sheets.MAX_UNPACKED_BYTES",
+    "tenants.imports.stored.Stored": "tenants.imports.stored.StoredTenant",
+    "tenants.imports.workbooks.MOST_DEPTH": "tenants.imports.workbooks.MAX_DEPTH",
+    "tenants.imports.workbooks.MOST_ELEMENTS": "tenants.imports.workbooks.MAX_ELEMENTS",
+    "tenants.imports.workbooks.MOST_PARTS": "tenants.imports.workbooks.MAX_PARTS",
+    "tenants.imports.workbooks.MOST_SHEETS": "tenants.imports.workbooks.MAX_SHEETS",
     "tenants.rollout.gateway_api.MOST_BYTES": "tenants.rollout.gateway_api.MAX_BYTES",
     "tenants.actions.drafting.MOST_MEMBERS": "tenants.actions.drafting.MAX_MEMBERS",
     "tenants.actions.drafting.MOST_MODELS": "tenants.actions.drafting.MAX_MODELS",
@@ -122,6 +141,11 @@ MOVED = {
     "tenants.usage.statements.Statement": "usage.statements.ChargebackStatement",
     "tenants.usage": "usage",
     # web
+    "web.api.MOST_BYTES": "web.api.MAX_BYTES",
+    "web.forms.ReasonField": "web.legacy_forms.ReasonField",
+    "web.forms.ReasonForm": "web.legacy_forms.ReasonForm",
+    "web.forms.action_page": "web.legacy_forms.action_page",
+    "web.forms.show_once": "web.legacy_forms.show_once",
     "web.attention.MOST": "web.attention.MAX_ITEMS",
     "web.charts.ticks.MOST_TIMES": "web.charts.ticks.MAX_TIMES",
 }

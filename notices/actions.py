@@ -54,7 +54,7 @@ def notify(
 
 @transaction.atomic
 def notify_each(drafts: Sequence[tuple[Notice, Iterable[Person]]]) -> None:
-    """The same for many unsaved notices, each with its people, in a fixed number of queries."""
+    """`notify` for many unsaved notices, each with its people, in a fixed number of queries."""
     notices = [notice for notice, _ in drafts]
     for notice in notices:
         # A line break in a subject would start another mail header.

@@ -112,7 +112,7 @@ def _notify_owners_and_staff(
     tenants: QuerySet[Tenant],
     staff: Iterable[Person],
 ) -> None:
-    """Each tenant gets a notice, and each owner one mail. The staff's notice has `key` itself, so `remind` can find it."""
+    """Each tenant gets a notice, and each owner one mail. `remind` looks for the staff's by its plain `key`."""
     url, drafts = model.get_absolute_url(), []
     owners = Person.objects.filter(pk__in=tenants.values("owner")).only("is_active", "is_automation").in_bulk()
     for pk, name, owner in tenants.values_list("pk", "name", "owner"):

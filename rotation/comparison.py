@@ -69,9 +69,9 @@ def compare() -> int:
     findings.report(seen, actor=ACTOR)
     Rotation.objects.filter(pk__in=sample).update(compared_at=timezone.now())
 
-    if doomed := queries.safe_to_destroy():
+    if leftovers := queries.safe_to_destroy():
         _refuse_if_restored()
-    for finding in doomed:
+    for finding in leftovers:
         vault().destroy(finding.path)
         findings.mark_destroyed(finding, actor=ACTOR)
     return len(in_use) + len(spare_salts) + len(listed_keys)

@@ -19,7 +19,7 @@ from tenants.models import Person
 
 #: A rotation takes seconds, which a calendar could not draw.
 SHOWN_LENGTH = timedelta(minutes=15)
-#: The format's limit on a line.
+#: The format's limit on a line. Kept for programs of earlier releases.
 LINE_BYTES = 75
 
 

@@ -123,6 +123,7 @@ class Terms(msgspec.Struct, frozen=True, kw_only=True):
 TERMS: dict[str, Term] = {
     name: hint.__metadata__[0] for name, hint in get_type_hints(Terms, include_extras=True).items()
 }
+#: Kept for programs of earlier releases.
 NEUTRAL = tuple(name for name, term in TERMS.items() if term.at_once is _applies)
 
 

@@ -42,7 +42,10 @@ class OneFormat(negotiation.DefaultContentNegotiation):
 
 
 class Input(serializers.Serializer):
-    """A request body. A misspelt field is refused: ignoring it would quietly leave a default in force."""
+    """A request body. A misspelt field is refused: ignoring it would quietly leave a default in force.
+
+    A page checks each field alone, so a rule across fields belongs in the action.
+    """
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := [name for name in data if name not in self.fields]):

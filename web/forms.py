@@ -64,7 +64,7 @@ def form_for(serializer: type[serializers.Serializer], data: Any, **options: Any
 
 
 def checkboxes(field: forms.Field, choices: Any) -> forms.Field:
-    """The same field as a list to tick, for choices that depend on the request."""
+    """The field as a list to tick, for choices that depend on the request."""
     words: dict[str, Any] = {"label": field.label, "help_text": field.help_text}
     return forms.MultipleChoiceField(choices=choices, required=False, widget=forms.CheckboxSelectMultiple, **words)
 

@@ -13,6 +13,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.template.response import TemplateResponse
 from django.urls import reverse
 from django.views.decorators.debug import sensitive_post_parameters
+from django.views.decorators.http import require_http_methods
 from drf_spectacular.utils import extend_schema
 from rest_framework import decorators, serializers, views
 from rest_framework.response import Response
@@ -39,7 +40,7 @@ class Operation:
     queryset: ClassVar[Any] = None
     #: `rule(user)`, asked before the subject is looked for, and `rule(user, subject)`, asked after. They refuse
     #: early, so that nobody fills in a form in vain. The action still decides, under the lock. An
-    #: `audited_action` brings its own, so name one only for another kind of action.
+    #: `audited_action` brings its own, so name one only for another kind of action, or to refuse before the lookup.
     permission: ClassVar[Any] = None
     subject_permission: ClassVar[Any] = None
     #: True if the action may lead to an `urgent_transaction` and is not one itself.
@@ -47,7 +48,7 @@ class Operation:
 
     #: The page's heading, button and success message. Each is formatted with `subject`.
     title = submit = done = ""
-    #: The same, for a page whose introduction is not the docstring, which it can quote as `doc`.
+    #: The page's introduction, formatted with `subject` and with the docstring as `doc`.
     intro = "{doc}"
     danger = False
     #: Leads the list of those whom `affected` gives. Without it the page has no such list.
@@ -63,7 +64,7 @@ class Operation:
         self.request, self.user = request, request.user
         cls = type(self)
         rule = None if cls.permission else getattr(cls.action, "rule", None)
-        # The user's own queryset goes before the rule, so that another's tenant is one that does not exist.
+        # Look the subject up in the user's own queryset first, so that another's tenant is a 404, not a 403.
         before, after = (None, rule) if callable(cls.queryset) else (rule, None)
         self._require(cls.permission or before)
         self.subject: Any = self.find(url) if url else None
@@ -91,6 +92,7 @@ class Operation:
 
     @classmethod
     def as_page(cls) -> Callable[..., HttpResponse]:
+        @require_http_methods(["GET", "HEAD", "POST"])
         @sensitive_post_parameters()
         def page(request: Any, **url: Any) -> HttpResponse:
             return idempotency.page_once(request, lambda: cls(request, **url).page())

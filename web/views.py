@@ -57,7 +57,7 @@ def api_view(reply: Any, permission: Any = IsAuthenticated, parameters: Sequence
 
 
 def api_list(row: Any, permission: Any = IsAuthenticated, parameters: Sequence[Any] = (), **attributes: Any) -> Any:
-    """The same for a function that gives a queryset, which is paged and shown with the serializer `row`.
+    """`api_view` for a function that gives a queryset, which is paged and shown with the serializer `row`.
 
     With a `filterset_class`, also give an empty `queryset`, which tells the schema the model.
     """

@@ -104,7 +104,7 @@ def model_list(models: list[Model]) -> bytes:
 
 
 def one_model(models: list[Model], path: str) -> bytes:
-    """The same answer whether or not a model that is not among these exists."""
+    """One answer, whether or not a model that is not among these exists."""
     name = unquote(path.removeprefix(_ONE_MODEL))
     for model in models:
         if model.name == name:

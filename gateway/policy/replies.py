@@ -177,9 +177,9 @@ class Reply:
         last = bytes(self._pending).rstrip()
         data = last.partition(b"data:")[2].strip()
         events = self._events(last + b"\n\n") if data == b"[DONE]" or is_json_object(data) else b""
-        return events if self.ended or self.failed else events + self._broke_off()
+        return events if self.ended or self.failed else events + self._interrupted()
 
-    def _broke_off(self) -> bytes:
+    def _interrupted(self) -> bytes:
         self.failed = True
         return unfinished().event(anthropic=self._family == "anthropic")
 
@@ -189,7 +189,7 @@ class Reply:
             # Chat opens with a chunk that names the role and holds no token.
             marks -= len(re.findall(rb'"role": ?"assistant"(?:, ?"content": ?(?:""|null))?}', events))
         self.tokens_seen += max(marks, 0)
-        if _is_telling(events):
+        if _needs_reading(events):
             events = b"".join(self._inspect(event) for event in events.split(b"\n\n") if event)
         if not self.ended and _LAST_EVENT[self._family].search(events):
             self.ended = True
@@ -198,7 +198,7 @@ class Reply:
         return self._clean(events)
 
     def _inspect(self, event: bytes) -> bytes:
-        if not _is_telling(event):
+        if not _needs_reading(event):
             return event + b"\n\n"
         report = read_report(event.partition(b"data:")[2])
         if report is not None and (report.is_usage_alone or self._family != "openai"):
@@ -210,7 +210,7 @@ class Reply:
             self.failed = self.failed or is_error
             return _scrub_error(event, self._call, self._api_keys) + b"\n\n"
         if report.gave_up or (self._family == "openai" and _GAVE_UP.search(event)):
-            return b"" if self.failed else self._broke_off()
+            return b"" if self.failed else self._interrupted()
         return b"" if self._call.hide_usage and report.is_usage_alone else event + b"\n\n"
 
     def _clean(self, text: bytes) -> bytes:
@@ -222,6 +222,6 @@ class Reply:
         return text.replace(self._call.salt.encode(), REDACTED)
 
 
-def _is_telling(events: bytes) -> bool:
+def _needs_reading(events: bytes) -> bool:
     """Whether any may hold a count or a failure. Most hold neither, and are not parsed."""
     return b'"usage"' in events or b'error"' in events or b'"abort"' in events or _ERROR_EVENT in events

@@ -28,8 +28,8 @@ def has_large_request(connection: socket.socket) -> bool:
 
 
 class OneEachPass(Generic[T]):
-    def __init__(self, go_on: Callable[[T], None]) -> None:
-        self._go_on = go_on
+    def __init__(self, resume: Callable[[T], None]) -> None:
+        self._resume = resume
         self.waiting: deque[T] = deque()
 
     def add(self, item: T) -> None:
@@ -41,7 +41,7 @@ class OneEachPass(Generic[T]):
         if len(self.waiting) > 1:
             asyncio.get_running_loop().call_soon(self._next)
         if self.waiting:
-            self._go_on(self.waiting.popleft())
+            self._resume(self.waiting.popleft())
 
 
 class BurstBrake:

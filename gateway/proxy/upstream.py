@@ -28,6 +28,7 @@ class Upstream:
         self._pool = Pool(tls, connect_timeout=_CONNECT_TIMEOUT, read_timeout=timeout)
 
     def urls_for(self, call: Call) -> list[str]:
+        """Kept for programs of earlier releases. `gateway.sharing` chooses the endpoint."""
         return sorted(call.urls, key=lambda url: affinity(call.salt, url))
 
     async def send(

@@ -37,7 +37,8 @@ class Saver:
     @property
     def problem(self) -> str:
         hangs = self._writing_since is not None and time.monotonic() - self._writing_since > DISK_TIMEOUT
-        return "The disk of SALTERN_GATEWAY_STATE does not answer. Changes are served, and not confirmed." * hangs
+        problem = "The disk of SALTERN_GATEWAY_STATE does not answer. Changes are served, and not confirmed."
+        return problem if hangs else ""
 
     def save_soon(self, applied: Config | None) -> None:
         """With None, only the time of the portal's last confirmation is new."""

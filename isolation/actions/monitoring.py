@@ -13,7 +13,8 @@ from django.utils.crypto import salted_hmac
 from audit.actions import audited_action, audited_transaction, record
 from audit.actors import Actor, only_saltern
 from gateway import contract
-from isolation.actions import alerts, runs
+from isolation import announcements
+from isolation.actions import runs
 from isolation.actions.routes import Evidence, accept_by_endpoint, retry_soon, settle
 from isolation.models import Standing, Trigger
 from isolation.probes.findings import Finding, Method, Outcome
@@ -109,7 +110,7 @@ def _close_unanswered(standing: Standing, finding: Finding, *, actor: Actor) -> 
     standing.checked_at, row = timezone.now(), Standing.objects.filter(pk=standing.pk, proven=True, missed_probes__gt=0)
     if row.update(proven=False, outcome=Outcome.INCONCLUSIVE, summary=standing.summary, checked_at=standing.checked_at):
         settle(standing.model, reason=f"{standing.url}: {standing.summary}")
-        alerts.endpoint_unanswered(standing)
+        announcements.endpoint_unanswered(standing)
         retry_soon(standing.model.server)
 
 

@@ -8,7 +8,7 @@ from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from gateway.contract import ALL_ROUTES
-from isolation.actions import alerts
+from isolation import announcements
 from isolation.actions.routes import settle_server
 from isolation.models import Release
 from isolation.models.releases import CHECKLIST
@@ -59,7 +59,7 @@ def observe_release(server: Server, surface: Surface, *, actor: Actor) -> Change
         after = {"version": release.version, "added": release.added_routes, "removed": release.removed_routes}
         change = record(actor, "release.seen", release, before=before, after=after)
         if accepted:
-            alerts.review_opened(release)
+            announcements.review_opened(release)
     settle_server(server, reason=f"The server now runs vLLM {server.version}.")
     return change
 

@@ -12,7 +12,7 @@ from audit.actors import Actor, System, only_saltern
 from audit.errors import Conflict
 from audit.reconcilers import wake_on_commit
 from gateway.contract import AUDIO_ROUTES
-from isolation.actions import alerts
+from isolation import announcements
 from isolation.models import CheckRun, RouteException, ServerSchedule, Standing, TenantSchedule
 from isolation.probes.findings import Finding, Outcome
 from isolation.queries.routes import clearances_of
@@ -33,7 +33,7 @@ Evidence = dict[tuple[ServedModel, str], list[Finding]]
 
 
 def accept_evidence(run: CheckRun, evidence: Evidence, basis: dict[str, Any], *, actor: Actor) -> None:
-    """Findings that hold for every endpoint of their models' servers."""
+    """Findings that hold for every endpoint of their models' servers. Kept for programs of earlier releases."""
     by_endpoint: dict[Endpoint, Evidence] = {}
     for (model, route), findings in evidence.items():
         for endpoint in model.server.endpoints.all():
@@ -79,12 +79,12 @@ def _accept(
         elif not is_same or any(standing.basis.get(name, was) != was for name, was in earlier_basis.items()):
             end_exception(exception, actor=ACTOR, reason="The server or the gateways have changed since it was made.")
     if standing.failing_since and not was_failing:
-        alerts.endpoint_failed(standing)
+        announcements.endpoint_failed(standing)
         # Whatever loses the salt for one model or route most likely loses it for the others.
         endpoint.standings.filter(proven=True).exclude(run=run).update(recheck=True)
         retry_soon(standing.model.server)
     elif was_proven and not standing.proven and not was_failing:
-        alerts.route_closed(standing, standing.summary)
+        announcements.route_closed(standing, standing.summary)
         retry_soon(standing.model.server, RECHECK)
 
 
@@ -141,7 +141,7 @@ def end_exception(exception: RouteException, *, actor: Actor, reason: str) -> No
     standing = exception.standing
     settle(standing.model, reason=f"The exception for {standing.route} ended.")
     if not standing.proven:
-        alerts.route_closed(standing, f"Its exception ended: {reason}")
+        announcements.route_closed(standing, f"Its exception ended: {reason}")
 
 
 def _is_overtaken(run: CheckRun, findings: Sequence[Finding], standing: Standing) -> bool:

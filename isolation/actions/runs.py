@@ -11,7 +11,7 @@ from audit.actors import Actor, only_saltern
 from audit.errors import Conflict
 from audit.models import ChangeRecord
 from audit.retries import Backoff
-from isolation.actions import alerts
+from isolation import announcements
 from isolation.actions.routes import ACTOR
 from isolation.models import CheckRun, Result, ServerSchedule, Trigger
 from isolation.probes.findings import ROUTE_CHECKS, Check, Finding, Method, Outcome, verdict
@@ -78,7 +78,7 @@ def store(run: CheckRun, findings: Iterable[Finding], **place: Any) -> None:
         result = Result.objects.create(run=run, kind=finding.check, **fields, **place)
         if finding.outcome == Outcome.FAILED and finding.check not in ROUTE_CHECKS:
             alike = Result.objects.filter(kind=result.kind, server=result.server, tenant=result.tenant, url=result.url)
-            alerts.check_failed(result, alike.filter(outcome=Outcome.PASSED).last())
+            announcements.check_failed(result, alike.filter(outcome=Outcome.PASSED).last())
 
 
 @audited_action(only_saltern)

@@ -25,7 +25,7 @@ MAX_RPM, MAX_TPM = 6000, 30_000_000
 _LEAST_MINUTES = 10
 
 
-class TooMuch(Exception):
+class LoadLimitExceeded(Exception):
     """The plan is over a bound. The message says what would fit."""
 
 
@@ -45,7 +45,7 @@ def room_in(model: ServedModel) -> int | None:
 
 
 def plan(test: LoadTest) -> list[Workload]:
-    """Unsaved, and heaviest first. Raises `TooMuch`."""
+    """Unsaved, and heaviest first. Raises `LoadLimitExceeded`."""
     models, entered = usable_models(test.server), {entry["name"]: entry for entry in test.entered}
     busiest, favourites = _busiest_hours(test.server), _requests_by_model(test.server)
     workloads = []
@@ -146,7 +146,7 @@ def _require_within_bounds(test: LoadTest, workloads: Sequence[Workload]) -> Non
     rpm = sum(workload.rpm for workload in workloads)
     tpm = sum(workload.rpm * (workload.prompt_tokens + workload.output_tokens) for workload in workloads)
     if (excess := max(rpm / MAX_RPM, tpm / MAX_TPM)) > 1:
-        raise TooMuch(
+        raise LoadLimitExceeded(
             f"Nothing was sent: it comes to {rpm:,.0f} requests and {tpm:,.0f} tokens a minute, and a load test sends "
             f"at most {MAX_RPM:,} and {MAX_TPM:,}. Try a factor below {float(test.factor) / excess:.2g}."
         )

@@ -45,7 +45,7 @@ def execute(test: LoadTest) -> None:
     run, note = Run(test), ""
     try:
         run.carry_out()
-    except (Interrupted, Unanswered, VaultError, planning.TooMuch) as error:
+    except (Interrupted, Unanswered, VaultError, planning.LoadLimitExceeded) as error:
         note = str(error)
     except LockLost:
         raise

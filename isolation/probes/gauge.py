@@ -158,7 +158,7 @@ class Gauge:
         return first
 
     def prime_blindly(self, sender: Sender, prompt: str) -> None:
-        """The same where no count shows a miss, after a first request. A cache is left out once in 40 times."""
+        """Prime where no count shows a miss, after a first request. A cache is left out once in 40 times."""
         self.send([Probe(sender, prompt)] * (4 * self.caches - 4))
         self.wait()
 

@@ -23,6 +23,7 @@ from isolation.probes.client import Reply
 ERROR_RATE = 1e-4
 #: The numbers of rounds after which the samples are judged. The error rate is divided among them.
 LOOKS = (10, 20, 40, 80)
+#: Kept for programs of earlier releases.
 DEEP_LOOKS = (100,)
 MAX_SECONDS = 240
 #: The most that noise is taken for a leak, each time that a trial looks at its samples.

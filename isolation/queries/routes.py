@@ -65,7 +65,7 @@ def clearances_of(model: ServedModel) -> dict[str, dict[str, dict[str, str]]]:
 
 
 def routes_to_clear(model: ServedModel) -> list[str]:
-    """Those that may be open at one endpoint or more."""
+    """Those that may be open at one endpoint or more. Kept for programs of earlier releases."""
     return sorted({route for routes in clearances_of(model).values() for route in routes})
 
 

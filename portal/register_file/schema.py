@@ -38,7 +38,7 @@ def _schema(field: Any) -> dict[str, Any]:
     if isinstance(field, serializers.ListField):
         found = {"type": "array", "items": _schema(field.child), "maxItems": field.max_length}
     else:
-        types = _TYPES.get(type(field), ["string"]) + ["null"] * field.allow_null
+        types = _TYPES.get(type(field), ["string"]) + (["null"] if field.allow_null else [])
         found = {"type": types, "maxLength": getattr(field, "max_length", None)}
         found |= {name: int(bound) for key, name in _BOUNDS.items() if (bound := getattr(field, key, None)) is not None}
     return {name: value for name, value in found.items() if value is not None}

@@ -51,12 +51,12 @@ def declare(
         raise ValidationError({"server": "Name a tenant or a server, not both."})
     scope = Emergency.Scope.TENANT if tenant else Emergency.Scope.SERVER if server else Emergency.Scope.EVERYONE
     emergency = Emergency(scope=scope, tenant=tenant, server=server, reason=reason)
-    _start(emergency, Salt.objects.filter(pk__in=_struck(emergency).values("salt")), revoke_keys, actor=actor)
+    _start(emergency, Salt.objects.filter(pk__in=_affected_tenants(emergency).values("salt")), revoke_keys, actor=actor)
     return finish(emergency, actor=actor)
 
 
 def replace_salts(salts: Iterable[Salt], *, actor: Actor, reason: str) -> Emergency:
-    """The same for any choice of salts. Retired ones are skipped."""
+    """Declare an emergency for any choice of salts. Retired ones are skipped."""
     emergency = Emergency(scope=Emergency.Scope.SALTS, reason=reason)
     _start(emergency, Salt.objects.filter(pk__in=[salt.pk for salt in salts], retired_at=None), False, actor=actor)
     return finish(emergency, actor=actor)
@@ -94,7 +94,7 @@ def _start(emergency: Emergency, chosen: QuerySet[Salt], revoke_keys: bool, *, a
     if not (salts := list(chosen.order_by("pk").values_list("pk", flat=True))):
         raise Conflict("No approved tenant is affected, so there is no salt to replace.")
     emergency.declared_by, emergency.declared_at, emergency.pending_salts = actor.actor_name, timezone.now(), salts
-    emergency.keys_revoked = _doomed_keys(emergency).count() if revoke_keys else None
+    emergency.keys_revoked = _keys_to_revoke(emergency).count() if revoke_keys else None
     emergency.save(force_insert=True)
     after = {"scope": emergency.scope, "salts": len(salts), "keys_revoked": emergency.keys_revoked}
     record(actor, "emergency.declared", emergency, after=after, reason=emergency.reason)
@@ -110,7 +110,7 @@ def _replace_batch(emergency: Emergency, actor: Actor) -> None:
     emergency.resume_at = timezone.now() + RESUME_AFTER if emergency.pending_salts else None
     emergency.save(update_fields=["pending_salts", "resume_at"])
 
-    keys = Key.objects.none() if emergency.keys_revoked is None else _doomed_keys(emergency)
+    keys = Key.objects.none() if emergency.keys_revoked is None else _keys_to_revoke(emergency)
     revoked = revoke_unpublished(keys.filter(tenant__salt__in=salts), actor=actor, reason=DISCREET_REASON)
     announcements.keys_revoked(emergency, Counter(revoked.values_list("tenant", flat=True)), DISCREET_REASON)
 
@@ -122,12 +122,12 @@ def _replace_batch(emergency: Emergency, actor: Actor) -> None:
     revoked.update(config_version=Subquery(Tenant.objects.filter(pk=OuterRef("tenant")).values("config_version")))
 
 
-def _struck(emergency: Emergency) -> QuerySet[Tenant]:
+def _affected_tenants(emergency: Emergency) -> QuerySet[Tenant]:
     tenants = Tenant.objects.filter(status__in=APPROVED)
     if emergency.tenant:
         return tenants.filter(pk=emergency.tenant.pk)
     return tenants.filter(allowlist__server=emergency.server) if emergency.server else tenants
 
 
-def _doomed_keys(emergency: Emergency) -> QuerySet[Key]:
-    return Key.objects.filter(usable(), probe=False, tenant__in=_struck(emergency))
+def _keys_to_revoke(emergency: Emergency) -> QuerySet[Key]:
+    return Key.objects.filter(usable(), probe=False, tenant__in=_affected_tenants(emergency))

@@ -103,10 +103,10 @@ def _issue(key: Key, actor: Actor) -> str:
 
 def revoke_unpublished(keys: QuerySet[Key], *, actor: Actor, reason: str) -> QuerySet[Key]:
     """Revoke many keys, and return them. The caller holds the lock, has checked permission, and publishes."""
-    doomed, now = list(keys.select_related("tenant")), timezone.now()
-    revoked = Key.objects.filter(pk__in=[key.pk for key in doomed])
+    chosen, now = list(keys.select_related("tenant")), timezone.now()
+    revoked = Key.objects.filter(pk__in=[key.pk for key in chosen])
     revoked.update(revoked_at=now)
-    record_many(actor, [Entry("key.revoked", key, {"revoked_at": None}, {"revoked_at": now}, reason) for key in doomed])
+    record_many(actor, [Entry("key.revoked", key, {"revoked_at": None}, {"revoked_at": now}, reason) for key in chosen])
     return revoked
 
 

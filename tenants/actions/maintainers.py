@@ -54,7 +54,7 @@ def set_may_approve(maintainer: Maintainer, may_approve: bool, *, actor: Actor, 
 
 
 def remove_all(maintainers: QuerySet[Maintainer], *, actor: Actor, reason: str) -> None:
-    """Likewise."""
+    """The caller holds the transaction and has checked permission."""
     for maintainer in maintainers.select_related("tenant", "person"):
         before, after = {"removed_at": None}, {"removed_at": timezone.now()}
         record(actor, "maintainer.removed", maintainer, before=before, after=after, reason=reason)

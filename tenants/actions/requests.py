@@ -102,7 +102,7 @@ def add_pending(batch: Batch, tenant: Tenant, terms: Terms, *, reason: str, self
 
 
 def edit_pending(batch: Batch, tenant: Tenant, request: TenantRequest, old: Terms, new: Terms, *, reason: str) -> None:
-    """Likewise for `change_tenant` on a pending tenant. The new revision voids the signatures."""
+    """What `change_tenant` writes for a pending tenant. The new revision voids the signatures."""
     tenant.revision += 1
     request.tenant = tenant
     batch.write_terms(tenant, new)

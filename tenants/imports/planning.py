@@ -98,7 +98,7 @@ class ImportPlan:
 
     @cached_property
     def digest(self) -> str:
-        """The same for two plans exactly when they would write the same."""
+        """Equal for two plans exactly when they would write the same."""
         steps = [(step.slug, step.wanted, step.at_once, step.waiting, step.notes) for step in self.steps if step.writes]
         return hashlib.sha256(msgspec.json.encode(steps, order="sorted")).hexdigest()
 

@@ -232,7 +232,7 @@ class Tenant(Limited):
         return moved
 
     def set_status(self, status: Status) -> dict[str, Any]:
-        """The same without saving."""
+        """`move_to` without saving."""
         if status not in MOVES.get(self.status, ()):
             raise Conflict(f"{self.slug} is {self.status}, so it cannot become {status}.")
         before, self.status, self.status_since = self.status, status, timezone.now()

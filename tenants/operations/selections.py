@@ -172,9 +172,10 @@ class SignRequests(InboxOperation):
     def succeeded(self, result: list[Signed]) -> HttpResponse:
         applied = sum(one.applied for one in result)
         parts = [f"You signed {len(result)} request{pluralize(len(result))}."]
-        parts += [f"{applied} {pluralize(applied, 'is,are')} now approved."] * bool(applied)
-        rest = len(result) - applied
-        parts += [f"{rest} still wait{pluralize(rest, 's,')}."] * bool(rest)
+        if applied:
+            parts.append(f"{applied} {pluralize(applied, 'is,are')} now approved.")
+        if rest := len(result) - applied:
+            parts.append(f"{rest} still wait{pluralize(rest, 's,')}.")
         messages.success(self.request, " ".join(parts))
         return super().succeeded(result)
 
@@ -328,7 +329,7 @@ class ChangeLimits(SelectionOperation):
         limits = [
             (TERMS[name].label, shown(name, value)) for name in LIMITS if (value := getattr(tenant, name)) is not None
         ]
-        voids = " The signatures on its open request become void." * (tenant.pk in self.with_open_request)
+        voids = " The signatures on its open request become void." if tenant.pk in self.with_open_request else ""
         return (" · ".join(f"{label} {value}" for label, value in limits) or "No limits") + f".{voids}"
 
     def summary(self, result: int) -> str:

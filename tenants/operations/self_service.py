@@ -60,7 +60,7 @@ class RequestOwnTenant(Operation):
         fields["models"].error_messages["required"] = "Tick at least one model."
         fields["name"].label = "Team or project"
         dedicated = [name for name, rule in policy.rules().items() if rule.needs_dedicated]
-        advice = f" For {' or '.join(dedicated)} data, ask an operator for a dedicated server." * bool(dedicated)
+        advice = f" For {' or '.join(dedicated)} data, ask an operator for a dedicated server." if dedicated else ""
         fields["sensitivity"].help_text = SENSITIVITY_HELP + advice
         form.initial = {name: getattr(defaults, name) for name in LIMITS}
         form.initial["sensitivity"] = Sensitivity.INTERNAL

@@ -152,7 +152,7 @@ def _above(defaults: SelfServicePolicy, terms: Terms) -> str:
 
 
 def _values(viewer: Person, request: TenantRequest, current: Terms) -> dict[str, str]:
-    kind = request.kind.capitalize() + ", self-service" * request.self_service
+    kind = request.kind.capitalize() + (", self-service" if request.self_service else "")
     values = {"Request": kind, "Asked by": request.requested_by, "Reason": plain(request.reason)}
     for name, wanted in request.terms.values().items():
         if name != "name" and name not in viewer.hidden_fields:

@@ -30,7 +30,7 @@ def publish(change: ChangeRecord, *, tenants: Iterable[Tenant] = (), servers: It
 
 
 def publish_key(change: ChangeRecord, key: Key) -> None:
-    """The same for one key, at a cost that does not depend on its tenant's others."""
+    """Publish one key, at a cost that does not depend on its tenant's others."""
     tenant = key.tenant
     in_force = ConfigEntry.objects.filter(kind="tenant", name=tenant.slug, until=None)
     if not in_force.filter(body__contains='"keys":[]').exists():
@@ -41,7 +41,7 @@ def publish_key(change: ChangeRecord, key: Key) -> None:
 
 
 def publish_each(changes: Mapping[Tenant, ChangeRecord], edited_keys: Iterable[Key] = ()) -> None:
-    """The same for many tenants at once. Each one's version is its own record, which its people may read."""
+    """Publish many tenants at once. Each one's version is its own record, which its people may read."""
     if ids := [tenant.pk for tenant in changes]:
         stored = Tenant.objects.filter(pk__in=ids).select_related("salt").prefetch_related("allowlist__server")
         slugs = _store("tenant", {tenant.slug: (changes[tenant], _tenant(tenant)) for tenant in stored})

@@ -79,7 +79,7 @@ class Approval(Answer):
     def _closed(self) -> HttpResponse:
         outcome = latest_outcome(self.subject)
         how = f"was already {outcome.state} by {outcome.by}" if outcome else "is closed"
-        lost = "Your answer was not recorded. " * (self.request.method == "POST")
+        lost = "Your answer was not recorded. " if self.request.method == "POST" else ""
         messages.warning(self.request, f"{lost}The request {how}.")
         return redirect(self.subject)
 
@@ -89,7 +89,7 @@ class Approval(Answer):
     def succeeded(self, result: None) -> HttpResponse:
         # Someone who declines to take a tenant over can no longer see it.
         visible = register.tenants_for(Person.objects.get(pk=self.user.pk)).filter(pk=self.subject.pk)
-        return _go_on(self.request, self.asked, self.back_url() if visible.exists() else reverse("overview"))
+        return _redirect_to_next(self.request, self.asked, self.back_url() if visible.exists() else reverse("overview"))
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:
         viewer, tenant, asked = self.user, self.subject, self.asked
@@ -128,13 +128,13 @@ class SharingRequest(SharingAnswer):
 
     def page(self) -> HttpResponse:
         if self.subject is None:
-            lost = "Your answer was not recorded. " * (self.request.method == "POST")
+            lost = "Your answer was not recorded. " if self.request.method == "POST" else ""
             messages.warning(self.request, f"{lost}That request to share a cache was answered, changed or withdrawn.")
             return redirect("tenants:approvals")
         return super().page()
 
     def succeeded(self, result: None) -> HttpResponse:
-        return _go_on(self.request, self.subject, self.back_url())
+        return _redirect_to_next(self.request, self.subject, self.back_url())
 
     def prepare_form(self, form: forms.Form) -> None:
         form.initial["revision"] = self.subject.tenant.revision
@@ -154,7 +154,7 @@ class SharingRequest(SharingAnswer):
         }
 
 
-def _go_on(request: Any, answered: TenantRequest, otherwise: str) -> HttpResponse:
+def _redirect_to_next(request: Any, answered: TenantRequest, otherwise: str) -> HttpResponse:
     following = inbox.next_turn(request.user, after=answered)
     more = "This is the next that waits for you." if following else "Nothing else waits for you."
     messages.success(request, f"Your answer for {answered.tenant.name} is recorded. {more}")

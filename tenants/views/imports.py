@@ -86,7 +86,8 @@ def confirm(request: Any) -> HttpResponse:
         return _problems(request, plan)
     if previews.unseal(sealed, request.user):
         previews.discard(sealed)
-    waits = " New tenants and widening changes now wait for approval." * any(step.waiting for step in plan.steps)
+    waiting = any(step.waiting for step in plan.steps)
+    waits = " New tenants and widening changes now wait for approval." if waiting else ""
     messages.success(request, f"Imported: {plan.summary}.{waits}")
     return redirect(plan.filed or "tenants:tenants")
 

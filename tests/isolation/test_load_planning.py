@@ -72,7 +72,7 @@ def test_the_smallest_tenants_are_combined_and_keep_their_load_and_strictest_obj
 
 
 def test_a_plan_over_the_bound_says_which_factor_fits(cast):
-    with pytest.raises(planning.TooMuch, match=r"12,000 requests .* factor below 2\."):
+    with pytest.raises(planning.LoadLimitExceeded, match=r"12,000 requests .* factor below 2\."):
         planned(cast, factor=4, entered=[ENTRY | {"rpm": 3000}])
 
 

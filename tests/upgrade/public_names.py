@@ -6,7 +6,7 @@ import tomllib
 
 #: Code that is reached through something else: a URL, or the few names that the rest of the release imports from it.
 INTERNAL = {
-    "pages and API": r".*\.(operations|views|api|forms|urls|templatetags)(\..+)?",
+    "pages and API": r"(?!web\.).*\.(operations|views|api|forms|urls|templatetags)(\..+)?",
     "isolation suite": r"isolation\.(probes|suite)\..+",
     "import": r"tenants\.imports\..+",
     "simulator": r"simulator\..+",

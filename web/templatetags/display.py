@@ -98,7 +98,7 @@ def price(value: Decimal | str | None) -> str:
 
 @register.filter
 def value_of(value: Any, field: str) -> str:
-    """The same as `plain`, but in the currency where the field holds money. Records keep amounts as text."""
+    """Like `plain`, but in the currency where the field holds money. Records keep amounts as text."""
     if money.shown_currency() and money.is_amount(field) and re.fullmatch(r"\d+(\.\d+)?", str(value)):
         return price(value)
     return plain(value)

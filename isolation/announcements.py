@@ -1,4 +1,4 @@
-"""Who is told what. Each alert goes out once, and only if the transaction that caused it commits."""
+"""Who is told what. Each notice goes out once, and only if the transaction that caused it commits."""
 
 from django.urls import reverse
 
