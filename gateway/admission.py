@@ -146,10 +146,10 @@ class Admission:
             return
         (queue, ticket), visit.place, used = visit.place, None, 0.0
         if visit.sent_at is not None:
-            seconds, visit.sent_at = (visit.elapsed - visit.sent_at) * ticket.sequences, None
-            visit.sequence_seconds += seconds
+            seconds, visit.sent_at = visit.elapsed - visit.sent_at, None
+            visit.sequence_seconds += seconds * ticket.size
             if ticket.charged:
-                used = _tokens_used(_admitted(visit), visit.tokens, seconds)
+                used = _tokens_used(_admitted(visit), visit.tokens, seconds * ticket.sequences)
         queue.release(ticket, used)
 
     def pause_after_refusal(self, visit: Visit) -> float:

@@ -16,6 +16,8 @@ from msgspec import Struct
 #: Up to one place in this many is therefore kept for recent tenants that want no more than `LIGHT_DEMAND` places.
 SPARE_ONE_IN = 12
 LIGHT_DEMAND = 2
+#: Places stay empty while they are gathered for one request, so that is done only for up to this part of a target.
+GATHERED_ONE_IN = 4
 
 
 class Ask(Struct, eq=False):
@@ -48,6 +50,12 @@ class Report(Struct):
     recent: list[str] = []
 
 
+def places_to_start(size: int, capacity: int) -> int:
+    """A wide request starts on one free place, and overdraws the target: nothing else starts until it is within its
+    capacity again. Waiting for all its places would idle the server, and light tenants could keep it out for ever."""
+    return size if size <= max(capacity // GATHERED_ONE_IN, LIGHT_DEMAND) else 1
+
+
 def assign(
     capacities: Mapping[str, int], own: Report, asks: Iterable[Iterable[Ask]], others: Sequence[Report]
 ) -> Iterator[tuple[Ask, str]]:
@@ -71,11 +79,14 @@ def assign(
                 continue
             takes_spare = tenant in light and ask.size <= spare
             usable = [name for name in ask.targets if takes_spare or name not in promised]
-            target = next((name for name in usable if free[name] >= ask.size), None)
-            if target is None or not (takes_spare or _leaves(spare, ask, free, capacities)):
-                promised.update(heapq.nlargest(1, usable, key=free.__getitem__))
+            if not usable:
                 continue
-            free[target] -= ask.size
+            target = next((name for name in usable if free[name] >= ask.size), "") or max(usable, key=free.__getitem__)
+            needed = places_to_start(ask.size, capacities[target])
+            if free[target] < needed or not (takes_spare or _leaves(spare, needed, ask.targets, free, capacities)):
+                promised.add(max(usable, key=free.__getitem__))
+                continue
+            free[target] = max(free[target] - ask.size, 0)
             served[tenant] += ask.cost
             spare -= ask.size if takes_spare else 0
             if index < len(own.lines):
@@ -102,9 +113,10 @@ def _spare_places(capacity: int, reports: Sequence[Report]) -> tuple[set[str], i
     return light, max(kept - sum(held[tenant] for tenant in light), 0)
 
 
-def _leaves(spare: int, ask: Ask, free: Mapping[str, int], capacities: Mapping[str, int]) -> bool:
+def _leaves(
+    spare: int, needed: int, targets: Sequence[str], free: Mapping[str, int], capacities: Mapping[str, int]
+) -> bool:
     if not spare:
         return True
-    capacity = sum(capacities[name] for name in ask.targets)
-    kept = min(spare, capacity // SPARE_ONE_IN, capacity - ask.size)
-    return sum(free[name] for name in ask.targets) - ask.size >= kept
+    capacity = sum(capacities[name] for name in targets)
+    return sum(free[name] for name in targets) - needed >= min(spare, capacity // SPARE_ONE_IN)

@@ -13,7 +13,7 @@ from gateway.policy.errors import Refusal, RequestError
 from gateway.series import Reason
 from gateway.settings import Settings
 from gateway.sharing.board import Board, Count
-from gateway.sharing.order import Ask, Line, Report, assign
+from gateway.sharing.order import Ask, Line, Report, assign, places_to_start
 from gateway.sharing.targets import Target, first_not_overloaded, targets_of
 
 logger = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class Queue:
         tenant, loop = ticket.tenant, asyncio.get_running_loop()
         if self._waiting[tenant] >= (most := max(MAX_BACKLOG * sum(self._capacities.values()), MIN_WAITING)):
             raise server_full(f"{most:,} of the tenant's requests are already waiting for it")
-        self._line_up(ticket, options())
+        self._enqueue(ticket, options())
         ticket.options = options
         if not self._waiting[tenant]:
             self._arrived.add(tenant)
@@ -111,10 +111,10 @@ class Queue:
 
     def release(self, ticket: Ticket, tokens: float) -> None:
         """`tokens` is what the request used, which replaces what it was first charged."""
-        self._step_out(ticket)
+        self._dequeue(ticket)
         if ticket.charged:
             self._charge(ticket.tenant, tokens / ticket.weight - ticket.cost)
-        self._let_go(ticket)
+        self._free(ticket)
         self._wake()
 
     def review(self) -> None:
@@ -127,16 +127,16 @@ class Queue:
             try:
                 targets = ticket.options()
             except RequestError as error:
-                self._step_out(ticket, error)
+                self._dequeue(ticket, error)
                 continue
             if ticket.target and ticket.target not in targets:
-                self._let_go(ticket)
+                self._free(ticket)
             if self.server.capacity:
-                self._line_up(ticket, targets)
+                self._enqueue(ticket, targets)
             else:
-                self._let_go(ticket)
+                self._free(ticket)
                 self._hold(ticket, first_not_overloaded(targets))
-                self._step_out(ticket)
+                self._dequeue(ticket)
         self._wake()
 
     def _wake(self) -> None:
@@ -190,7 +190,7 @@ class Queue:
         self._clock = max(self._clock, min(served))
 
     async def _exchange(self, claims: list[Ticket]) -> None:
-        room = {each.target.name: each.target.capacity - each.target.held for each in claims if each.target}
+        room = {each.target.name: _room_for_others(each, each.target) for each in claims if each.target}
         self._forget_idle_tenants()
         counts = [self._counts[tenant] for tenant in self._unsent.union(self._waiting)]
         self._unsent.clear()
@@ -203,9 +203,9 @@ class Queue:
                 if ticket.turn and ticket.target and accepted:
                     ticket.charged = True
                     self._charge(ticket.tenant, ticket.cost)
-                    self._step_out(ticket)
+                    self._dequeue(ticket)
                 elif ticket.turn:
-                    self._let_go(ticket)
+                    self._free(ticket)
             if claims:
                 self._changed.set()
         if answer:
@@ -235,7 +235,7 @@ class Queue:
         self._counts[tenant].add(amount)
         self._unsent.add(tenant)
 
-    def _line_up(self, ticket: Ticket, targets: list[Target]) -> None:
+    def _enqueue(self, ticket: Ticket, targets: list[Target]) -> None:
         ticket.targets = [target.name for target in targets]
         if not ticket.target:
             ticket.size = min(ticket.sequences, *(target.capacity for target in targets))
@@ -243,9 +243,9 @@ class Queue:
         self._lines.setdefault(ticket.line, {})[ticket] = None
 
     def _expire(self, ticket: Ticket) -> None:
-        self._step_out(ticket, server_full(f"the request found no place in {self._settings.queue_timeout:g} seconds"))
+        self._dequeue(ticket, server_full(f"the request found no place in {self._settings.queue_timeout:g} seconds"))
 
-    def _step_out(self, ticket: Ticket, error: RequestError | None = None) -> None:
+    def _dequeue(self, ticket: Ticket, error: RequestError | None = None) -> None:
         if (turn := ticket.turn) is None:
             return
         ticket.turn = None
@@ -266,11 +266,16 @@ class Queue:
         target.held += ticket.size
         self._holders[ticket.tenant] += ticket.size
 
-    def _let_go(self, ticket: Ticket) -> None:
+    def _free(self, ticket: Ticket) -> None:
         if ticket.target:
             ticket.target.held -= ticket.size
             ticket.target = None
             _subtract(self._holders, ticket.tenant, ticket.size)
+
+
+def _room_for_others(last_claim: Ticket, target: Target) -> int:
+    """What the other replicas may hold of a target, for this one's claims there to stand."""
+    return target.capacity - target.held + last_claim.size - places_to_start(last_claim.size, target.capacity)
 
 
 def _first_unclaimed(tickets: Iterable[Ticket]) -> tuple[int, Ticket | None]:

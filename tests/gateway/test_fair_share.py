@@ -1,4 +1,5 @@
 import json
+import time
 from collections import Counter
 
 import pytest
@@ -95,7 +96,24 @@ def test_batches_to_embed_take_a_place_for_each_input_so_a_quiet_tenant_waits_fo
     server.wait_for(1)
     send(gateway, "b", route="embeddings", model="embed", input=["b"])
     wait_until_waiting(gateway, 3)
-    assert (served_in_turn(server, 4, lambda text: 1000), server.most_open) == ("abaa", 1)
+    server.release(1000)
+    server.wait_for(3)
+    assert (sorted(each.text for each in server.open), gateway.replica.places.waiting) == (["a", "b"], 1)
+
+
+def test_a_batch_starts_beside_what_another_replica_holds_and_counts_as_its_places(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url, capacity=24)])
+    one, two, began = rig.start(), rig.start(), time.monotonic()
+    send(one, "b")
+    server.wait_for(1)
+    (batch,) = send(two, "a", route="embeddings", model="embed", input=["a"] * 2000)
+    server.wait_for(2)
+    send(two, "a")
+    wait_until_waiting(two, 1)
+    server.release(position=1)
+    two.logged(batch.reply())
+    assert 0 < two.metric(series.SEQUENCE_SECONDS, tenant="a", server="shared") <= 24 * (time.monotonic() - began)
 
 
 def test_waiting_is_bounded_in_time_and_size_and_is_not_billed(rig, full, send, monkeypatch):

@@ -36,8 +36,23 @@ def test_a_place_is_left_for_a_tenant_whose_turn_it_is_at_another_replica():
 
 
 def test_small_requests_do_not_pass_a_large_one_for_ever_but_may_use_other_targets():
-    own = Report({"x": 2, "y": 3}, lines=[line("large", size=4), line("small", 9, served=1)])
-    assert [(each.tenant, target) for each, target in granted({"x": 4, "y": 4}, own)] == [("small", "y")]
+    own = Report({"x": 14, "y": 15}, lines=[line("large", size=4), line("small", 9, served=1)])
+    assert [(each.tenant, target) for each, target in granted({"x": 16, "y": 16}, own)] == [("small", "y")]
+
+
+def test_a_wide_request_takes_a_target_that_it_fits_or_else_overdraws_the_emptiest():
+    def targets(held):
+        own = Report(held, lines=[line("wide", size=6), line("small", 9, served=1, excluded="x")])
+        return [target for _, target in granted({"x": 8, "y": 8}, own)]
+
+    assert targets({"x": 7, "y": 1}) == ["y", "y"]
+    assert targets({"x": 7, "y": 5}) == ["y"]
+    assert targets({"x": 8, "y": 13}) == []
+
+
+def test_a_light_tenant_cannot_keep_a_wide_request_out():
+    own = Report({"x": 1}, {"light": 1}, [line("wide", size=24)], ["light", "wide"])
+    assert shares({"x": 24}, own) == {"wide": 1}
 
 
 def test_a_spare_place_is_kept_only_while_a_light_tenant_is_about_and_does_not_hold_it():
