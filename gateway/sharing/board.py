@@ -74,6 +74,7 @@ class Board:
         for count in counts:
             count.unsent = count.floor = 0
         if self.problem:
+            _keep_for_later(counts)
             return None
         try:
             async with asyncio.timeout(store.TIMEOUT):
@@ -83,6 +84,7 @@ class Board:
                 self.problem = f"Redis is not answering ({type(error).__name__}), so each replica fills servers alone."
                 logger.warning("%s", self.problem)
                 self._on_change()
+            _keep_for_later(counts)
             return None
         for count, served in zip(counts, answer.served, strict=True):
             count.served = max(served + count.unsent, count.floor)
@@ -102,6 +104,12 @@ class Board:
                 for server in () if self.problem else servers:
                     await self._redis.hdel(_key(server), self._process)
         await self._redis.aclose()
+
+
+def _keep_for_later(counts: Sequence[Count]) -> None:
+    """Redis may come back with its old counts, which would put these tenants ahead of any first seen meanwhile."""
+    for count in counts:
+        count.floor = count.served
 
 
 def _key(server: str) -> str:

@@ -119,8 +119,6 @@ class Queue:
 
     def review(self) -> None:
         """Call when the config or a target's health has changed what waiting requests may use."""
-        if not self._lines:
-            return
         tickets = sorted((ticket for line in self._lines.values() for ticket in line), key=lambda each: each.since)
         self._lines = {}
         for ticket in tickets:
@@ -216,7 +214,8 @@ class Queue:
         lines = []
         for (tenant, usable), tickets in self._lines.items():
             claimed, first = _first_unclaimed(tickets)
-            if first:
+            # A count that has yet to be raised would become the floor of whoever arrives at another replica.
+            if first and tenant not in self._arrived:
                 excluded = [name for name in self._by_name if name not in usable]
                 served, since, length = self._counts[tenant].served, first.since + self._offset, len(tickets) - claimed
                 lines.append(Line(tenant, served, since, length, first.size, first.cost, excluded))

@@ -1,6 +1,7 @@
 import json
 import time
 from collections import Counter
+from unittest.mock import AsyncMock
 
 import pytest
 import redis
@@ -28,9 +29,13 @@ def wait_until_waiting(gateway, count):
     wait_for(lambda: gateway.replica.places.waiting == count, f"{count} requests to wait", interval=0.002)
 
 
+def queue_of(gateway):
+    return gateway.replica.places.queue(gateway.replica.register.servers["shared"])
+
+
 def wait_until_known(gateway, slug):
     """Until the gateway has heard that the tenant is waiting at another replica."""
-    queue = gateway.replica.places.queue(gateway.replica.register.servers["shared"])
+    queue = queue_of(gateway)
     wait_for(lambda: any(line.tenant == slug for report in queue._others for line in report.lines), interval=0.002)
 
 
@@ -267,3 +272,57 @@ def test_only_a_fair_router_is_told_the_tenant_and_no_caller_can_name_another(ri
     rig.publish(servers=[shared(fair_router=True)])
     gateway.post(headers={name: "b"})
     assert [received.headers.get(name) for received in sim.requests] == [None, "a"]
+
+
+def test_what_was_served_while_redis_was_away_still_counts_afterwards(rig, full, send, monkeypatch):
+    gateway = rig.start()
+    board = gateway.replica.places.board
+    send(gateway, "a", 12)
+    served_in_turn(full, 1)
+    full.wait_for(2)
+    with monkeypatch.context() as away:
+        away.setattr(board, "_script", AsyncMock(side_effect=redis.ConnectionError))
+        away.setattr(board._redis, "ping", AsyncMock(side_effect=redis.ConnectionError))
+        wait_for(lambda: board.problem)
+        for done in range(3, 7):
+            full.release(1000)
+            full.wait_for(done)
+        send(gateway, "b", 4)
+        wait_until_waiting(gateway, 10)
+        wait_for(lambda: not queue_of(gateway)._arrived)
+    back = time.monotonic()
+    wait_for(lambda: queue_of(gateway)._answered_at > back)
+    for done in range(7, 11):
+        full.release(1000)
+        full.wait_for(done)
+    assert "".join(each.text for each in full.seen[6:]).count("b") >= 2
+
+
+def test_other_replicas_never_hear_of_a_newcomers_count_before_it_is_raised(rig, full, send, monkeypatch):
+    idle, busy, told = rig.start(), rig.start(), []
+    send(busy, "a", 8)
+    served_in_turn(full, 3, lambda text: 10_000)
+    full.wait_for(4)
+    exchange = idle.replica.places.board.exchange
+
+    def noting(server, report, *more):
+        told.extend(line.served for line in report.lines)
+        return exchange(server, report, *more)
+
+    monkeypatch.setattr(idle.replica.places.board, "exchange", noting)
+    monkeypatch.setattr("gateway.sharing.queue._FRESH_SECONDS", 0)
+    send(idle, "b")
+    assert min(wait_for(lambda: told)) >= 30_000
+
+
+def test_a_new_capacity_counts_what_another_replica_already_has_open(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url)])
+    one, two = rig.start(), rig.start()
+    send(one, "a", 4)
+    server.wait_for(4)
+    rig.publish(servers=[shared(server.url, capacity=4)])
+    wait_for(lambda: any(report.held for report in queue_of(two)._others))
+    send(two, "a", 4)
+    wait_until_waiting(two, 4)
+    assert server.most_open == 4
