@@ -13,7 +13,7 @@ from gateway.limits.waste import LARGE_BODY_BYTES, Waste
 from gateway.logs import user_hash
 from gateway.policy.checking import Submission, check
 from gateway.policy.endpoints import require_within
-from gateway.policy.errors import Refusal
+from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call, place
 from gateway.policy.register import Caller, Change, Register
 from gateway.policy.routing import pinned_engine, pinned_url
@@ -31,6 +31,13 @@ from gateway.visit import Visit
 _FIRST_OUTPUT_TOKENS = 128
 #: One that is abandoned is taken to have generated at this rate, and no request counts as less than the second.
 _TOKENS_A_SECOND, _LEAST_TOKENS = 50, 32
+
+
+class _Moved(RequestError):
+    """Ends a wait for a server that no longer serves the caller this model. The request is checked again."""
+
+    def __init__(self) -> None:
+        super().__init__(503, "The model has moved.")
 
 
 class Admission:
@@ -55,6 +62,7 @@ class Admission:
     def follow(self, change: Change) -> None:
         self._generation += 1
         self._places.follow(change)
+        self._counting.review()
 
     def receive(self, visit: Visit, caller: Caller, size: int) -> None:
         visit.sender = _queued_as(caller)
@@ -102,14 +110,19 @@ class Admission:
         while True:
             self.vacate(visit)
             call = _admitted(visit)
-            target = await self._wait(visit, call)
+            try:
+                target = await self._wait(visit, call)
+            except _Moved:
+                await self._check(visit, self._authenticate(visit))
+                continue
             if not self._is_outdated(visit, call):
                 break
             # The salt, the allowlist or the server's policy may have changed, and the change may have been confirmed.
             if not visit.raw:
                 raise _changed(call)
             renewed = await self._check(visit, self._authenticate(visit))
-            if renewed.server.name == call.server.name and target.url in self.open_urls(visit):
+            keeps_its_place = renewed.server.name == call.server.name and target.url in self.open_urls(visit)
+            if keeps_its_place and not self._is_outdated(visit, renewed):  # Config can come while the child parses.
                 call = renewed
                 break
         self._drop_raw(visit)
@@ -225,9 +238,9 @@ class Admission:
         ticket = Ticket(size, 0, (), tenant, weight, size)
         visit.place = queue, ticket
         if queue.server.capacity and not call.uses_engine:
-            started = visit.elapsed
+            started, seconds = visit.elapsed, self._settings.queue_timeout - visit.waited
             try:
-                visit.counting_turn = await self._counting.take(tenant, self._settings.queue_timeout - visit.waited)
+                visit.counting_turn = await self._counting.take(tenant, seconds, partial(self._authenticate, visit))
             finally:
                 visit.waited += visit.elapsed - started
         # An isolation probe times its request, so it must not wait here. It still takes a place from those that do.
@@ -244,7 +257,9 @@ class Admission:
         return ticket.target
 
     def _targets_while_waiting(self, visit: Visit, call: Call) -> list[Target]:
-        place(self._register, self._authenticate(visit), {"model": call.model.name})
+        server, model = place(self._register, self._authenticate(visit), {"model": call.model.name})
+        if visit.raw and (server.name, model.name) != (call.server.name, call.model.name):
+            raise _Moved
         return self._targets(visit, call)
 
     def _targets(self, visit: Visit, call: Call) -> list[Target]:
