@@ -146,6 +146,7 @@ class Health:
 
     async def _fault(self, target: Target, check: Call) -> str:
         """Empty if the target passes."""
+        started = time.monotonic()
         try:
             api_keys = self._replica.admission.api_keys(check)
             async with asyncio.timeout(CHECK_TIMEOUT):
@@ -156,7 +157,8 @@ class Health:
                 finally:
                     answer.close()
         except TimeoutError:
-            return f"it gave no answer in {CHECK_TIMEOUT:g} seconds"
+            # The check waits in vLLM's first-come queue, so a busy target can answer others and not reach it.
+            return "" if target.heard_at > started else f"it gave no answer in {CHECK_TIMEOUT:g} seconds"
         except (RequestError, aiohttp.ClientError, aiohttp.http.HttpProcessingError):
             return "its connection failed"
         if answer.status >= 500 or answer.status in (401, 403):

@@ -1,5 +1,7 @@
 """Which endpoint and engine gets a request, and what happens when one fails."""
 
+import asyncio
+
 import pytest
 from msgspec.structs import replace
 
@@ -158,3 +160,23 @@ def test_when_every_endpoint_is_out_they_are_still_tried(pair, gateway):
     wait_for(lambda: gateway.post().status_code == 500 and len(gateway.status.ejected) == 2)
     before = sum(len(server.seen) for server in pair)
     assert (gateway.post().status_code, sum(len(server.seen) for server in pair)) == (500, before + 1)
+
+
+def test_an_endpoint_that_answers_others_is_not_ejected_for_a_check_that_is_queued(pair, gateway, send, monkeypatch):
+    own, _ = pair
+    own.mode = "hang"
+    (earlier,) = send(gateway, "a")
+    own.wait_for(1)
+    (leaver,) = send(gateway, "a")
+    own.wait_for(2)
+    timeouts, timeout = [], asyncio.timeout
+    monkeypatch.setattr("gateway.proxy.health.CHECK_TIMEOUT", 3601)
+    monkeypatch.setattr(asyncio, "timeout", lambda delay: timeouts.append((delay, made := timeout(delay))) or made)
+    leaver.close()
+    wait_for(lambda: own.checks)
+    own.release()
+    gateway.logged(earlier.reply())
+    check = dict(timeouts)[3601]
+    check._task.get_loop().call_soon_threadsafe(check.reschedule, 0)
+    wait_for(lambda: gateway.replica.open_requests == 0)
+    assert gateway.replica.places.ejected_urls == []
