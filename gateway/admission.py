@@ -185,7 +185,7 @@ class Admission:
 
     async def _check(self, visit: Visit, caller: Caller) -> Call:
         raw = visit.raw
-        if is_light(raw):
+        if is_light(visit.route, raw):
             found = check(self._submission(visit, caller), self._register)
         else:
             found = await self.checker.check_in_turn(visit.sender, raw, partial(self._submit_in_turn, visit))

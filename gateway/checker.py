@@ -14,8 +14,8 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from gateway.child import Child, Job
-from gateway.contract import Config, Server, Version
-from gateway.policy.checking import Checked, Submission, check, check_apart, clean_apart
+from gateway.contract import AUDIO_ROUTES, Config, Server, Version
+from gateway.policy.checking import Checked, Submission, check, check_apart, clean_apart, clean_events_apart
 from gateway.policy.errors import RequestError
 from gateway.policy.register import Register
 from gateway.policy.replies import Reply
@@ -30,12 +30,13 @@ BULK_BYTES = 128 * 1024
 _NOT_COUNTED = bytes(set(range(256)) - set(b",[{"))
 
 
-def is_light(raw: bytes) -> bool:
-    return len(raw) <= LIGHT_BYTES and _values(raw) <= LIGHT_VALUES
+def is_light(route: str, raw: bytes) -> bool:
+    return _is_within(route, raw, LIGHT_BYTES, LIGHT_VALUES)
 
 
-def _values(raw: bytes) -> int:
-    return len(raw.translate(None, _NOT_COUNTED))
+def _is_within(route: str, raw: bytes, size: int, values: int) -> bool:
+    """A form never is: a few kilobytes of its parts' headers can take as long as megabytes of JSON."""
+    return len(raw) <= size and route not in AUDIO_ROUTES and len(raw.translate(None, _NOT_COUNTED)) <= values
 
 
 class Checker:
@@ -55,7 +56,7 @@ class Checker:
         """`submit` is called whenever a turn comes, and may refuse the request unparsed."""
         await self.turn(sender)
         given = submit()
-        if len(raw) <= INLINE_BYTES and _values(raw) <= INLINE_VALUES:
+        if _is_within(given.route, raw, INLINE_BYTES, INLINE_VALUES):
             return check(given, self._register)
         return await self._check_in_child(sender, raw, submit)
 
@@ -67,6 +68,13 @@ class Checker:
         if isinstance(result, RequestError):
             raise result
         return result, cleaned
+
+    async def clean_events(self, sender: str, reply: Reply, events: bytes) -> tuple[Reply, bytes]:
+        """What `reply.clean_events` makes of large ones, and the reply to go on with."""
+        job, cleaned = partial(clean_events_apart, reply), BytesIO()
+        async with self._places_in_line.setdefault(sender, asyncio.Lock()):
+            reply = await self.child.run(lambda: job, deque([events]), cleaned.write)
+        return reply, cleaned.getvalue()
 
     async def _check_in_child(self, sender: str, raw: bytes, submit: Callable[[], Submission]) -> Checked:
         servers: dict[str, Server] = {}

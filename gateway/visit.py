@@ -123,6 +123,11 @@ class Visit:
     def pass_chunk(self, reply: Reply, chunk: bytes) -> bytes:
         """An empty chunk ends the stream."""
         events = reply.feed(chunk) if chunk else reply.rest()
+        self.follow(reply)
+        return events
+
+    def follow(self, reply: Reply) -> None:
+        """Note how far a stream has got."""
         self.tokens = reply.tokens
         if self.first_token is None and reply.tokens_seen:
             self.first_token = self.elapsed
@@ -133,4 +138,3 @@ class Visit:
         elif reply.ended:
             # Clients hang up as soon as they see the last event, which is not abandoning the request.
             self.succeed()
-        return events

@@ -100,6 +100,7 @@ class Fence:
 
     async def _read(self, receive: Receive, visit: Visit, caller: Caller) -> bytes:
         settings, body = self._replica.settings, bytearray()
+        self._replica.receive(visit, caller, 0)  # It holds memory from now on, even if no byte ever comes.
         try:
             async with asyncio.timeout(settings.client_timeout):
                 while (message := await receive())["type"] == "http.request":

@@ -80,3 +80,7 @@ def clean_apart(reply: Reply, text: bytes) -> tuple[Tokens | RequestError, bytes
     except RequestError as error:
         return error.with_traceback(None), b""
     return reply.tokens, text
+
+
+def clean_events_apart(reply: Reply, events: bytes) -> tuple[Reply, bytes]:
+    return reply, reply.clean_events(events)

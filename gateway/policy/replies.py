@@ -158,9 +158,14 @@ class Reply:
         return json.dumps(json.loads(self.whole(metadata.encode(errors="replace"))))  # As ASCII, on one line.
 
     def feed(self, chunk: bytes) -> bytes:
-        """The events that this chunk completes. A partial one waits, or a secret could slip out in two halves."""
+        """The events that this chunk completes, fit for the caller."""
+        events = self.complete_events(chunk)
+        return self.clean_events(events) if events else b""
+
+    def complete_events(self, chunk: bytes) -> bytes:
+        """As the server sent them. A partial one waits, or a secret could slip out in two halves."""
         if not self._pending and chunk.endswith(b"\n\n"):
-            return self._events(chunk)
+            return chunk
         searched = max(len(self._pending) - 2, 0)
         self._pending += chunk.replace(b"\r", b"")
         end = self._pending.rfind(b"\n\n", searched)
@@ -170,20 +175,20 @@ class Reply:
             return b""
         events = bytes(self._pending[: end + 2])
         del self._pending[: end + 2]
-        return self._events(events)
+        return events
 
     def rest(self) -> bytes:
         """Call when the server has sent all. A last event may lack its blank line, but no more."""
         last = bytes(self._pending).rstrip()
         data = last.partition(b"data:")[2].strip()
-        events = self._events(last + b"\n\n") if data == b"[DONE]" or is_json_object(data) else b""
+        events = self.clean_events(last + b"\n\n") if data == b"[DONE]" or is_json_object(data) else b""
         return events if self.ended or self.failed else events + self._interrupted()
 
     def _interrupted(self) -> bytes:
         self.failed = True
         return unfinished().event(anthropic=self._family == "anthropic")
 
-    def _events(self, events: bytes) -> bytes:
+    def clean_events(self, events: bytes) -> bytes:
         marks = events.count(ROUTE_TABLE[self._call.route].token_mark)
         if marks and not self.tokens_seen and self._family == "openai":
             # Chat opens with a chunk that names the role and holds no token.

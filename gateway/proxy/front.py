@@ -118,6 +118,7 @@ class Front:
             self.health.failed(visit)
 
     async def _read_slowly(self, request: web.BaseRequest, visit: Visit, caller: Caller) -> bytes:
+        self._replica.receive(visit, caller, 0)  # It holds memory from now on, even if no byte ever comes.
         if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         body = BytesIO()

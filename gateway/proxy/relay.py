@@ -27,8 +27,8 @@ Hold = Callable[[int], None]
 _PIECE_BYTES = 64 * 1024
 #: A stream's bytes can be in three places at once: read from the server, being cleaned, and not yet sent.
 _STREAM_COPIES = 3
-#: What a request is counted as from the start has room for this much of a stream.
-_USUAL_STREAM_BYTES = 8 * 1024
+#: What a request is counted as from the start has room for this much of a stream, or of a whole reply.
+_USUAL_STREAM_BYTES, _USUAL_REPLY_BYTES = 8 * 1024, 64 * 1024
 
 
 def interruption(error: Exception) -> RequestError:
@@ -62,7 +62,7 @@ async def relay(
     reply = reply_to(call, api_keys)
     kind = answer.headers.get("Content-Type", "")
     if kind.startswith("text/event-stream") and (call.stream or not isinstance(reply, AudioReply)):
-        return await _stream(request, visit, answer, reply, hold)
+        return await _stream(request, visit, answer, reply, hold, checker)
 
     turn = partial(checker.turn, visit.sender) if checker else None
     pieces = await _read(answer.content, MAX_REPLY_BYTES, hold, turn)
@@ -99,7 +99,10 @@ class LargeResponse(web.StreamResponse):
                 piece = self._pieces.popleft()
                 for start in range(0, len(piece), _PIECE_BYTES):
                     await self.write(piece[start : start + _PIECE_BYTES])
-                await asyncio.sleep(0)  # A caller that keeps up would otherwise never let another request run.
+                # A caller that keeps up would otherwise never let another request run. Not after the last piece,
+                # or its next request could find this one still open.
+                if self._pieces:
+                    await asyncio.sleep(0)
 
 
 async def _read(
@@ -112,13 +115,14 @@ async def _read(
         if turn and size > BULK_BYTES:
             await turn()
         pieces.append(piece := await content.readany())
-        hold(len(piece))
         size += len(piece)
+        if size > _USUAL_REPLY_BYTES:
+            hold(min(len(piece), size - _USUAL_REPLY_BYTES))
     return pieces
 
 
 async def _stream(
-    request: web.BaseRequest, visit: Visit, answer: Answer, reply: Reply, hold: Hold
+    request: web.BaseRequest, visit: Visit, answer: Answer, reply: Reply, hold: Hold, checker: Checker | None
 ) -> web.StreamResponse:
     visit.begin_stream()
     response = web.StreamResponse(headers=visit.reply_headers)
@@ -131,7 +135,11 @@ async def _stream(
                 if (unsent := unsent + len(chunk)) > counted:
                     hold((unsent - counted) * _STREAM_COPIES)
                     counted = unsent
-                events = visit.pass_chunk(reply, chunk)
+                if unsent <= INLINE_BYTES or not (checker and chunk):
+                    events = visit.pass_chunk(reply, chunk)
+                elif events := reply.complete_events(chunk):
+                    reply, events = await checker.clean_events(visit.sender, reply, events)
+                    visit.follow(reply)
             except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError, RequestError) as error:
                 if not reply.tokens_seen and not isinstance(error, RequestError):
                     visit.tokens = None

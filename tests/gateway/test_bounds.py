@@ -1,10 +1,12 @@
 """What one tenant can make the process parse and hold."""
 
+import json
 import os
 import signal
 import socket
 
 import pytest
+import requests
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
@@ -146,7 +148,23 @@ def test_an_upload_that_outgrows_the_tenants_share_is_refused_and_leaves_nothing
 
 
 @pytest.fixture
-def large_replies(rig, shared):
+def answer_with(rig, shared):
+    """Makes a handler the config's server."""
+    runners = []
+
+    async def listen(handler):
+        runners.append(web.ServerRunner(web.Server(handler, handler_cancellation=True)))
+        await runners[-1].setup()
+        await web.TCPSite(runners[-1], "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runners[-1].addresses[0][1]}"
+
+    yield lambda handler: rig.portal.change(servers=[shared(rig.run(listen(handler)))])
+    for runner in runners:
+        rig.run(runner.cleanup())
+
+
+@pytest.fixture
+def large_replies(answer_with):
     async def answer(request):
         stream = (await request.json()).get("stream")
         text = b'{"text":"%b"}' % (b"x" * 20 * MB)
@@ -154,16 +172,7 @@ def large_replies(rig, shared):
             body=b"data: " + text if stream else text, content_type="text/event-stream" if stream else None
         )
 
-    async def listen():
-        runner = web.ServerRunner(web.Server(answer, handler_cancellation=True))
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return runner
-
-    runner = rig.run(listen())
-    rig.portal.change(servers=[shared(f"http://127.0.0.1:{runner.addresses[0][1]}")])
-    yield
-    rig.run(runner.cleanup())
+    answer_with(answer)
 
 
 @pytest.mark.slow
@@ -194,3 +203,56 @@ def test_only_a_run_of_refusals_is_slowed_and_only_for_its_tenant():
 def test_a_buffer_too_small_for_the_largest_body_is_refused_at_the_start(rig):
     with pytest.raises(SettingError, match="BUFFER_BYTES must be at least 268435456"):
         rig.settings(buffer_bytes=100 * MB)
+
+
+def test_a_small_reply_is_delivered_though_another_tenant_has_come_meanwhile(rig, shared, held_server, send):
+    server = held_server()
+    rig.portal.change(servers=[shared(server.url)])
+    gateway = rig.start(max_body_bytes=128 * 1024, buffer_bytes=MB)
+    first, *_ = send(gateway, "a")
+    server.wait_for(1)
+    send(gateway, "a", 2)
+    server.wait_for(3)
+    send(gateway, "b", 2)
+    server.wait_for(5)
+    server.release()
+    assert first.reply().status == 200
+
+
+def test_a_request_counts_against_memory_before_its_body_comes(rig):
+    gateway = rig.start()
+    head = f"POST {ROUTES['chat']} HTTP/1.1\r\nHost: g\r\nx-api-key: {secret('a')}\r\nContent-Length: 99\r\n\r\n"
+    with socket.create_connection(gateway.settings.listen) as caller:
+        caller.sendall(head.encode())
+        wait_for(lambda: gateway.replica.open_requests)
+        assert rig.run(held_by(gateway)) == REQUEST_BYTES
+    wait_for(lambda: gateway.replica.admission.memory.held == 0)
+
+
+async def held_by(gateway):
+    return gateway.replica.admission.memory.held
+
+
+def test_even_a_small_form_meets_the_limits_first_and_is_never_parsed_on_the_loop(rig, gateway, monkeypatch):
+    parsed = []
+    monkeypatch.setattr("gateway.policy.checking.parse_form", lambda *given: parsed.append(given))
+    rig.publish(tenant(limits=Limits(budget=0)))
+    url, form = gateway.url + "/v1/audio/transcriptions", {"data": {"model": "none"}, "files": {"file": b"x"}}
+    replies = [requests.post(url, headers={"x-api-key": secret(name)}, timeout=600, **form) for name in "ab"]
+    assert ([reply.headers[REFUSAL_HEADER] for reply in replies], parsed) == (["budget", "model"], [])
+
+
+def test_a_large_event_is_cleaned_by_the_child_and_its_stream_goes_on(rig, answer_with):
+    large = {"choices": [{"delta": {"content": SALT + "x" * 2 * MB}}]}
+    usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 9}}
+
+    async def answer(request):
+        events = [f"data: {json.dumps(event)}\n\n" for event in (large, usage)]
+        return web.Response(text="".join(events) + "data: [DONE]\n\n", content_type="text/event-stream")
+
+    answer_with(answer)
+    gateway = rig.start()
+    reply = gateway.post(stream=True)
+    assert (SALT in reply.text, reply.text.count("x"), reply.text.endswith("[DONE]\n\n")) == (False, 2 * MB, True)
+    assert gateway.logged(reply)["completion_tokens"] == 9
+    assert gateway.replica.admission.checker.child._process

@@ -1,6 +1,9 @@
+import asyncio
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import HTTPResponse
 
 import msgspec
 import pytest
@@ -240,3 +243,29 @@ def test_a_stream_that_outlasts_the_drain_is_cut_and_still_charged(rig, sim):
     with gateway.post(stream=True):
         gateway.stop()
     assert rig.portal.ledger("estimated_requests") == 1
+
+
+def test_a_kept_connection_takes_a_large_request_straight_after_a_large_reply(rig, shared, held_server):
+    server = held_server()
+    server.mode, server.more = "answer", {"data": "x" * 100_000}
+    rig.portal.change(servers=[shared(server.url)])
+    gateway, content = rig.start(), msgspec.json.encode(body("chat", "y" * 40_000))
+
+    async def other_tenants_work():
+        while True:
+            time.sleep(0.003)  # noqa: ASYNC251
+            await asyncio.sleep(0)
+
+    async def start():
+        return asyncio.create_task(other_tenants_work())
+
+    busy = rig.run(start())
+    try:
+        with connect(gateway, b"") as caller:
+            for _ in range(10):
+                caller.sendall(head(len(content)) + content)
+                with HTTPResponse(caller) as reply:
+                    reply.begin()
+                    assert (reply.status, reply.will_close, len(reply.read()) > 100_000) == (200, False, True)
+    finally:
+        busy.get_loop().call_soon_threadsafe(busy.cancel)
