@@ -18,7 +18,7 @@ from audit.queries import changes_for
 from gateway.request_ids import RequestId, find_in
 from tenants.models import Key, Person, Server
 from tenants.queries.names import each_word, people_matching, tenants_matching
-from tenants.queries.register import keys_for, models_for, tenants_for
+from tenants.queries.register import all_models_for, keys_for, tenants_for
 from usage.spans import SPANS
 from web.api import Input
 from web.templatetags.display import words
@@ -134,8 +134,9 @@ def _people(viewer: Person, text: str) -> Iterator[Result]:
 
 def _models(viewer: Person, text: str) -> Iterator[Result]:
     matches = each_word(text.replace("@", " "), lambda word: Q(name__icontains=word) | Q(server__name__icontains=word))
-    for model in _best(models_for(viewer), matches, text, "name"):
-        yield Result(str(model.pk), model.name, f"on {model.server}", model.get_absolute_url())
+    for model in _best(all_models_for(viewer), matches, text, "name"):
+        state = "" if model.is_available else model.state
+        yield Result(str(model.pk), model.name, f"on {model.server}", model.get_absolute_url(), state)
 
 
 def _servers(viewer: Person, text: str) -> Iterator[Result]:

@@ -32,9 +32,10 @@ def waiting_for(viewer: Person) -> Iterator[Item]:
 
 
 def _ending(viewer: Person) -> Iterator[Item]:
-    """Owners see their own deprecated models throughout, and operators any from its date on."""
+    """Owners and maintainers see their own deprecated models throughout, and operators any from its date on."""
     using = tenants_for(viewer).prefetch_related(None).filter(status__in=APPROVED, allowlist=OuterRef("pk"))
-    concerning = Exists(using.filter(owner=viewer)) & (Q(offered=False) | Q(deprecated_at__isnull=False))
+    theirs = using.filter(Q(owner=viewer) | Q(pk__in=viewer.maintainerships.values("tenant")))
+    concerning = Exists(theirs) & (Q(offered=False) | Q(deprecated_at__isnull=False))
     if viewer.is_operator:
         concerning |= Exists(using) & Q(offered=False) | Q(retires_on__lte=timezone.localdate(), replaced_by=None)
     models = ServedModel.objects.filter(concerning, retired_at=None, server__retired_at=None).select_related("server")

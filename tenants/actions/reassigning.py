@@ -20,7 +20,7 @@ from tenants.models import Isolation, Key, ServedModel, Tenant, TenantRequest
 from tenants.models.register import ENDED
 from tenants.queries.approvals import open_requests
 from tenants.rollout.publishing import publish_each
-from tenants.terms import Terms, with_successor
+from tenants.terms import Terms, kept_models, public_name, with_successor
 
 
 def reassign(model: ServedModel, successor: ServedModel | None, cause: Entry, *, actor: Actor) -> ChangeRecord:
@@ -48,6 +48,8 @@ def reassign(model: ServedModel, successor: ServedModel | None, cause: Entry, *,
             moved.append(Entry(action, tenant, reason=cause.reason, **row.terms.changes_to(terms)))
         if row.waiting:
             wanted = without_model(row.waiting)
+            if successor is None and model.reference in set(row.waiting.models) - set(row.terms.models):
+                wanted = _keeping(terms, wanted)
             if wanted == row.waiting and wanted != terms:
                 continue  # Its terms are still those that were signed, so the revision stays.
             edited.append(_edit(requests[tenant.pk], wanted, terms, reason=cause.reason))
@@ -65,6 +67,13 @@ def reassign(model: ServedModel, successor: ServedModel | None, cause: Entry, *,
     change, *parts = record_many(actor, [cause, *moved, *edited])
     publish_each(dict(zip(served, parts, strict=False)), keys)
     return change
+
+
+def _keeping(in_force: Terms, wanted: Terms) -> Terms:
+    """A request that has lost the model that it asked for no longer gives up those that serve until then."""
+    names = kept_models(in_force, wanted)
+    kept = [reference for reference in in_force.models if public_name(reference) in names]
+    return wanted.with_values(models=tuple(sorted({*wanted.models, *kept})))
 
 
 def _with_alias(aliases: dict[str, str], old: str, new: str) -> dict[str, str]:

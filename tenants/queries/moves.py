@@ -67,9 +67,11 @@ def hold_for(request: TenantRequest) -> str:
 
 
 def warnings_for(request: TenantRequest) -> list[str]:
-    """What its signers should know of the models that it adds."""
+    """What its signers should know of the models that it adds and takes."""
     leaving, arriving = _exchange(request)
     found = []
+    if leaving and not request.terms.models:
+        found.append("It leaves the tenant no model, so all its requests will be refused.")
     for model in arriving:
         old = _namesake(model, leaving)
         found += [obstacle(model, old), *(differences(old, model) if old else ())]

@@ -19,6 +19,7 @@ from notices.models import Notice
 from notices.tasks import write_reminders
 from portal.overview import waiting_for
 from tenants.actions import keys, retirement, servers
+from tenants.actions.maintainers import name_maintainer
 from tenants.actions.requests import change_tenant
 from tenants.discovery import Discovery
 from tenants.models import ServedModel
@@ -237,3 +238,23 @@ def test_the_form_shows_prices_without_trailing_zeros(cast, chat):
     ServedModel.objects.filter(pk=chat.pk).update(prompt_price="0.25", completion_price=100)
     form = cast.browser(cast.operator).get(reverse("tenants:change-model", args=[chat.pk])).context["form"]
     assert [form[f"{kind}_price"].value() for kind in ("prompt", "cached", "completion")] == ["0.25", None, "100"]
+
+
+@pytest.mark.parametrize(("rpm", "left"), [(5, None), (9, ("chat@pool",))])
+def test_retiring_the_model_that_a_swap_asked_for_keeps_the_one_that_serves(cast, rpm, left):
+    tenant = cast.tenant(rpm=5)
+    change_tenant(tenant, actor=cast.owner, reason="Swap", models=["large@pool"], keep_models=True, rpm=rpm)
+    retirement.retire_model(cast.server.served_models.get(name="large"), actor=cast.operator, reason="Gone")
+    request = open_request(tenant)
+    assert (request and request.terms.models, cast.config().tenants[0].models) == (left, {"chat": "pool"})
+
+
+def test_a_maintainer_sees_that_their_tenants_model_ends(cast, chat):
+    name_maintainer(cast.tenant(), actor=cast.owner, email=cast.member.email, reason="Holiday")
+    ends = deprecate(cast, chat, 30)
+    assert f"chat@pool ends on {ends}" in cast.browser(cast.member).get("/").text
+
+
+def test_search_finds_a_retired_model(cast, chat):
+    retirement.retire_model(chat, actor=cast.operator, reason="Gone")
+    assert chat.get_absolute_url() in cast.browser(cast.operator).get("/search/", {"q": "chat"}, follow=True).text
