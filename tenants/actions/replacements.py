@@ -8,20 +8,24 @@ from audit.actors import Actor, only_saltern, require
 from audit.errors import Conflict
 from tenants import permissions
 from tenants.actions.reassigning import reassign
+from tenants.actions.servers import change_model
 from tenants.actions.voiding import void_confirmations
 from tenants.models import ModelReplacement, Person, ServedModel
 from tenants.queries import moves, replacements
 from tenants.rollout.queries import newest_version
 
 State = ModelReplacement.State
+_PRICES = ("prompt_price", "cached_price", "completion_price")
 
 #: As a tenant's verification note, it has the tenant checked again. A pass takes it away.
 MOVED = "It has moved to another model, and is being checked there."
 
 
 @audited_action(permissions.can_operate)
-def request_replacement(model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str) -> ModelReplacement:
-    """Nothing changes for tenants until it is confirmed and the successor is cleared."""
+def request_replacement(
+    model: ServedModel, *, actor: Actor, successor: ServedModel, reason: str, copy_prices: bool = False
+) -> ModelReplacement:
+    """No tenant moves until it is confirmed and the successor is cleared."""
     reload_model(model)
     successor.refresh_from_db()
     if other := replacements.involving(model).first():
@@ -36,6 +40,8 @@ def request_replacement(model: ServedModel, *, actor: Actor, successor: ServedMo
         raise ValidationError({"successor": f"{successor} serves none of the routes of {model}. Choose another."})
     if found := replacements.conflicts(model, successor):
         raise ValidationError({"successor": [f"These tenants cannot move to {successor}:", *found]})
+    if copy_prices and not any(getattr(successor, name) for name in _PRICES):
+        change_model(successor, actor=actor, reason=reason, **{name: getattr(model, name) for name in _PRICES})
     replacement = ModelReplacement.objects.create(
         model=model, successor=successor, reason=reason, requested_by=actor.actor_name
     )

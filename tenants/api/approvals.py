@@ -95,7 +95,10 @@ def requests(request: Any) -> Any:
 
 
 class Inbox(ScopedToViewer, generics.ListAPIView):
-    """What waits for the caller's signature, oldest first, with the requests to share a cache."""
+    """What waits for the caller's signature, oldest first, with the requests to share a cache.
+
+    Replacements of models are under `approvals/replacements/`.
+    """
 
     queryset = TenantRequest.objects.none()
     visible_to = inbox.waiting_for

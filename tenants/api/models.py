@@ -7,8 +7,8 @@ from tenants.api.serializers import StepSerializer
 from tenants.models import ModelReplacement, ServedModel
 from tenants.operations import models as operations
 from tenants.queries.register import all_models_for, models_for
-from tenants.queries.replacements import progress_of
-from web.views import ResourceViewSet
+from tenants.queries.replacements import awaiting, progress_of
+from web.views import ResourceViewSet, api_list
 
 
 class ServedModelSerializer(serializers.ModelSerializer):
@@ -50,6 +50,18 @@ class ServedModelDetailSerializer(ServedModelSerializer):
     def get_replacement(self, model: ServedModel) -> Any:
         progress = progress_of(model, self.context["request"].user)
         return ReplacementSerializer(progress).data if progress else None
+
+
+class WaitingReplacementSerializer(serializers.ModelSerializer):
+    class Meta:
+        model = ModelReplacement
+        fields = ("id", "model", "successor", "reason", "requested_by", "requested_at")
+
+
+@api_list(WaitingReplacementSerializer)
+def waiting_replacements(request: Any) -> Any:
+    """The replacements of models that wait for the caller's confirmation."""
+    return ModelReplacement.objects.filter(pk__in=[each.pk for each in awaiting(request.user)]).order_by("pk")
 
 
 class Models(ResourceViewSet):

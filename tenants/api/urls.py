@@ -21,6 +21,7 @@ urlpatterns = [
     path("tenants/<slug:slug>/sharing-requests/", approvals.sharing_requests, name="sharing-list"),
     path("tenants/<slug:slug>/sharing-requests/<int:pk>/agree/", approvals.agree, name="sharing-agree"),
     path("tenants/<slug:slug>/sharing-requests/<int:pk>/decline/", approvals.decline, name="sharing-decline"),
+    path("approvals/replacements/", models.waiting_replacements, name="approvals-replacements"),
     path("approvals/sign/", selections.sign, name="approvals-sign"),
     path("approvals/reject/", selections.reject, name="approvals-reject"),
     path("selection/suspend/", selections.suspend, name="selection-suspend"),

@@ -3,18 +3,22 @@ from decimal import Decimal
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import redirect
 from django.utils import timezone
 from rest_framework import serializers
 
 from tenants.actions import replacements, retirement, servers
-from tenants.models import Isolation, ServedModel, Tenant
+from tenants.models import Isolation, ModelReplacement, ServedModel, Tenant
 from tenants.queries.moves import is_unlike
 from tenants.queries.replacements import progress_of, successors_for, tenants_of
 from web.api import ReasonInput, reason_field
 from web.operations import Operation
 
+State = ModelReplacement.State
 DEFAULT_NOTICE = timedelta(days=30)
 
 
@@ -39,6 +43,12 @@ class DeprecationInput(ReasonInput):
 
 class SuccessorInput(ReasonInput):
     successor = serializers.IntegerField(min_value=1, help_text="The id of the model that takes over.")
+    copy_prices = serializers.BooleanField(
+        label="Give the successor this model's prices, if it has none",
+        help_text="Without prices, its usage costs nothing and counts against no budget.",
+        default=False,
+        initial=True,
+    )
 
 
 class ReplacementAnswerInput(ReasonInput):
@@ -149,9 +159,19 @@ class ReplaceModel(ModelOperation):
 
 class ReplacementAnswer(ModelOperation):
     input = ReplacementAnswerInput
+    #: Those in which the replacement can still be given this answer.
+    states: tuple[str, ...] = (State.REQUESTED, State.CONFIRMED)
+
+    def page(self) -> HttpResponse:
+        self.progress = progress_of(self.subject, self.user)
+        state = self.progress.replacement.state if self.progress else ""
+        if state in self.states or self.request.method == "POST":
+            return super().page()
+        news = f"The replacement is already {state}." if state else "No replacement of this model is open."
+        messages.warning(self.request, news)
+        return redirect(self.subject)
 
     def prepare_form(self, form: forms.Form) -> None:
-        self.progress = progress_of(self.subject, self.user)
         form.initial["replacement"] = self.progress.replacement.pk if self.progress else None
 
 
@@ -160,6 +180,7 @@ class ConfirmReplacement(ReplacementAnswer):
     policy is checked for each of them now, and again when they move."""
 
     action = replacements.confirm_replacement
+    states = (State.REQUESTED,)
     title, submit = "Confirm the replacement of {subject}", "Confirm replacement"
     done = "The replacement is confirmed. The tenants move once the successor is cleared."
     template = "tenants/confirm_replacement.html"

@@ -4,6 +4,7 @@ import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
 from django.utils import timezone
 
 from audit.actions import audited_transaction, record, update
@@ -331,3 +332,25 @@ def test_moving_more_tenants_takes_no_more_queries(cast, alpha):
     for slug in ("beta", "gamma", "delta"):
         cast.tenant(slug, models=["chat@new"])
     assert queries("chat@new", "chat@third") <= few
+
+
+@pytest.mark.parametrize(("own", "copy", "price"), [(0, True, 2), (0, False, 0), (3, True, 3)])
+def test_a_successor_without_prices_can_take_over_the_models(cast, alpha, own, copy, price):
+    servers.change_model(model("chat@pool"), actor=SETUP, reason="Priced", prompt_price=2)
+    servers.change_model(model("chat@new"), actor=SETUP, reason="Priced", prompt_price=own)
+    browser, url = cast.browser(cast.operator), f"/models/{model('chat@pool').pk}/replace/"
+    assert browser.get(url).context["form"]["copy_prices"].value() is True
+    browser.post(url, {"successor": model("chat@new").pk, "reason": "Go", **({"copy_prices": "on"} if copy else {})})
+    assert (ModelReplacement.objects.count(), model("chat@new").prompt_price) == (1, price)
+
+
+def test_a_replacement_waits_in_the_api_and_on_its_page_only_until_it_is_confirmed(cast, alpha):
+    def waiting(person):
+        return [each["model"] for each in cast.api(person).get("/api/v1/approvals/replacements/").json()["results"]]
+
+    old, browser = ask(cast).model, cast.browser(cast.security)
+    assert (waiting(cast.security), waiting(cast.operator), waiting(cast.owner)) == ([old.pk], [], [])
+    replacements.confirm_replacement(old, actor=cast.security, reason="Fine")
+    page = browser.get(reverse("tenants:confirm-replacement", args=[old.pk]), follow=True)
+    assert (waiting(cast.security), page.redirect_chain) == ([], [(old.get_absolute_url(), 302)])
+    assert "is already confirmed" in page.text

@@ -82,6 +82,7 @@ RULES = [
     Rule("GET", "tenants:sign", SIGNED_IN),
     Rule("POST", "tenants:sign", {"owner", "security"}, body=ticks),
     Rule("GET", "api:approvals", SIGNED_IN),
+    Rule("GET", "api:approvals-replacements", SIGNED_IN),
     Rule("POST", "api:approvals-sign", {"owner", "security"}, body=revisions),
     Rule("GET", "tenants:reject", SIGNED_IN),
     Rule("POST", "tenants:reject", {"owner", "security"}, body=ticks),
