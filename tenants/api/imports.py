@@ -41,6 +41,12 @@ class FileOptions(Input):
         help_text="Where accents in a CSV file come out wrong.",
         style={"required": False, "choices": {"": "Detect", **ENCODINGS}},
     )
+    keep_models = serializers.BooleanField(
+        label="Keep removed models until the added ones serve",
+        help_text="For a row that swaps models. Otherwise the old one stops at once, while the new one waits.",
+        default=False,
+        initial=True,
+    )
 
 
 class ImportOptions(FileOptions):
@@ -105,10 +111,11 @@ class Import(views.APIView):
         require(request.user, permissions.can_operate)
         options = ImportOptions.read_query(request)
         dry_run, sheet, encoding = options.pop("dry_run"), options.pop("sheet", ""), options.pop("encoding", "")
+        keep_models = options.pop("keep_models")
         try:
             content = _file(request)
             chosen = read_choices(options.pop("columns")) if "columns" in options else None
-            table = read_table(read_file(content, sheet=sheet, encoding=encoding), chosen)
+            table = read_table(read_file(content, sheet=sheet, encoding=encoding), chosen, keep_models=keep_models)
         except BadFile as error:
             return Response(_report(ImportPlan(Table(), problems=[error.problem]), dry_run), status=error.status)
 

@@ -26,6 +26,7 @@ class UploadedFile:
     content: bytes
     #: The arguments of `read_file`.
     options: dict[str, str]
+    keep_models: bool = False
 
 
 def keep(table: Table, person: Person) -> str:

@@ -61,7 +61,7 @@ class Table:
         return Problem(message, row, get_column_letter(index + 1), heading)
 
 
-def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None) -> Table:
+def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None, *, keep_models: bool = False) -> Table:
     """`chosen` gives columns their field by hand, or none. It names them by heading, or by letter as `D` or `$D`."""
     top = heading_row(sheet) or (None if chosen is None else widest_row(sheet))
     if top is None:
@@ -105,6 +105,8 @@ def read_table(sheet: Sheet, chosen: Mapping[str, str] | None = None) -> Table:
     _note_rows(table, "Hidden in the sheet, but read like the others", sorted(sheet.hidden_rows & body.keys()))
     if hidden := [quoted(heading) for index, heading in table.columns.values() if index in sheet.hidden_columns]:
         table.notes.append(f"Hidden in the sheet, but read like the other columns: {', '.join(hidden)}.")
+    for each in table.rows:
+        each.keep_models = keep_models or None
     return table
 
 

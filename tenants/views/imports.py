@@ -58,8 +58,8 @@ def upload(request: Any) -> HttpResponse:
     if not form.is_valid():
         return render(request, "imports/upload.html", {"form": form}, status=400 if form.is_bound else 200)
     options = dict(form.cleaned_data)
-    file = options.pop("file")
-    return _read(request, UploadedFile(file.name, file.read(MAX_BYTES + 1), options), form=form)
+    file, keep_models = options.pop("file"), options.pop("keep_models")
+    return _read(request, UploadedFile(file.name, file.read(MAX_BYTES + 1), options, keep_models), form=form)
 
 
 @sensitive_post_parameters("sealed")
@@ -131,7 +131,8 @@ def _read(
 ) -> HttpResponse:
     try:
         sheet = read_file(file.content, **file.options)
-        table = read_table(sheet, {f"${letter}": name for letter, name in _chosen(request).items()})
+        chosen = {f"${letter}": name for letter, name in _chosen(request).items()}
+        table = read_table(sheet, chosen, keep_models=file.keep_models)
     except BadFile as error:
         return _problems(request, ImportPlan(Table(), problems=[error.problem]), form, error.status)
     plan, columns = plan_import(table, actor=request.user), columns_of(sheet, table)
@@ -181,6 +182,7 @@ def _preview(
         "plan": plan,
         "writes": any(step.writes for step in steps),
         "rows": [(step, _changes(step)) for step in steps[:SHOWN_ROWS]],
+        "losing_models": [step.slug for step in steps if "models" in step.at_once.get("after", {})],
         "not_shown": max(len(steps) - SHOWN_ROWS, 0),
         "form": form_for(Confirmation, None, initial={**given, "previewed": plan.digest}),
         "refusal": refusal,

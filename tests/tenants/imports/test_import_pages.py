@@ -1,3 +1,4 @@
+import pytest
 from django.contrib.sessions.backends.db import SessionStore
 from django.contrib.sessions.models import Session
 from django.core.files.uploadedfile import SimpleUploadedFile
@@ -53,3 +54,21 @@ def test_a_preview_that_the_register_has_overtaken_is_shown_again(cast):
     assert (again.status_code, tenant.name, again.context["plan"].counts["changed"]) == (409, "Earlier", 1)
     confirm(browser, again.context["form"].initial)
     assert Tenant.objects.get().name == "Lab"
+
+
+@pytest.mark.parametrize("keep", [True, False])
+def test_a_swapped_model_is_kept_or_the_preview_says_whose_requests_stop(cast, keep):
+    cast.tenant("lab")
+    browser, file = cast.browser(cast.operator), SimpleUploadedFile("teams.csv", lines("slug,models", "lab,large"))
+    assert browser.get("/tenants/import/").context["form"]["keep_models"].value() is True
+    page = browser.post("/tenants/import/", {"file": file, **({"keep_models": "on"} if keep else {})})
+    confirm(browser, page.context["form"].initial)
+    assert ("It takes a model from lab." in page.text) != keep
+    assert cast.config().tenants[0].models == ({"chat": "pool"} if keep else {})
+
+
+def test_the_api_keeps_a_swapped_model_on_request(cast):
+    cast.tenant("lab")
+    url, file = "/api/v1/tenants/import/?keep_models=1", lines("slug,models", "lab,large")
+    assert cast.api(cast.operator).post(url, file, content_type="text/csv").json()["changed"] == 1
+    assert cast.config().tenants[0].models == {"chat": "pool"}
