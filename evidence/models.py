@@ -81,6 +81,10 @@ class Statement(models.Model):
         """What has changed since the signing that a reader should weigh."""
         if self.server and self.server.version != self.vllm_version:
             return f"It was signed for vLLM {self.vllm_version}, and the server now runs {self.server.version}."
+        if self.server and self.kind == Kind.LOAD_TEST:
+            later = self.server.load_tests.filter(finished_at__gt=self.signed_at, status__in=["passed", "failed"])
+            if (latest := later.first()) and latest.status == "failed":
+                return f"The later {latest} failed."
         return "" if self.signer.is_active else "Its signer has since left."
 
 

@@ -108,6 +108,8 @@ class RunLoadTest(Operation):
         del form.fields["workloads"]
         form.fields["server"].queryset = Server.objects.filter(retired_at=None)
         form.initial["server"] = self.request.GET.get("server")
+        names_its_tenants = {"hx-get": self.request.path, "hx-select": "#warning", "hx-target": "#warning"}
+        form.fields["server"].widget.attrs |= {**names_its_tenants, "hx-swap": "outerHTML"}
         if earlier := self.earlier:
             form.initial |= {"server": earlier.server.name, "seconds": earlier.seconds, "factor": earlier.factor}
 

@@ -1,5 +1,6 @@
 """What a load test sends for each tenant. It reads a week of the ledger, so it is for the worker and not for a page."""
 
+from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
@@ -11,7 +12,7 @@ from django.utils import timezone
 from gateway.contract import ROUTES
 from gateway.routes import ROUTE_TABLE
 from isolation.models import LoadTest, Workload
-from tenants.models import ServedModel, Server, Status, Tenant
+from tenants.models import ModelReplacement, ServedModel, Server, Status, Tenant
 from usage.models import HourTotal
 
 LOOKBACK = timedelta(days=7)
@@ -23,6 +24,9 @@ MAX_WORKLOADS = 40
 MAX_RPM, MAX_TPM = 6000, 30_000_000
 #: An hour that has only just begun says little of a rate.
 _LEAST_MINUTES = 10
+
+#: By each model whose traffic counts, the tested one that gets it.
+Successors = dict[ServedModel, ServedModel]
 
 
 class LoadLimitExceeded(Exception):
@@ -47,11 +51,14 @@ def room_in(model: ServedModel) -> int | None:
 def plan(test: LoadTest) -> list[Workload]:
     """Unsaved, and heaviest first. Raises `LoadLimitExceeded`."""
     models, entered = usable_models(test.server), {entry["name"]: entry for entry in test.entered}
-    busiest, favourites = _busiest_hours(test.server), _requests_by_model(test.server)
+    successors = _successors(models)
+    ledger = _ledger(successors)
+    busiest, favourites = _busiest_hours(ledger), _requests_by_model(ledger, successors)
     workloads = []
-    for tenant in _tenants(test.server, models, list(entered)):
-        own = [model for model in models if model in tenant.allowlist.all()] or models
-        model = max(own, key=lambda model: favourites.get((tenant.slug, model.name), 0))
+    for tenant in _tenants(successors, list(entered)):
+        allowed = {successors[model] for model in tenant.allowlist.all()}
+        own = [model for model in models if model in allowed] or models
+        model = max(own, key=lambda model: favourites[tenant.slug, model])
         if entry := entered.pop(tenant.slug, None):
             workloads.append(_entered(test, entry, models, model, tenant))
         elif tenant.slug in busiest:
@@ -67,20 +74,35 @@ def plan(test: LoadTest) -> list[Workload]:
     return sorted(workloads, key=lambda workload: -workload.tokens_a_second)
 
 
-def _tenants(server: Server, models: list[ServedModel], named: list[str]) -> list[Tenant]:
-    using = Tenant.objects.filter(status__in=[Status.PROVISIONING, Status.VERIFYING, Status.LIVE], allowlist__in=models)
+def _successors(models: list[ServedModel]) -> Successors:
+    """Each of these models stands for itself, and for those that it has replaced or is asked to replace."""
+    replacing = ModelReplacement.objects.filter(successor__in=models).select_related("model__server", "successor")
+    current = replacing.filter(Q(closed_at=None) | Q(model__replaced_by=F("successor")))
+    return {model: model for model in models} | {each.model: each.successor for each in current}
+
+
+def _tenants(successors: Successors, named: list[str]) -> list[Tenant]:
+    statuses = [Status.PROVISIONING, Status.VERIFYING, Status.LIVE]
+    using = Tenant.objects.filter(status__in=statuses, allowlist__in=list(successors))
     tenants = Tenant.objects.filter(Q(pk__in=using.values("pk")) | Q(slug__in=named))
-    return list(tenants.prefetch_related(Prefetch("allowlist", ServedModel.objects.filter(server=server))))
+    allowed = ServedModel.objects.filter(pk__in=[model.pk for model in successors])
+    return list(tenants.prefetch_related(Prefetch("allowlist", allowed)))
 
 
-def _ledger(server: Server) -> Any:
-    return HourTotal.objects.filter(server=server.name, hour__gte=timezone.now() - LOOKBACK, requests__gt=0)
+def _ledger(successors: Successors) -> Any:
+    """Without a tenant's use of a model that it has lost, which would be sent to another kind of model."""
+    counted = Q()
+    for model, successor in successors.items():
+        same = [other for other in successors if successors[other] == successor]
+        holders = Tenant.objects.filter(allowlist__in=same).values("slug")
+        counted |= Q(server=model.server.name, model=model.name, tenant__in=holders)
+    return HourTotal.objects.filter(counted, hour__gte=timezone.now() - LOOKBACK, requests__gt=0)
 
 
-def _busiest_hours(server: Server) -> dict[str, dict[str, Any]]:
-    """By slug: the rate and the mean lengths of the hour in which the server computed most tokens for the tenant."""
+def _busiest_hours(ledger: Any) -> dict[str, dict[str, Any]]:
+    """By slug: the rate and the mean lengths of the hour in which most tokens were computed for the tenant."""
     sums = {"count": Sum("requests"), "prompt": Sum("prompt_tokens"), "cached": Sum("cached_tokens")}
-    hours = _ledger(server).values("tenant", "hour").annotate(**sums, output=Sum("completion_tokens"))
+    hours = ledger.values("tenant", "hour").annotate(**sums, output=Sum("completion_tokens"))
     rank = Window(RowNumber(), partition_by="tenant", order_by=(F("prompt") - F("cached") + F("output")).desc())
     found = {}
     for hour in hours.annotate(rank=rank).filter(rank=1):
@@ -90,9 +112,12 @@ def _busiest_hours(server: Server) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _requests_by_model(server: Server) -> dict[tuple[str, str], int]:
-    totals = _ledger(server).values_list("tenant", "model").annotate(Sum("requests"))
-    return {(tenant, model): count for tenant, model, count in totals}
+def _requests_by_model(ledger: Any, successors: Successors) -> Counter[tuple[str, ServedModel]]:
+    named = {(model.server.name, model.name): successor for model, successor in successors.items()}
+    totals: Counter[tuple[str, ServedModel]] = Counter()
+    for tenant, server, model, count in ledger.values_list("tenant", "server", "model").annotate(Sum("requests")):
+        totals[tenant, named[server, model]] += count
+    return totals
 
 
 def _entered(

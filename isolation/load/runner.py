@@ -52,6 +52,8 @@ def execute(test: LoadTest) -> None:
     except Exception:
         logger.exception("The %s failed with an unexpected error.", test)
         note = "The test failed with an unexpected error. See the log of the slow worker."
+    if not note and [(each.source, each.tenant) for each, _ in run.together] == [(Workload.Source.ASSUMED, None)]:
+        note = "No tenant uses this server or is to move to it, so the load was only assumed. Enter the one you expect."
     cut_short = f"{run.overload} {note}".strip()
     judging.judge(run.together)
     unapplied = [

@@ -47,7 +47,7 @@ def _row(workload: Workload) -> dict[str, Any]:
     def figures(found: measuring.Measurement | None) -> dict[str, Any]:
         if found is None or not found.requests:
             return {}
-        speed = found.reply_tokens_a_second
+        speed = found.reply_tokens_a_second if workload.output_tokens else None
         shown = {"wait": SECONDS(found.first_token_p95), "throughput": COUNT(found.tokens_a_second)}
         return shown | {"speed": speed and COUNT(speed), "measurement": found}
 

@@ -8,7 +8,9 @@ from django.utils import timezone
 from evidence.actions.statements import sign_statement
 from isolation.load import planning
 from isolation.models import LoadTest
+from tenants.actions import replacements
 from tenants.models import Server, Tenant
+from tests.cast import SETUP
 from tests.isolation.load import finished_test, used
 
 ENTRY = {"name": "next", "rpm": 60, "prompt_tokens": 100, "output_tokens": 10}
@@ -125,3 +127,27 @@ def test_the_statement_links_to_the_latest_test(cast):
     sign_statement(actor=cast.security, kind="load_test", server=server, note="See the test.")
     for path in ("/statements/", "/statements/sign/load_test/pool/"):
         assert test.get_absolute_url() in browser.get(path).text
+
+
+def test_a_successor_is_tested_with_the_load_that_moves_to_it_before_and_after(cast):
+    cast.tenant(models=["chat@pool", "large@pool"]), cast.tenant("stays", models=["large@pool"])
+    used("alpha", 600, 1000, 50), used("alpha", 60, 10, 10, model="large"), used("stays", 600, 10, 10, model="large")
+    new = cast.add_server("new", models=["other", "next"], urls=["http://127.0.0.1:10"])
+    old, successor = cast.server.served_models.get(name="chat"), new.served_models.get(name="next")
+
+    def load_of(server):
+        return {each.name: (each.model, each.rpm) for each in planning.plan(LoadTest(server=server, seconds=60))}
+
+    replacement = replacements.request_replacement(old, actor=cast.operator, successor=successor, reason="Go")
+    assert load_of(new) == {"alpha": ("next", 10)}
+    replacements.confirm_replacement(old, actor=cast.security, reason="Fine")
+    replacements.complete_replacement(replacement, actor=SETUP)
+    assert (load_of(new), load_of(cast.server)["alpha"]) == ({"alpha": ("next", 10)}, ("large", 1))
+
+
+def test_a_signed_load_test_is_in_doubt_while_the_latest_one_has_failed(cast):
+    signed = sign_statement(actor=cast.security, kind="load_test", server=cast.server, note="Fine")
+    failed = finished_test(cast.server)
+    assert signed.doubt == f"The later {failed} failed."
+    finished_test(cast.server, status="passed")
+    assert signed.doubt == ""

@@ -192,3 +192,8 @@ def test_every_route_can_be_loaded(bench):
         each.route: (s.error, bool(s.first), s.tokens > 1) for each, (s,) in zip(loads, phase.samples, strict=True)
     }
     assert found == dict.fromkeys(ROUTES, ("", True, True))
+
+
+def test_a_load_that_is_nobodys_gives_no_pass(bench, simulator):
+    test = run(bench, workloads=())
+    assert (test.status, test.recommendations, "only assumed" in test.note) == ("inconclusive", [], True)
