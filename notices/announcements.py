@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import cache
 
-from django.db.models import Model, Q, QuerySet
+from django.db.models import F, Model, Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -13,7 +13,7 @@ from audit.models import ChainCheck, ChangeRecord, Checkpoint
 from notices.actions import notify, notify_each
 from notices.models import Delivery, Notice
 from notices.queries import people_with
-from tenants.models import Person, Role, Tenant, TenantRequest
+from tenants.models import Person, Role, Signature, Tenant, TenantRequest
 from tenants.permissions import stands_in
 from tenants.queries import approvals
 from tenants.queries.register import sharing_with
@@ -126,6 +126,9 @@ def _signers(requests: QuerySet[TenantRequest]) -> dict[int, list[Person]]:
     ):
         maintainers = [maintainer.person for maintainer in request.tenant.maintainers.all()]
         signers[request.pk] += [person for person in maintainers if stands_in(person, request)]
+    given = Signature.objects.filter(request__in=requests.values("pk"), revision=F("request__tenant__revision"))
+    for pk, signer in given.filter(voided_at=None, partner=None).values_list("request", "person"):
+        signers[pk] = [person for person in signers[pk] if person.pk != signer]
     return signers
 
 

@@ -24,7 +24,9 @@ def announce(subjects: Sequence[Model], changes: QuerySet[ChangeRecord]) -> None
     slugs |= {subject.slug for subject in subjects if isinstance(subject, Tenant) and subject.is_approved}
     if not slugs:
         return
-    ending = Q(action__in=[*STATES, "tenant.live"]) | Q(action="request.edited", actor=SHARING.actor_name)
+    ending = Q(action__in=[*STATES, "tenant.live", "request.held"]) | Q(
+        action="request.edited", actor=SHARING.actor_name
+    )
     if endings := list(changes.filter(ending, tenant__in=slugs)):
         notify_each(list(_within_limit(list(_drafts(endings)))))
 
@@ -50,6 +52,11 @@ def _notice(change: ChangeRecord, request: TenantRequest, outcomes: Mapping[Chan
         body = "Issue a key, and paste one of the snippets on its Connect page."
         url = reverse("tenants:connect", args=[tenant.slug])
         return Notice(topic="outcome.live", subject=f"{tenant.name} is live", body=body, url=url)
+    if change.action == "request.held":
+        body = f"{change.reason} Its present models keep serving, and the change then applies by itself."
+        return Notice(
+            topic="outcome.held", subject=f"The change to {tenant.name} is signed, and waits", body=body, url=url
+        )
     if change.actor == SHARING.actor_name and change.action in ("request.edited", "request.withdrawn"):
         rest = " The rest of the request waits, and must be signed afresh." if request.state == "open" else ""
         body = change.reason + rest

@@ -171,10 +171,10 @@ def _factor_out(rows: Sequence[Row]) -> list[Shared]:
     for label in list(rows[0].particular):
         ((usual, count),) = Counter(row.particular[label] for row in rows).most_common(1)
         if count * 2 > len(rows):
-            shared.append(Shared(label, usual, len(rows) - count))
             for row in rows:
-                if (value := row.particular.pop(label)) != usual:
+                if (value := row.particular.pop(label)) not in (usual, UNCHANGED):
                     row.unusual[label] = "none" if value == NOTHING else value
+            shared.append(Shared(label, usual, sum(label in row.unusual for row in rows)))
     return shared
 
 

@@ -3,13 +3,14 @@ from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.core.exceptions import ValidationError
+from django.core.exceptions import NON_FIELD_ERRORS, ValidationError
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
 from audit.errors import Conflict
-from audit.queries import Difference, differences
+from audit.models import ChangeRecord
+from audit.queries import Difference, changes_for, differences, differences_in
 from tenants import permissions
 from tenants.models import Person, Signature, TenantRequest
 from tenants.operations.approvals import (
@@ -34,6 +35,7 @@ from web.paging import page_of
 from web.views import page_view
 
 Capacity = Signature.Capacity
+MAX_EDITS_SHOWN = 5
 
 
 @page_view("tenants/approvals.html")
@@ -95,9 +97,15 @@ class Approval(Answer):
         viewer, tenant, asked = self.user, self.subject, self.asked
         lines, current = approvals.lines(asked), register.terms_of(tenant)
         void = asked.signatures.exclude(revision=tenant.revision, voided_at=None)
+        if is_stale := form.is_bound and form.cleaned_data.get("revision") not in (None, tenant.revision):
+            # The page now shows the present terms, so the next answer is to those.
+            form.data = {**self.request.POST.dict(), "revision": tenant.revision}
+            form.errors.pop(NON_FIELD_ERRORS, None)
         return {
             "tenant": tenant,
             "asked": asked,
+            "is_stale": is_stale,
+            "history": _history(viewer, asked),
             "lines": lines,
             "rows": _comparison(viewer, current, asked.terms),
             "hides_a_change": "never_share" in viewer.hidden_fields and current.never_share != asked.terms.never_share,
@@ -167,6 +175,15 @@ def _comparison(viewer: Person, current: Terms, wanted: Terms) -> list[Differenc
     return [Difference(TERMS[r.field].label, shown(r.field, r.before), shown(r.field, r.after)) for r in rows]
 
 
+def _history(viewer: Person, asked: TenantRequest) -> list[tuple[ChangeRecord, list[Difference]]]:
+    """Why it was opened, and its latest edits. Empty if it has none, since the request itself then says why."""
+    records = changes_for(viewer).filter(tenant=asked.tenant.slug, at__gte=asked.opened_at)
+    if not (edits := list(records.filter(action="request.edited")[:MAX_EDITS_SHOWN])):
+        return []
+    opening = records.filter(action__in=["tenant.requested", "request.opened"])
+    return [*((each, []) for each in opening), *((each, differences_in(viewer, each)) for each in reversed(edits))]
+
+
 def _chosen(request: Any, answers: Mapping[str, type[Operation]]) -> type[Operation]:
     try:
         return answers[request.POST["answer"]]
@@ -180,7 +197,7 @@ def _answers_open_to(viewer: Person, asked: TenantRequest) -> set[str]:
     may = {
         "approve": can_sign and not permissions.can_confirm(viewer, asked),
         "confirm": can_sign and permissions.can_confirm(viewer, asked),
-        "reject": can_turn_down and permissions.can_reject(viewer, asked),
+        "reject": can_turn_down and permissions.can_reject(viewer, asked) and viewer not in asked.authors.all(),
         "withdraw": can_turn_down and permissions.can_withdraw(viewer, asked),
     }
     return {answer for answer, allowed in may.items() if allowed}

@@ -6,9 +6,11 @@ from playwright.sync_api import expect
 
 from audit.actions import audited_transaction
 from audit.models import ChangeRecord
+from notices.models import Delivery
 from tenants import attention
 from tenants.actions import policy, servers, signing
 from tenants.actions.requests import change_tenant, file_as_batch
+from tenants.actions.self_service import request_own_tenant
 from tenants.imports.applying import import_table
 from tenants.imports.planning import plan_import
 from tenants.models import RequestBatch, Signature, Tenant
@@ -280,3 +282,31 @@ def test_ticking_all_and_unticking_one_signs_the_rest(cast, live_server, page):
     page.get_by_role("button", name="Sign the ticked requests").click()
     expect(page.get_by_role("status")).to_have_text("You signed 2 requests. 2 still wait.")
     assert [str(request.tenant) for request in approvals.awaiting(cast.owner)] == ["team-1"]
+
+
+def test_a_change_among_new_tenants_lists_only_what_it_changes(cast):
+    change_tenant(cast.tenant("live", rpm=60), actor=cast.operator, rpm=120, **WHY)
+    imported(cast, 60, 60, 60)
+    page = review(cast, cast.security, all=1)
+    assert ("60 → 120" in page.text, "unchanged" in page.text) == (True, False)
+
+
+def test_an_answer_to_an_edited_request_shows_the_edit_and_can_be_given_again(cast):
+    tenant = cast.request(rpm=60, reason="For the helpdesk")
+    browser, url = cast.browser(cast.security), f"/tenants/{tenant.slug}/approval/"
+    answer = {"answer": "confirm", "revision": browser.get(url).context["form"]["revision"].value(), **WHY}
+    change_tenant(tenant, actor=cast.operator, reason="More", rpm=120)
+
+    stale = browser.post(url, answer)
+    assert (stale.status_code, Signature.objects.count(), "Load it again" in stale.text) == (409, 0, False)
+    assert all(text in stale.text for text in ("was not recorded", "For the helpdesk", "60 → <strong>120"))
+    assert browser.post(url, answer).status_code == 409
+    assert browser.post(url, answer | {"revision": stale.context["form"]["revision"].value()}).status_code == 302
+    assert Signature.objects.get().revision == tenant.revision
+
+
+def test_a_requester_can_withdraw_on_the_page_and_is_not_asked_for_the_signature_that_they_gave(cast):
+    asked = {"name": "Mine", "sensitivity": "internal", "models": [f"chat@{cast.server.name}"]}
+    tenant = request_own_tenant(actor=cast.outsider, approve=True, **asked, **WHY)
+    assert cast.browser(cast.outsider).get(f"/tenants/{tenant.slug}/approval/").context["may"] == {"withdraw"}
+    assert [each.person for each in Delivery.objects.filter(notice__topic="approval.waiting")] == [cast.security]

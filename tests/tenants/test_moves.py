@@ -5,6 +5,7 @@ import inspect
 import pytest
 from django.urls import reverse
 
+from notices.models import Notice
 from tenants.actions import people, servers, signing
 from tenants.actions.requests import change_tenant
 from tenants.models import Server
@@ -132,3 +133,12 @@ def test_adding_a_model_that_is_not_cleared_takes_nothing_away_and_does_not_wait
     change_tenant(tenant, actor=cast.owner, reason="More", models=["chat@pool", "large@new"])
     cast.sign(tenant)
     assert served(cast) == {"chat": "pool", "large": "new"}
+
+
+def test_the_owner_of_a_held_move_is_told_why_it_waits(cast, unchecked):
+    tenant = cast.tenant()
+    change_tenant(tenant, actor=cast.operator, reason="Move", models=["chat@new"])
+    cast.sign(tenant)
+    page, why = cast.browser(cast.owner).get(tenant.get_absolute_url()).text, "No route of chat@new has passed"
+    assert (why in page, "waits for approval" in page) == (True, False)
+    assert why in Notice.objects.get(topic="outcome.held", deliveries__person=cast.owner).body
