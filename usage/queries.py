@@ -74,6 +74,11 @@ def spend_in(month: Month) -> Spend:
     return Spend(str(month), tenants, {str(account): cost for account, cost in by_account if account})
 
 
+def spent_this_month(slugs: Collection[str]) -> dict[str, Decimal]:
+    spent = dict(totals_in(Month.now()).filter(tenant__in=slugs).values_list("tenant").annotate(Sum("cost")))
+    return {slug: spent.get(slug, Decimal(0)) for slug in slugs}
+
+
 def alerts_for(viewer: Person) -> QuerySet[Alert]:
     alerts = Alert.objects.select_related("tenant")
     return alerts if viewer.sees_all else alerts.filter(tenant__slug__in=viewer.tenant_slugs)

@@ -39,3 +39,6 @@ ALERT_SECONDS = max(number("ALERT_SECONDS", 10 if LOCAL_MODE else 60), 1)
 ALERT_WINDOW_SECONDS = number("ALERT_WINDOW_SECONDS", 600)
 if ALERT_WINDOW_SECONDS < 4 * PROMETHEUS_SCRAPE_SECONDS:
     raise SettingError("SALTERN_ALERT_WINDOW_SECONDS must be at least four times SALTERN_PROMETHEUS_SCRAPE_SECONDS.")
+
+#: `lookup(slugs)` gives what each of these tenants has spent this month, for the pages that set budgets.
+SPEND_LOOKUP = "usage.queries.spent_this_month"

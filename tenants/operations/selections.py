@@ -20,6 +20,7 @@ from tenants.actions import selections
 from tenants.actions.selections import MAX_REQUESTS, MAX_TENANTS, Signed
 from tenants.filters import TenantFilter
 from tenants.models import Status, Tenant, TenantRequest
+from tenants.operations.budgets import confirm_budget
 from tenants.operations.terms import LimitFields
 from tenants.queries import approvals, inbox
 from tenants.queries.comparison import compare, shown
@@ -314,6 +315,8 @@ class ChangeLimits(SelectionOperation):
         removed = values.pop("removed")
         if both := [name for name in removed if name in values]:
             raise ValidationError(dict.fromkeys(both, "Either set this limit or remove it."))
+        ticked = [tenant for tenant in self.selected if tenant.slug in values["tenants"]]
+        confirm_budget(form, ticked, values.get("budget"))
         return values | dict.fromkeys(removed)
 
     @cached_property

@@ -9,6 +9,7 @@ from rest_framework import serializers
 from tenants import permissions
 from tenants.actions import lifecycle, requests
 from tenants.models import Person, Role, Tenant
+from tenants.operations.budgets import confirm_budget
 from tenants.operations.terms import TermsFields, offer_choices, sections
 from tenants.queries.approvals import open_request
 from tenants.queries.people import holding, security_owners
@@ -128,6 +129,7 @@ class ChangeTenant(TermsChange):
             shown = form.fields[name].prepare_value(form.initial[name])
             if form.data.get(name) == shown.replace("\r", "").replace("\n", ""):
                 form.cleaned_data[name] = form.initial[name]
+        confirm_budget(form, [self.subject], form.cleaned_data.get("budget"))
         return form.cleaned_data
 
     def page_context(self, form: forms.Form) -> dict[str, Any]:

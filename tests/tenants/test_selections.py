@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
@@ -10,6 +12,8 @@ from tenants.actions.requests import change_tenant
 from tenants.models import RequestBatch, Tenant
 from tenants.operations import selections as operations
 from tenants.queries import approvals
+from usage.models import AMOUNTS, MonthTotal
+from usage.months import Month
 
 pytestmark = pytest.mark.slow
 
@@ -137,3 +141,22 @@ def test_rejecting_a_selection_is_all_or_none_and_tells_each_owner_why(cast):
     assert list(Tenant.objects.values_list("status", "rpm"))[:2] == [("rejected", None), ("live", 5)]
     told = Notice.objects.filter(topic="outcome.rejected", body__contains="No room", deliveries__person=cast.owner)
     assert sorted(notice.tenant.slug for notice in told) == ["a", "b"]
+
+
+@pytest.mark.parametrize("path", ["/selection/limits/?tenant=spent&tenant=frugal", "/tenants/spent/change/"])
+def test_a_page_names_those_whom_a_lower_budget_stops_and_asks_again(cast, path):
+    spent, _ = cast.tenant("spent"), cast.tenant("frugal")
+    line = {"tenant": "spent", "key": f"{0:032x}", "server": "pool", "model": "chat", "month": Month.now().first_day}
+    MonthTotal.objects.create(**line, **dict.fromkeys(AMOUNTS, 7))
+    browser = cast.browser(cast.operator)
+    form = browser.get(path).context["form"]
+    fields = {each.name: each.value() for each in form if each.value() is not None}
+    fields |= {"tenants": ["spent", "frugal"], "budget": 5, **WHY}
+
+    asked = browser.post(path, fields)
+    spent.refresh_from_db()
+    assert (asked.status_code, spent.budget, 'name="stop_spent"' in asked.text) == (400, None, True)
+    assert re.search(r"requests of spent \(spent \S*7\S*\) at once", asked.text)
+    assert browser.post(path, fields | {"stop_spent": "on"}).status_code == 302
+    spent.refresh_from_db()
+    assert spent.budget == 5
