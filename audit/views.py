@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -17,6 +18,7 @@ from web.paging import page_of
 from web.spreadsheets import csv_download
 from web.views import page_view
 
+MIN_FOLDED = 4
 TABS = {"people": "What people did", "saltern": "What Saltern did on its own", "all": "Every record"}
 
 
@@ -33,8 +35,22 @@ def changes(request: Any) -> dict[str, Any]:
         found = filters.made_by(found, "by", by)
     page = page_of(found, request)
     steps = {} if by == "all" else queries.steps_of(viewer, page.rows)
-    rows = [(change, queries.differences_in(viewer, change), steps.get(change.number)) for change in page.rows]
+    groups = _folded(page.rows) if by == "people" and not form.cleaned_data.get("request_id") else _apart(page.rows)
+    rows = [(first, queries.differences_in(viewer, first), steps.get(first.number), rest) for first, *rest in groups]
     return {"filters": form, "tabs": TABS, "by": by, "page": page, "rows": rows}
+
+
+def _folded(changes: Sequence[ChangeRecord]) -> list[list[ChangeRecord]]:
+    """What one request did to many things alike is one row."""
+    groups: dict[object, list[ChangeRecord]] = {}
+    for change in changes:
+        groups.setdefault((change.request_id or change.number, change.action), []).append(change)
+    rows = [part for group in groups.values() for part in ([group] if len(group) >= MIN_FOLDED else _apart(group))]
+    return sorted(rows, key=lambda row: changes.index(row[0]))
+
+
+def _apart(changes: Sequence[ChangeRecord]) -> list[list[ChangeRecord]]:
+    return [[change] for change in changes]
 
 
 @page_view("audit/change.html")

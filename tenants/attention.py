@@ -83,7 +83,7 @@ def _keys(viewer: Person) -> Iterator[Item]:
     theirs = viewer.owned_tenants.order_by().values("pk").union(viewer.maintainerships.order_by().values("tenant"))
     expiring = Q(expires_at__lt=timezone.now() + EXPIRY_WARNING)
     for key in working.filter(inherited | expiring, tenant__in=theirs)[:MAX_ITEMS]:
-        detail = SEEN_BY_OUTSIDER if key.needs_replacing else f"It expires on {key.expires_at:%Y-%m-%d}."
+        detail = SEEN_BY_OUTSIDER if key.needs_replacing else f"It expires on {timezone.localdate(key.expires_at)}."
         url = reverse("tenants:replace-key", args=[key.pk])
         yield Item("Key", f"The key {key} of {key.tenant.name} needs replacing", detail, key.created_at, "Replace", url)
 
@@ -109,8 +109,9 @@ def _vacancies(viewer: Person) -> Iterator[Item]:
     ):
         transfer = reverse("tenants:transfer", args=[tenant.slug])
         verb, url = ("Transfer", transfer) if can_administer(viewer) else ("Inspect", tenant.get_absolute_url())
-        detail = f"{tenant.owner} has left. Their keys need replacing too."
-        yield Item("Owner", f"{tenant.name} needs a new owner", detail, tenant.owner.deactivated_at, verb, url, True)
+        detail = f"{tenant.owner} has left." + (" Their keys need replacing too." if tenant.is_approved else "")
+        title, urgent = f"{tenant.name} needs a new owner", tenant.is_approved
+        yield Item("Owner", title, detail, tenant.owner.deactivated_at, verb, url, urgent)
 
 
 def _offboardings() -> Iterator[Item]:

@@ -43,7 +43,8 @@ class TenantFilter(django_filters.FilterSet):
         return tenants.filter(Exists(used))
 
     def owned_by(self, tenants: QuerySet[Tenant], name: str, address: str) -> QuerySet[Tenant]:
-        return tenants.filter(owner__email=address.lower())
+        """A whole address, or the start of one."""
+        return tenants.filter(**{"owner__email" if "@" in address else "owner__email__startswith": address.lower()})
 
     def offer_choices(self, viewer: Person) -> None:
         """For the page, which lists only the models and servers that the viewer may know of."""

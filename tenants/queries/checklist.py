@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from django.db.models import Q
+from django.utils import timezone
 
 from tenants.models import Salt, Status, Tenant
 from tenants.models.credentials import usable
@@ -101,7 +102,7 @@ def _endpoints(tenant: Tenant) -> Step:
 
 def _verification(tenant: Tenant) -> Step:
     if tenant.live_at:
-        passed = f"Passed before going live on {tenant.live_at:%Y-%m-%d}."
+        passed = f"Passed before going live on {timezone.localdate(tenant.live_at)}."
         return Step("Verification", not tenant.verification_note, tenant.verification_note or passed)
     if tenant.cleared_at:
         return Step("Verification", False, "Cleared. It is live once every gateway has confirmed.")

@@ -55,7 +55,7 @@ def tenant(request: Any, slug: str) -> dict[str, Any]:
         "members": sorted({membership.person.email for membership in found.memberships.all()}),
         "rollout": rollout,
         "moving": settling or found.status == Status.PENDING or (found.is_approved and rollout.waiting_for),
-        "changes": changes[:6],
+        "changes": changes.filter(cause=None)[:6],
         "suspension": changes.filter(action="tenant.suspended").first() if found.status == Status.SUSPENDED else None,
         "can_issue": permissions.can_issue_keys(viewer, found) and found.is_approved,
     }

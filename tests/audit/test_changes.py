@@ -154,3 +154,16 @@ def test_a_page_writes_times_for_people_and_leaves_out_what_stayed_empty(cast):
         "requests a minute": (0, None),
         "expires_at": (None, "2027-03-01 11:30 UTC"),
     }
+
+
+def test_what_one_request_did_to_many_is_one_row_until_it_is_opened(cast):
+    slugs = [cast.tenant(f"team-{number}").slug for number in range(5)]
+    cast.api(cast.operator).post("/api/v1/selection/suspend/", {"tenants": slugs, "reason": "Maintenance"})
+    browser = cast.browser(cast.security)
+
+    def suspensions(**query):
+        rows = browser.get("/changes/", query).context["rows"]
+        return [(change, len(alike)) for change, _, _, alike in rows if change.action == "tenant.suspended"]
+
+    ((first, others),) = suspensions()
+    assert (others, len(suspensions(request_id=first.request_id))) == (4, 5)

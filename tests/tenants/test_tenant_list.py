@@ -76,3 +76,9 @@ def test_filters_by_model_server_and_owner(cast, slugs):
         ["charlie"],
         [],
     )
+
+
+def test_the_start_of_an_address_finds_its_owners_tenants(cast):
+    cast.tenant("mine"), cast.tenant("theirs", owner=cast.outsider.email)
+    found = cast.api(cast.operator).get("/api/v1/tenants/", {"owner": "Own"}).json()["results"]
+    assert [tenant["slug"] for tenant in found] == ["mine"]
