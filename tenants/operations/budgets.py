@@ -25,5 +25,5 @@ def confirm_budget(form: forms.Form, tenants: Sequence[Tenant], budget: Decimal 
     if stopped:
         more = len(stopped) - MAX_AFFECTED_NAMED
         named = ", ".join(stopped[:MAX_AFFECTED_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-        form.fields[FIELD] = forms.BooleanField(label="Stop them until next month", required=False)
-        raise ValidationError({FIELD: f"Nothing was saved. This budget stops the requests of {named} at once."})
+        form.fields[FIELD] = forms.BooleanField(label="Save this budget anyway", required=False)
+        raise ValidationError({FIELD: f"It stops the requests of {named} at once, until next month."})
