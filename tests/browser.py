@@ -90,3 +90,15 @@ def new_page(browser):
 @pytest.fixture
 def page(new_page):
     return new_page()
+
+
+@pytest.fixture
+def page_as(cast, live_server, new_page):
+    """`page_as(person)` opens a page of this process's portal, on which `goto` takes paths."""
+
+    def open_page(person, **options):
+        page, cookies = new_page(base_url=live_server.url, **options), cast.browser(person).cookies.values()
+        page.context.add_cookies([{"name": each.key, "value": each.value, "url": live_server.url} for each in cookies])
+        return page
+
+    return open_page

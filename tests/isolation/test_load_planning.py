@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 from django.utils import timezone
+from playwright.sync_api import expect
 
 from evidence.actions.statements import sign_statement
 from isolation.load import planning
@@ -151,3 +152,11 @@ def test_a_signed_load_test_is_in_doubt_while_the_latest_one_has_failed(cast):
     assert signed.doubt == f"The later {failed} failed."
     finished_test(cast.server, status="passed")
     assert signed.doubt == ""
+
+
+def test_choosing_a_server_in_the_form_names_its_tenants(cast, page_as):
+    cast.tenant()
+    page = page_as(cast.security)
+    page.goto("/load-tests/new/")
+    page.get_by_label("Server").select_option("pool")
+    expect(page.locator("#warning")).to_contain_text("On pool: alpha.")

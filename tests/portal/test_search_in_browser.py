@@ -3,14 +3,12 @@ from playwright.sync_api import expect
 from tenants.actions.keys import issue_key
 
 
-def test_the_search_box_works_by_keyboard_and_the_devices_zone_is_one_click_away(cast, live_server, new_page):
+def test_the_search_box_works_by_keyboard_and_the_devices_zone_is_one_click_away(cast, page_as):
     _, secret = issue_key(cast.tenant("genomics"), actor=cast.owner, name="batch")
     cast.request("geology")
-    page, asked = new_page(timezone_id="Asia/Tokyo"), []
-    cookies = cast.browser(cast.owner).cookies.items()
-    page.context.add_cookies([{"name": name, "value": each.value, "url": live_server.url} for name, each in cookies])
+    page, asked = page_as(cast.owner, timezone_id="Asia/Tokyo"), []
     page.on("request", lambda request: asked.append(request.url))
-    page.goto(live_server.url)
+    page.goto("/")
 
     page.get_by_role("button", name="Use Asia/Tokyo").click()
     expect(page.get_by_role("link", name="Times in Asia/Tokyo")).to_be_visible()

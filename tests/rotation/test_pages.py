@@ -1,8 +1,8 @@
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from django.conf import settings
 from django.utils import timezone
 from playwright.sync_api import expect
 
@@ -12,14 +12,8 @@ pytestmark = pytest.mark.django_db(transaction=True)
 
 
 @pytest.fixture
-def page_of(rig, live_server, new_page):
-    def open_as(person):
-        page = new_page(base_url=live_server.url, bypass_csp=True)
-        session = rig.cast.browser(person).cookies[settings.SESSION_COOKIE_NAME]
-        page.context.add_cookies([{"name": session.key, "value": session.value, "url": live_server.url}])
-        return page
-
-    return open_as
+def page_of(rig, page_as):
+    return partial(page_as, bypass_csp=True)
 
 
 def assert_accessible(page):

@@ -266,13 +266,10 @@ def test_so_is_a_partners(cast, partner):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_ticking_all_and_unticking_one_signs_the_rest(cast, live_server, page):
+def test_ticking_all_and_unticking_one_signs_the_rest(cast, page_as):
     imported(cast, 10, 10, 10)
-    cookies = cast.browser(cast.owner).cookies
-    page.context.add_cookies(
-        [{"name": name, "value": one.value, "url": live_server.url} for name, one in cookies.items()]
-    )
-    page.goto(f"{live_server.url}/approvals/")
+    page = page_as(cast.owner)
+    page.goto("/approvals/")
     expect(page.get_by_role("button", name="Review the selection")).to_be_hidden()
     page.get_by_label("Select all on this page").check()
     page.get_by_label("Select team-1").uncheck()

@@ -243,11 +243,10 @@ def test_whoever_lost_a_replacement_to_a_repeat_is_led_to_a_working_key(cast, al
 
 
 @pytest.mark.django_db(transaction=True)
-def test_double_click_on_replace_shows_the_secret(cast, alpha, live_server, page):
+def test_double_click_on_replace_shows_the_secret(cast, alpha, page_as):
     old, _ = issue_key(alpha, actor=cast.owner, name="ci")
-    session = cast.browser(cast.owner).cookies
-    page.context.add_cookies([{"name": name, "value": c.value, "url": live_server.url} for name, c in session.items()])
-    page.goto(live_server.url + reverse("tenants:replace-key", args=[old.pk]))
+    page = page_as(cast.owner)
+    page.goto(reverse("tenants:replace-key", args=[old.pk]))
     page.fill("[name=reason]", "It leaked")
     # The reply is held back, as on a slow link, until the second click has come.
     held = []
