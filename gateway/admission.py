@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from gateway.checker import LIGHT_BYTES, Checker, is_light
+from gateway.checker import LIGHT_BYTES, Checker, check_if_light
 from gateway.contract import DROPPED_HEADER, PROBE_PREFIX, Model, Server
 from gateway.limits.limiter import Limiter
 from gateway.limits.memory import REQUEST_BYTES, Memory
 from gateway.limits.meter import rate_headers
 from gateway.limits.waste import LARGE_BODY_BYTES, Waste
 from gateway.logs import user_hash
-from gateway.policy.checking import Submission, check
+from gateway.policy.checking import Submission
 from gateway.policy.endpoints import require_within
 from gateway.policy.errors import Refusal, RequestError
 from gateway.policy.fence import Call, place
@@ -185,9 +185,7 @@ class Admission:
 
     async def _check(self, visit: Visit, caller: Caller) -> Call:
         raw = visit.raw
-        if is_light(visit.route, raw):
-            found = check(self._submission(visit, caller), self._register)
-        else:
+        if (found := check_if_light(self._submission(visit, caller), self._register)) is None:
             found = await self.checker.check_in_turn(visit.sender, raw, partial(self._submit_in_turn, visit))
             visit.effort = found.effort if len(raw) > LARGE_BODY_BYTES else 0
         visit.model, visit.sent_salt = found.model, visit.sent_salt or found.sent_salt

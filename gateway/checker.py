@@ -17,6 +17,7 @@ from gateway.child import Child, Job
 from gateway.contract import AUDIO_ROUTES, Config, Server, Version
 from gateway.policy.checking import Checked, Submission, check, check_apart, clean_apart, clean_events_apart
 from gateway.policy.errors import RequestError
+from gateway.policy.parsing import openers_in
 from gateway.policy.register import Register
 from gateway.policy.replies import Reply
 from gateway.policy.tokens import Tokens
@@ -27,16 +28,16 @@ INLINE_BYTES, INLINE_VALUES = 512 * 1024, 4096
 #: Past this, a body or a reply is also read by turns, a piece at a time.
 BULK_BYTES = 128 * 1024
 
-_NOT_COUNTED = bytes(set(range(256)) - set(b",[{"))
+
+def check_if_light(given: Submission, register: Register) -> Checked | None:
+    return _check_within(given, register, LIGHT_BYTES, LIGHT_VALUES)
 
 
-def is_light(route: str, raw: bytes) -> bool:
-    return _is_within(route, raw, LIGHT_BYTES, LIGHT_VALUES)
-
-
-def _is_within(route: str, raw: bytes, size: int, values: int) -> bool:
-    """A form never is: a few kilobytes of its parts' headers can take as long as megabytes of JSON."""
-    return len(raw) <= size and route not in AUDIO_ROUTES and len(raw.translate(None, _NOT_COUNTED)) <= values
+def _check_within(given: Submission, register: Register, size: int, values: int) -> Checked | None:
+    """None for a larger body, or any form: a few kilobytes of its headers can cost as much as megabytes of JSON."""
+    if len(given.raw) > size or given.route in AUDIO_ROUTES or len(openers := openers_in(given.raw)) > values:
+        return None
+    return check(given, register, openers)
 
 
 class Checker:
@@ -55,10 +56,8 @@ class Checker:
     async def check_in_turn(self, sender: str, raw: bytes, submit: Callable[[], Submission]) -> Checked:
         """`submit` is called whenever a turn comes, and may refuse the request unparsed."""
         await self.turn(sender)
-        given = submit()
-        if _is_within(given.route, raw, INLINE_BYTES, INLINE_VALUES):
-            return check(given, self._register)
-        return await self._check_in_child(sender, raw, submit)
+        found = _check_within(submit(), self._register, INLINE_BYTES, INLINE_VALUES)
+        return found or await self._check_in_child(sender, raw, submit)
 
     async def clean(self, sender: str, reply: Reply, pieces: deque[bytes]) -> tuple[Tokens, deque[bytes]]:
         """What `reply.whole` makes of a large reply, and its count."""

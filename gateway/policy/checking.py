@@ -40,12 +40,14 @@ class Checked(Struct):
     effort: float = 0
 
 
-def check(given: Submission, register: Register) -> Checked:
+def check(given: Submission, register: Register, openers: bytes | None = None) -> Checked:
     """The call holds its body encoded, because a parsed one can take thirty times the memory."""
     caller, found, started = given.caller, Checked(), time.perf_counter()
     try:
-        is_form = given.route in AUDIO_ROUTES
-        body = parse_form(given.raw, given.headers.get("content-type", "")) if is_form else parse(given.raw)
+        if given.route in AUDIO_ROUTES:
+            body = parse_form(given.raw, given.headers.get("content-type", ""))
+        else:
+            body = parse(given.raw, openers)
         found.sent_salt = "cache_salt" in body
         found.user = user_of(caller, given.route, body, given.headers)[1]
         server, model = place(register, caller, body)

@@ -18,9 +18,14 @@ _DEPTH_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _decode = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-def parse(raw: bytes) -> dict[str, Any]:
+def openers_in(raw: bytes) -> bytes:
+    """Its commas and opening brackets, those in strings too, which bound the work of parsing it."""
+    return raw.translate(None, _NOT_OPENERS)
+
+
+def parse(raw: bytes, openers: bytes | None = None) -> dict[str, Any]:
     """Of two equal keys the last wins, and only that one is written again, so the server cannot read it otherwise."""
-    openers = raw.translate(None, _NOT_OPENERS)
+    openers = openers_in(raw) if openers is None else openers
     if len(openers) > MAX_VALUES or len(openers) - openers.count(b",") > MAX_DEPTH:
         _require_within_limits(raw)
     try:

@@ -49,7 +49,8 @@ class Keyring:
 
     def api_keys(self, server: Server) -> list[str]:
         """Those that have been read, in the order to try them."""
-        return [self._values[secret] for secret in _api_keys([server]) if secret in self._values]
+        secrets = (server.api_key_path, API_KEY_FIELD), (server.previous_api_key_path, API_KEY_FIELD)
+        return [self._values[secret] for secret in secrets if secret in self._values]
 
     def can_call(self, server: Server) -> bool:
         return not server.api_key_path or bool(self.api_keys(server))

@@ -47,7 +47,7 @@ def test_no_tenant_holds_over_half_and_there_is_always_room_for_another(asks):
 
 def test_a_tenant_over_its_limit_is_refused_before_its_body_is_parsed(stopped_redis_clock, rig, gateway, monkeypatch):
     parsed, check = [], checker.check
-    monkeypatch.setattr(checker, "check", lambda given, register: parsed.append(1) or check(given, register))
+    monkeypatch.setattr(checker, "check", lambda *given: parsed.append(1) or check(*given))
     rig.publish(tenant(limits=Limits(budget=0)), tenant("b", keys=[key("b", limits=Limits(rpm=1))]))
     reasons = [gateway.post(name=name, tools=tools(270)).headers.get(REFUSAL_HEADER) for name in "abb"]
     assert (reasons, len(parsed)) == (["budget", None, "rpm"], 1)
