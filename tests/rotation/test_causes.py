@@ -15,7 +15,7 @@ def folded(browser, query=""):
     rows = browser.get(f"/changes/{query}").context["rows"]
     return [
         (change.action, change.tenant, [step.action for step in steps.shown] if steps else [])
-        for change, _, steps in rows
+        for change, _, steps, _ in rows
     ]
 
 
