@@ -64,7 +64,8 @@ def assign(
     free = {name: max(size - sum(each.held.get(name, 0) for each in reports), 0) for name, size in capacities.items()}
     if not any(free.values()):
         return
-    light, spare = _spare_places(sum(capacities.values()), reports)
+    held = sum((Counter(report.holders) for report in reports), Counter[str]())
+    light, spare = _spare_places(sum(capacities.values()), reports, held)
     lines = [*own.lines, *(line for report in others for line in report.lines)]
     queues = [*map(iter, asks), *(_like_its_first(line, capacities) for line in lines[len(own.lines) :])]
     served = {line.tenant: line.served for line in reversed(lines)}
@@ -86,6 +87,12 @@ def assign(
             if free[target] < needed or not (takes_spare or _leaves(spare, needed, ask.targets, free, capacities)):
                 promised.add(max(usable, key=free.__getitem__))
                 continue
+            # A tenant that already holds as many may not overdraw the kept places, or a flood would never leave any.
+            if held[tenant] >= ask.size and not (
+                takes_spare or _leaves(spare, ask.size, ask.targets, free, capacities)
+            ):
+                continue
+            held[tenant] += ask.size
             free[target] = max(free[target] - ask.size, 0)
             served[tenant] += ask.cost
             spare -= ask.size if takes_spare else 0
@@ -98,14 +105,12 @@ def _like_its_first(line: Line, capacities: Mapping[str, int]) -> Iterator[Ask]:
     return repeat(Ask(line.size, line.cost, [name for name in capacities if name not in line.excluded]), line.length)
 
 
-def _spare_places(capacity: int, reports: Sequence[Report]) -> tuple[set[str], int]:
+def _spare_places(capacity: int, reports: Sequence[Report], held: Counter[str]) -> tuple[set[str], int]:
     """The light tenants, and how many free places are kept for them. Those that they hold count as kept."""
     if capacity < SPARE_ONE_IN:
         return set(), 0
-    held: Counter[str] = Counter()
     waiting: Counter[str] = Counter()
     for report in reports:
-        held.update(report.holders)
         for line in report.lines:
             waiting[line.tenant] += line.length * line.size
     light = {tenant for each in reports for tenant in each.recent if held[tenant] + waiting[tenant] <= LIGHT_DEMAND}

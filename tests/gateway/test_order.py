@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -50,8 +51,16 @@ def test_a_wide_request_takes_a_target_that_it_fits_or_else_overdraws_the_emptie
     assert targets({"x": 8, "y": 13}) == []
 
 
+@pytest.mark.parametrize(("capacity", "size", "started"), [(24, 7, 3), (24, 13, 1), (64, 17, 3), (12, 4, 2)])
+def test_a_flood_of_wide_requests_leaves_the_spare_place(capacity, size, started):
+    flood, recent = line("flood", 50, size=size), ["flood", "quiet"]
+    assert shares({"x": capacity}, Report(lines=[flood], recent=recent)) == {"flood": started}
+    held = Report({"x": started * size}, {"flood": started * size}, recent=recent)
+    assert shares({"x": capacity}, Report(lines=[flood, line("quiet", served=900)]), held) == {"quiet": 1}
+
+
 def test_a_light_tenant_cannot_keep_a_wide_request_out():
-    own = Report({"x": 1}, {"light": 1}, [line("wide", size=24)], ["light", "wide"])
+    own = Report({"x": 6}, {"light": 1, "wide": 5}, [line("wide", size=24)], ["light", "wide"])
     assert shares({"x": 24}, own) == {"wide": 1}
 
 
