@@ -1,6 +1,7 @@
 from contextlib import ExitStack, closing
 
 import pytest
+from aiohttp import web
 
 from simulator import serve_in_thread
 from tests.gateway.configs import SERVER_KEY, model, server, tenant
@@ -61,3 +62,19 @@ def send(rig):
             return [stack.enter_context(closing(Pending(gateway, name, **fields))) for _ in range(count)]
 
         yield send
+
+
+@pytest.fixture
+def mock_server(rig):
+    """Starts a server that answers with a handler, and returns its URL."""
+    runners = []
+
+    async def start(handler):
+        runners.append(web.ServerRunner(web.Server(handler, handler_cancellation=True)))
+        await runners[-1].setup()
+        await web.TCPSite(runners[-1], "127.0.0.1", 0).start()
+        return f"http://127.0.0.1:{runners[-1].addresses[0][1]}"
+
+    yield lambda handler: rig.run(start(handler))
+    for runner in runners:
+        rig.run(runner.cleanup())

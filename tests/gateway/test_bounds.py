@@ -148,23 +148,7 @@ def test_an_upload_that_outgrows_the_tenants_share_is_refused_and_leaves_nothing
 
 
 @pytest.fixture
-def answer_with(rig, shared):
-    """Makes a handler the config's server."""
-    runners = []
-
-    async def listen(handler):
-        runners.append(web.ServerRunner(web.Server(handler, handler_cancellation=True)))
-        await runners[-1].setup()
-        await web.TCPSite(runners[-1], "127.0.0.1", 0).start()
-        return f"http://127.0.0.1:{runners[-1].addresses[0][1]}"
-
-    yield lambda handler: rig.portal.change(servers=[shared(rig.run(listen(handler)))])
-    for runner in runners:
-        rig.run(runner.cleanup())
-
-
-@pytest.fixture
-def large_replies(answer_with):
+def large_replies(rig, shared, mock_server):
     async def answer(request):
         stream = (await request.json()).get("stream")
         text = b'{"text":"%b"}' % (b"x" * 20 * MB)
@@ -172,7 +156,7 @@ def large_replies(answer_with):
             body=b"data: " + text if stream else text, content_type="text/event-stream" if stream else None
         )
 
-    answer_with(answer)
+    rig.portal.change(servers=[shared(mock_server(answer))])
 
 
 @pytest.mark.slow
@@ -242,7 +226,7 @@ def test_even_a_small_form_meets_the_limits_first_and_is_never_parsed_on_the_loo
     assert ([reply.headers[REFUSAL_HEADER] for reply in replies], parsed) == (["budget", "model"], [])
 
 
-def test_a_large_event_is_cleaned_by_the_child_and_its_stream_goes_on(rig, answer_with):
+def test_a_large_event_is_cleaned_by_the_child_and_its_stream_goes_on(rig, shared, mock_server):
     large = {"choices": [{"delta": {"content": SALT + "x" * 2 * MB}}]}
     usage = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 9}}
 
@@ -250,7 +234,7 @@ def test_a_large_event_is_cleaned_by_the_child_and_its_stream_goes_on(rig, answe
         events = [f"data: {json.dumps(event)}\n\n" for event in (large, usage)]
         return web.Response(text="".join(events) + "data: [DONE]\n\n", content_type="text/event-stream")
 
-    answer_with(answer)
+    rig.portal.change(servers=[shared(mock_server(answer))])
     gateway = rig.start()
     reply = gateway.post(stream=True)
     assert (SALT in reply.text, reply.text.count("x"), reply.text.endswith("[DONE]\n\n")) == (False, 2 * MB, True)

@@ -189,7 +189,7 @@ def test_a_key_revoked_during_the_upload_is_refused(rig, gateway):
         assert connection.recv(4096).startswith(b"HTTP/1.1 401")
 
 
-def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(rig, shared):
+def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(rig, shared, mock_server):
     written, ended = [], []
 
     async def endless(request):
@@ -203,14 +203,7 @@ def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(r
             ended.append(True)
         return response
 
-    async def listen():
-        runner = web.ServerRunner(web.Server(endless, handler_cancellation=True))
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return runner
-
-    runner = rig.run(listen())
-    rig.portal.change(servers=[shared(f"http://127.0.0.1:{runner.addresses[0][1]}")])
+    rig.portal.change(servers=[shared(mock_server(endless))])
     gateway = rig.start(client_timeout=0.5)
     with ExitStack() as callers:
 
@@ -219,7 +212,6 @@ def test_a_caller_that_stops_reading_holds_the_server_back_and_is_then_dropped(r
 
         wait_for(first_byte, "a request to be read within the timeout", ignoring=(ConnectionError,))
         wait_for(lambda: ended)
-    rig.run(runner.cleanup())
     assert sum(written) < 50_000_000  # What the sockets in between can hold, out of 200 MB.
 
 

@@ -22,22 +22,6 @@ def second():
         yield simulator
 
 
-@pytest.fixture
-def mock_server(rig):
-    """Starts a server that answers with a handler, and returns its URL."""
-    runners = []
-
-    async def start(handler):
-        runners.append(web.ServerRunner(web.Server(handler)))
-        await runners[-1].setup()
-        await web.TCPSite(runners[-1], "127.0.0.1", 0).start()
-        return f"http://127.0.0.1:{runners[-1].addresses[0][1]}"
-
-    yield lambda handler: rig.run(start(handler))
-    for runner in runners:
-        rig.run(runner.cleanup())
-
-
 def bearer(name, *target):
     return {"Authorization": f"Bearer {':'.join([secret(name), *target])}"}
 
