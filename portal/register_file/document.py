@@ -18,6 +18,7 @@ from tenants.imports.planning import MAX_PROBLEMS
 from tenants.imports.sheets import MAX_ROWS
 from tenants.imports.table import Row, Table
 from tenants.models import CacheScope
+from tenants.models.servers import PRICES
 from tenants.operations.models import ModelInput
 from tenants.operations.tenants import TenantInput
 from tenants.terms import TERMS, Terms
@@ -27,7 +28,6 @@ Path = tuple[str | int, ...]
 
 #: As a tenant's `schedule`, it removes the tenant's own.
 DEFAULT_SCHEDULE = "default"
-PRICES = ("prompt_price", "cached_price", "completion_price")
 DEFAULT_TERMS = Terms(name="", owner="", sensitivity="").values()
 DEFAULT_RULE = Schedule().rule
 #: Top-level fields that are not read: a place for anchors, and an editor's link to the schema.

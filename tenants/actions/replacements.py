@@ -11,11 +11,11 @@ from tenants.actions.reassigning import reassign
 from tenants.actions.servers import change_model
 from tenants.actions.voiding import void_confirmations
 from tenants.models import ModelReplacement, Person, ServedModel
+from tenants.models.servers import PRICES
 from tenants.queries import moves, replacements
 from tenants.rollout.queries import newest_version
 
 State = ModelReplacement.State
-_PRICES = ("prompt_price", "cached_price", "completion_price")
 
 #: As a tenant's verification note, it has the tenant checked again. A pass takes it away.
 MOVED = "It has moved to another model, and is being checked there."
@@ -40,8 +40,8 @@ def request_replacement(
         raise ValidationError({"successor": f"{successor} serves none of the routes of {model}. Choose another."})
     if found := replacements.conflicts(model, successor):
         raise ValidationError({"successor": [f"These tenants cannot move to {successor}:", *found]})
-    if copy_prices and not any(getattr(successor, name) for name in _PRICES):
-        change_model(successor, actor=actor, reason=reason, **{name: getattr(model, name) for name in _PRICES})
+    if copy_prices and not any(getattr(successor, name) for name in PRICES):
+        change_model(successor, actor=actor, reason=reason, **{name: getattr(model, name) for name in PRICES})
     replacement = ModelReplacement.objects.create(
         model=model, successor=successor, reason=reason, requested_by=actor.actor_name
     )

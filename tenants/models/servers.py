@@ -34,6 +34,7 @@ validate_slug = RegexValidator(
     r"\A[a-z0-9](?:[a-z0-9-]*[a-z0-9])?\Z",
     "Use lower-case letters, digits and hyphens, and start and end with a letter or digit.",
 )
+PRICES = ("prompt_price", "cached_price", "completion_price")
 
 
 def route_choices() -> list[tuple[str, str]]:
