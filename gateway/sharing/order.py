@@ -82,10 +82,11 @@ def assign(
             usable = [name for name in ask.targets if takes_spare or name not in promised]
             if not usable:
                 continue
-            target = next((name for name in usable if free[name] >= ask.size), "") or max(usable, key=free.__getitem__)
+            emptiest = max(usable, key=free.__getitem__)
+            target = next((name for name in usable if free[name] >= ask.size), emptiest)
             needed = places_to_start(ask.size, capacities[target])
             if free[target] < needed or not (takes_spare or _leaves(spare, needed, ask.targets, free, capacities)):
-                promised.add(max(usable, key=free.__getitem__))
+                promised.add(emptiest)
                 continue
             # A tenant that already holds as many may not overdraw the kept places, or a flood would never leave any.
             if held[tenant] >= ask.size and not (
